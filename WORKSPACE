@@ -1,0 +1,5 @@
+workspace(name = "nibkern")
+
+load("//third_party:deps.bzl", "nibkern_dependencies")
+
+nibkern_dependencies()

@@ -1,0 +1,3 @@
+"""Bazel 7 loads this for every WORKSPACE."""
+
+JDK_BUILD_TEMPLATE = ""
