@@ -1,0 +1,173 @@
+#include <cuda_runtime_api.h>
+#include <inttypes.h>
+#include <nibkern/tensor/version.h>
+#include <stdio.h>
+
+#include "cpp/tensor/error.h"
+#include "cpp/tensor/runtime.h"
+
+// The oldest PTX target whose kernels wait for the one before them.
+enum { OVERLAP_ARCHITECTURE = 90 };
+
+static int architecture_of(int32_t device) {
+  int major = 0;
+  int minor = 0;
+  cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, device);
+  cudaDeviceGetAttribute(&minor, cudaDevAttrComputeCapabilityMinor, device);
+  return major * 10 + minor;
+}
+
+static nbk_status report(nbk_queue queue, cudaError_t error) {
+  if (error == cudaSuccess) return NBK_OK;
+  // Cleared, or the caller's next check of a launch would find this error again.
+  (void)cudaGetLastError();
+  const char *reason = cudaGetErrorString(error);
+  switch (error) {
+    case cudaErrorMemoryAllocation:
+      return NBK_FAIL(NBK_OUT_OF_MEMORY, queue.op, "CUDA device %d is out of memory", queue.device);
+    case cudaErrorInsufficientDriver:
+    case cudaErrorStubLibrary:
+      return NBK_FAIL(NBK_UNAVAILABLE, queue.op, "there is no NVIDIA driver that runs CUDA %d",
+                      CUDART_VERSION / 1000);
+    case cudaErrorNoDevice:
+    case cudaErrorInvalidDevice:
+    case cudaErrorDevicesUnavailable:
+    case cudaErrorSystemDriverMismatch:
+      return NBK_FAIL(NBK_UNAVAILABLE, queue.op, "CUDA device %d is not available: %s",
+                      queue.device, reason);
+    case cudaErrorNoKernelImageForDevice:
+    case cudaErrorInvalidDeviceFunction:
+    case cudaErrorUnsupportedPtxVersion: {
+      const int architecture = architecture_of(queue.device);
+      return NBK_FAIL(NBK_UNSUPPORTED, queue.op,
+                      "CUDA device %d is sm_%d, and this build has %s; for sm_80 and later, build "
+                      "with --@nibkern//:cuda_archs=%d",
+                      queue.device, architecture, nbk_cuda_architectures(), architecture);
+    }
+    default:
+      return NBK_FAIL(NBK_DEVICE_FAILURE, queue.op, "CUDA device %d: %s (%s)", queue.device, reason,
+                      cudaGetErrorName(error));
+  }
+}
+
+static cudaError_t enter(nbk_queue queue, int *previous) {
+  *previous = queue.device;
+  const cudaError_t error = cudaGetDevice(previous);
+  return error != cudaSuccess || *previous == queue.device ? error : cudaSetDevice(queue.device);
+}
+
+static cudaError_t leave(nbk_queue queue, int previous, cudaError_t error) {
+  const cudaError_t restored = previous == queue.device ? cudaSuccess : cudaSetDevice(previous);
+  return error != cudaSuccess ? error : restored;
+}
+
+// Returns the status of one call, made with the queue's device current.
+#define RETURN_ON_DEVICE(queue, call)                    \
+  do {                                                   \
+    int previous;                                        \
+    cudaError_t error = enter(queue, &previous);         \
+    if (error == cudaSuccess) error = (call);            \
+    return report(queue, leave(queue, previous, error)); \
+  } while (0)
+
+nbk_status nbk_runtime_count(const char *op, int32_t *count) {
+  int found = 0;
+  NBK_TRY(report((nbk_queue){.op = op}, cudaGetDeviceCount(&found)));
+  *count = found;
+  return NBK_OK;
+}
+
+nbk_status nbk_runtime_describe(const char *op, int32_t device, nbk_cuda_info *info) {
+  struct cudaDeviceProp properties;
+  NBK_TRY(report((nbk_queue){op, NULL, device}, cudaGetDeviceProperties(&properties, device)));
+  info->architecture = architecture_of(device);
+  info->memory_bytes = properties.totalGlobalMem;
+  snprintf(info->name, sizeof info->name, "%s", properties.name);
+  return NBK_OK;
+}
+
+nbk_status nbk_runtime_synchronize(nbk_queue queue) {
+  RETURN_ON_DEVICE(queue, cudaStreamSynchronize(queue.stream));
+}
+
+nbk_status nbk_runtime_check_not_capturing(nbk_queue queue, const char *why) {
+  enum cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
+  if (queue.stream) NBK_TRY(report(queue, cudaStreamIsCapturing(queue.stream, &capture)));
+  if (capture == cudaStreamCaptureStatusNone) return NBK_OK;
+  return NBK_FAIL(NBK_UNSUPPORTED, queue.op, "%s, which cannot be captured in a graph", why);
+}
+
+nbk_status nbk_runtime_allocate(nbk_queue queue, nbk_memory memory, uint64_t bytes, void **data) {
+  // Portable memory is pinned for every GPU, so it may come from whichever is current.
+  if (memory == NBK_MEMORY_PINNED) {
+    return report(queue, cudaHostAlloc(data, bytes, cudaHostAllocPortable));
+  }
+  RETURN_ON_DEVICE(queue, memory == NBK_MEMORY_STREAM ? cudaMallocAsync(data, bytes, queue.stream)
+                                                      : cudaMalloc(data, bytes));
+}
+
+// A release has no status to return, and must not replace the message of the failure it cleans up.
+void nbk_runtime_release(nbk_queue queue, nbk_memory memory, void *data) {
+  cudaError_t error;
+  if (memory == NBK_MEMORY_PINNED) {
+    error = cudaFreeHost(data);
+  } else {
+    int previous;
+    error = enter(queue, &previous);
+    if (error == cudaSuccess) {
+      error = memory == NBK_MEMORY_STREAM ? cudaFreeAsync(data, queue.stream) : cudaFree(data);
+    }
+    error = leave(queue, previous, error);
+  }
+  if (error != cudaSuccess) (void)cudaGetLastError();
+}
+
+static cudaError_t copy_block(const nbk_block_copy *copy, cudaStream_t stream) {
+  // A two-dimensional copy takes pitches of 31 bits.
+  if (copy->rows > 1 && copy->out_pitch <= INT32_MAX && copy->in_pitch <= INT32_MAX) {
+    return cudaMemcpy2DAsync(copy->out, (size_t)copy->out_pitch, copy->in, (size_t)copy->in_pitch,
+                             (size_t)copy->width, (size_t)copy->rows, cudaMemcpyDefault, stream);
+  }
+  cudaError_t error = cudaSuccess;
+  for (int64_t row = 0; row < copy->rows && error == cudaSuccess; ++row) {
+    error = cudaMemcpyAsync(copy->out + row * copy->out_pitch, copy->in + row * copy->in_pitch,
+                            (size_t)copy->width, cudaMemcpyDefault, stream);
+  }
+  return error;
+}
+
+nbk_status nbk_runtime_copy(nbk_queue queue, const nbk_block_copy *copy) {
+  RETURN_ON_DEVICE(queue, copy_block(copy, queue.stream));
+}
+
+nbk_status nbk_runtime_load(nbk_queue queue, const void *kernel) {
+  struct cudaFuncAttributes attributes;
+  RETURN_ON_DEVICE(queue, cudaFuncGetAttributes(&attributes, kernel));
+}
+
+static cudaError_t launch_kernel(const nbk_launch *launch, cudaStream_t stream) {
+  cudaLaunchAttribute overlap = {.id = cudaLaunchAttributeProgrammaticStreamSerialization,
+                                 .val = {.programmaticStreamSerializationAllowed = 1}};
+  cudaLaunchConfig_t config = {.gridDim = {(unsigned)launch->blocks, 1, 1},
+                               .blockDim = {(unsigned)launch->threads, 1, 1},
+                               .stream = stream,
+                               .attrs = &overlap};
+  if (launch->overlap) {
+    // The card does not decide: compiled from older PTX, a kernel has no wait and would race.
+    struct cudaFuncAttributes attributes;
+    const cudaError_t error = cudaFuncGetAttributes(&attributes, launch->kernel);
+    if (error != cudaSuccess) return error;
+    config.numAttrs = attributes.ptxVersion >= OVERLAP_ARCHITECTURE;
+  }
+  void *parameters[] = {(void *)launch->arguments};
+  return cudaLaunchKernelExC(&config, launch->kernel, parameters);
+}
+
+nbk_status nbk_runtime_launch(nbk_queue queue, const nbk_launch *launch) {
+  // Blocks take hundreds of elements each, so this is more output than any card can hold.
+  if (launch->blocks > INT32_MAX) {
+    return NBK_FAIL(NBK_TOO_LARGE, queue.op, "%" PRId64 " blocks are more than a launch can have",
+                    launch->blocks);
+  }
+  RETURN_ON_DEVICE(queue, launch_kernel(launch, queue.stream));
+}

@@ -1,0 +1,30 @@
+#include <nibkern/tensor/device.h>
+#include <string.h>
+
+#include "cpp/tensor/check.h"
+#include "cpp/tensor/runtime.h"
+
+enum { FIRST_INFO_SIZE = 272 };
+_Static_assert(sizeof(nbk_cuda_info) == FIRST_INFO_SIZE, "when it grows, write only struct_size");
+
+nbk_status nbk_cuda_count(int32_t *count) {
+  NBK_REQUIRE_POINTER(__func__, count);
+  *count = 0;
+  return nbk_runtime_count(__func__, count);
+}
+
+nbk_status nbk_cuda_describe(nbk_cuda_info *info, int32_t index) {
+  NBK_REQUIRE_POINTER(__func__, info);
+  NBK_TRY(nbk_check_device(__func__, "the device", nbk_cuda(index)));
+  nbk_cuda_info known;
+  NBK_TRY(nbk_read_sized(__func__, "info", info, FIRST_INFO_SIZE, &known, sizeof known));
+  NBK_TRY(nbk_runtime_describe(__func__, index, &known));
+  *info = known;
+  return NBK_OK;
+}
+
+nbk_status nbk_synchronize(nbk_device device, void *stream) {
+  NBK_TRY(nbk_check_device(__func__, "device", device));
+  if (device.kind != NBK_DEVICE_CUDA) return nbk_check_no_stream(__func__, stream);
+  return nbk_runtime_synchronize((nbk_queue){__func__, stream, device.index});
+}

@@ -1,0 +1,34 @@
+// How an op runs. Every op takes a `const nbk_exec *` first; NULL means all zeros.
+//
+// An op runs on the GPU that its views are on, and then also accepts pinned views. If all its views
+// are in host memory it runs at once, on the calling thread. It never moves between the two itself.
+#ifndef NIBKERN_TENSOR_EXEC_H
+#define NIBKERN_TENSOR_EXEC_H
+
+#include <nibkern/types/config.h>
+
+enum {
+  // Lets the op's launch overlap the end of the kernel before it (programmatic dependent launch,
+  // sm_90 and later). Results are the same, and it is a no-op where it is not available.
+  NBK_EXEC_OVERLAP = 1,
+};
+
+typedef struct nbk_exec {
+  uint32_t struct_size;  // sizeof(nbk_exec)
+  uint32_t flags;
+  void *stream;  // A cudaStream_t of the views' GPU. NULL for its default stream, and on the CPU.
+  void *workspace;  // For ops that have a workspace query; the others leave it alone.
+  uint64_t workspace_bytes;
+  uint32_t *device_status;  // Optional. Ops that read indices on the device set it for a bad one.
+} nbk_exec;
+
+// An nbk_exec for a stream, with everything else zero.
+NBK_INLINE nbk_exec nbk_exec_on(void *stream) {
+  nbk_exec exec;
+  __builtin_memset(&exec, 0, sizeof exec);
+  exec.struct_size = sizeof exec;
+  exec.stream = stream;
+  return exec;
+}
+
+#endif  // NIBKERN_TENSOR_EXEC_H

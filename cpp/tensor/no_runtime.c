@@ -1,0 +1,36 @@
+#include "cpp/tensor/error.h"
+#include "cpp/tensor/runtime.h"
+
+#pragma GCC diagnostic ignored "-Wunused-parameter"
+
+static nbk_status unavailable(const char *op) {
+  return NBK_FAIL(NBK_UNAVAILABLE, op, "this build of nibkern has no CUDA back end");
+}
+
+nbk_status nbk_runtime_count(const char *op, int32_t *count) { return unavailable(op); }
+
+nbk_status nbk_runtime_describe(const char *op, int32_t device, nbk_cuda_info *info) {
+  return unavailable(op);
+}
+
+nbk_status nbk_runtime_synchronize(nbk_queue queue) { return unavailable(queue.op); }
+
+nbk_status nbk_runtime_check_not_capturing(nbk_queue queue, const char *why) {
+  return unavailable(queue.op);
+}
+
+nbk_status nbk_runtime_allocate(nbk_queue queue, nbk_memory memory, uint64_t bytes, void **data) {
+  return unavailable(queue.op);
+}
+
+void nbk_runtime_release(nbk_queue queue, nbk_memory memory, void *data) {}
+
+nbk_status nbk_runtime_copy(nbk_queue queue, const nbk_block_copy *copy) {
+  return unavailable(queue.op);
+}
+
+nbk_status nbk_runtime_load(nbk_queue queue, const void *kernel) { return unavailable(queue.op); }
+
+nbk_status nbk_runtime_launch(nbk_queue queue, const nbk_launch *launch) {
+  return unavailable(queue.op);
+}

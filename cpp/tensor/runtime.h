@@ -1,0 +1,52 @@
+// Every call into the CUDA runtime. cuda_runtime.c makes them; no_runtime.c reports
+// NBK_UNAVAILABLE. Each leaves the caller's current device as it found it.
+#ifndef CPP_TENSOR_RUNTIME_H
+#define CPP_TENSOR_RUNTIME_H
+
+#include <nibkern/tensor/device.h>
+
+NBK_BEGIN_C
+
+// Where work goes, and which function to name if it fails.
+typedef struct nbk_queue {
+  const char *op;
+  void *stream;
+  int32_t device;
+} nbk_queue;
+
+typedef enum nbk_memory { NBK_MEMORY_PINNED, NBK_MEMORY_DEVICE, NBK_MEMORY_STREAM } nbk_memory;
+
+// `rows` runs of `width` bytes. With several rows, neither pitch is below the width.
+typedef struct nbk_block_copy {
+  uint8_t *out;
+  const uint8_t *in;
+  int64_t width;
+  int64_t rows;
+  int64_t out_pitch;
+  int64_t in_pitch;
+} nbk_block_copy;
+
+// A kernel with one parameter, which `arguments` points to.
+typedef struct nbk_launch {
+  const void *kernel;
+  const void *arguments;
+  int64_t blocks;
+  int32_t threads;
+  bool overlap;
+} nbk_launch;
+
+nbk_status nbk_runtime_count(const char *op, int32_t *count);
+nbk_status nbk_runtime_describe(const char *op, int32_t device, nbk_cuda_info *info);
+nbk_status nbk_runtime_synchronize(nbk_queue queue);
+nbk_status nbk_runtime_allocate(nbk_queue queue, nbk_memory memory, uint64_t bytes, void **data);
+void nbk_runtime_release(nbk_queue queue, nbk_memory memory, void *data);
+nbk_status nbk_runtime_copy(nbk_queue queue, const nbk_block_copy *copy);
+nbk_status nbk_runtime_load(nbk_queue queue, const void *kernel);
+nbk_status nbk_runtime_launch(nbk_queue queue, const nbk_launch *launch);
+
+// Refuses a stream that is being captured, for work that must wait on it.
+nbk_status nbk_runtime_check_not_capturing(nbk_queue queue, const char *why);
+
+NBK_END_C
+
+#endif  // CPP_TENSOR_RUNTIME_H

@@ -1,0 +1,31 @@
+// Errors. The library never aborts, exits, throws or prints.
+#ifndef NIBKERN_TENSOR_STATUS_H
+#define NIBKERN_TENSOR_STATUS_H
+
+#include <nibkern/types/config.h>
+
+NBK_BEGIN_C
+
+typedef int32_t nbk_status;
+enum {
+  NBK_OK = 0,
+  NBK_INVALID = 1,      // An argument breaks the function's contract.
+  NBK_UNSUPPORTED = 2,  // A meaningful request that this version or build cannot serve.
+  NBK_TOO_LARGE = 3,    // A size is past a stated limit, or would overflow.
+  NBK_OUT_OF_MEMORY = 4,
+  NBK_UNAVAILABLE = 5,     // No such GPU, no driver, or a build without CUDA.
+  NBK_DEVICE_FAILURE = 6,  // CUDA reported an error, perhaps from earlier work.
+  NBK_IO_FAILURE = 7,      // The system could not read or write a file.
+  NBK_BAD_FILE = 8,        // A file's contents break its format.
+};
+
+// "ok", "invalid" and so on.
+NBK_API const char *nbk_status_name(nbk_status status);
+
+// Why this thread's last failing call failed: the function, the argument, its value and the rule.
+// Calls that succeed leave the text alone. Never NULL.
+NBK_API const char *nbk_last_error(void);
+
+NBK_END_C
+
+#endif  // NIBKERN_TENSOR_STATUS_H

@@ -1,0 +1,12 @@
+// What every owner of a tensor's memory starts with.
+#ifndef CPP_TENSOR_STORAGE_H
+#define CPP_TENSOR_STORAGE_H
+
+#include <nibkern/tensor/tensor.h>
+
+struct nbk_storage {
+  // Releases the memory. The storage itself, which came from malloc, is freed afterwards.
+  void (*release)(nbk_storage *storage);
+};
+
+#endif  // CPP_TENSOR_STORAGE_H
