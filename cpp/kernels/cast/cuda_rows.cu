@@ -1,0 +1,144 @@
+// Casts whose output is made of contiguous rows: flat, sliced, permuted or misaligned.
+//
+// Each row is cut where the output is aligned, so all stores but a row's first and last are whole
+// packets. Input that is misaligned or strided against them is read element by element, which L1
+// absorbs. On an H100 little work for each thread is fastest: four packets take 1% longer.
+#include "cpp/kernels/cast/variant.cuh"
+
+namespace nbk::cast {
+namespace {
+
+constexpr int kThreads = 256;
+constexpr int kPacketsPerThread = 2;
+
+struct Rows {
+  uint8_t *out;
+  const uint8_t *in;
+  int64_t length;
+  int64_t in_step;
+  int64_t packets;
+  Divisor packets_per_row;
+  bool saturate;
+  Walker rows;
+};
+
+// One packet of one row. Only its lanes from `begin` to `end` - 1 lie inside the row.
+template <class P>
+struct Slot {
+  using InPacket = Packet<P::kInBits, P::kPacket>;
+
+  typename P::Out *out;
+  const typename P::In *in;
+  int begin;
+  int end;
+
+  __device__ bool is_whole() const { return end - begin == P::kPacket; }
+
+  __device__ __forceinline__ InPacket load(int64_t step) const {
+    InPacket packet;
+    if (is_whole() && step == 1 && InPacket::is_aligned(in)) {
+      packet.load(in);
+    } else {
+#pragma unroll
+      for (int i = 0; i < P::kPacket; ++i) {
+        if (i >= begin && i < end) packet.set(i, in[i * step]);
+      }
+    }
+    return packet;
+  }
+
+  __device__ __forceinline__ void store(Packet<P::kOutBits, P::kPacket> packet) const {
+    if (is_whole()) {
+      packet.store(out);
+    } else {
+#pragma unroll
+      for (int i = 0; i < P::kPacket; ++i) {
+        if (i >= begin && i < end) out[i] = static_cast<typename P::Out>(packet.get(i));
+      }
+    }
+  }
+};
+
+template <class P, bool kOneRow>
+__device__ __forceinline__ Slot<P> find_slot(const Rows &job, int64_t packet) {
+  if (packet >= job.packets) return {nullptr, nullptr, 0, 0};
+  int64_t row = packet;
+  const int64_t along = kOneRow ? packet : job.packets_per_row.split(row);
+  const nbk_place start = kOneRow ? job.rows.start() : job.rows.at(row);
+  auto *out = reinterpret_cast<typename P::Out *>(job.out) + start.out;
+  const auto *in = reinterpret_cast<const typename P::In *>(job.in) + start.in;
+  const int lead = static_cast<int>(reinterpret_cast<uintptr_t>(out) / sizeof *out % P::kPacket);
+  const int64_t first = along * P::kPacket - lead;
+  return {out + first, in + first * job.in_step, along == 0 ? lead : 0,
+          static_cast<int>(nbk_min(job.length - first, P::kPacket))};
+}
+
+template <class P, bool kOneRow>
+__global__ void __launch_bounds__(kThreads) cast_rows(const __grid_constant__ Rows job) {
+  allow_next_kernel();
+  const int64_t first = int64_t{blockIdx.x} * kThreads * kPacketsPerThread + threadIdx.x;
+  Slot<P> slots[kPacketsPerThread];
+#pragma unroll
+  for (int i = 0; i < kPacketsPerThread; ++i) {
+    slots[i] = find_slot<P, kOneRow>(job, first + int64_t{i} * kThreads);
+    if (slots[i].is_whole()) prefetch(slots[i].in);
+  }
+  wait_for_earlier_kernels();
+  typename Slot<P>::InPacket packets[kPacketsPerThread];
+#pragma unroll
+  for (int i = 0; i < kPacketsPerThread; ++i) packets[i] = slots[i].load(job.in_step);
+#pragma unroll
+  for (int i = 0; i < kPacketsPerThread; ++i) slots[i].store(P::convert(packets[i], job.saturate));
+}
+
+struct RowKernels {
+  Kernel<Rows> one_row;
+  Kernel<Rows> many_rows;
+  int packet;
+};
+
+template <class P>
+constexpr RowKernels kKernelsOf = {cast_rows<P, true>, cast_rows<P, false>, P::kPacket};
+
+#define NBK_KERNELS(from, to) kKernelsOf<Pair<NBK_##from, NBK_##to>>,
+constexpr RowKernels kKernels[] = {NBK_CAST_VARIANTS(NBK_KERNELS)};
+#undef NBK_KERNELS
+
+// The most elements that lie between an aligned address and the start of a row.
+int64_t longest_lead(const nbk_cast_plan &plan, const nbk_walk &rows, int packet) {
+  for (int i = 0; i < rows.rank; ++i) {
+    if (rows.axes[i].step.out % packet != 0) return packet - 1;
+  }
+  const uintptr_t element = reinterpret_cast<uintptr_t>(plan.out) / (plan.to.bits / 8);
+  return static_cast<int64_t>((element + static_cast<uintptr_t>(rows.start.out)) % packet);
+}
+
+}  // namespace
+
+nbk_status launch_rows(const nbk_cast_plan &plan, Variant variant, const nbk_site &site) {
+  const RowKernels &kernels = kKernels[variant];
+  nbk_walk rows = plan.walk;
+  const nbk_axis row = nbk_walk_take(&rows, 0);
+  const int64_t per_row =
+      nbk_div_ceil(row.extent + longest_lead(plan, rows, kernels.packet), kernels.packet);
+  const Rows job = {plan.out,
+                    plan.in,
+                    row.extent,
+                    row.step.in,
+                    per_row * nbk_walk_count(&rows),
+                    Divisor(per_row),
+                    nbk_saturates(plan.to, plan.overflow),
+                    Walker(rows)};
+  return launch(site, rows.rank == 0 ? kernels.one_row : kernels.many_rows,
+                nbk_div_ceil(job.packets, kThreads * kPacketsPerThread), kThreads, job);
+}
+
+nbk_status preload_rows(nbk_queue queue) {
+  for (const RowKernels &kernels : kKernels) {
+    NBK_TRY(preload(queue, kernels.one_row));
+    NBK_TRY(preload(queue, kernels.many_rows));
+  }
+  return NBK_OK;
+}
+
+}  // namespace nbk::cast

@@ -1,0 +1,29 @@
+#include "cpp/kernels/common/site.h"
+
+nbk_status nbk_find_site(const char *op, const nbk_exec *exec, const nbk_operand *operands,
+                         int count, nbk_site *site) {
+  nbk_exec known;
+  NBK_TRY(nbk_read_exec(op, exec, &known));
+  const nbk_operand *on_gpu = NULL;
+  const nbk_operand *on_cpu = NULL;
+  for (const nbk_operand *operand = operands; operand < operands + count; ++operand) {
+    NBK_TRY(nbk_check_view(op, operand->name, operand->view));
+    const nbk_device device = operand->view->device;
+    if (device.kind == NBK_DEVICE_CPU) on_cpu = operand;
+    if (device.kind != NBK_DEVICE_CUDA) continue;
+    if (on_gpu && on_gpu->view->device.index != device.index) {
+      return NBK_FAIL(NBK_INVALID, op, "%s is on CUDA device %d and %s on device %d; use nbk_copy",
+                      on_gpu->name, on_gpu->view->device.index, operand->name, device.index);
+    }
+    on_gpu = operand;
+  }
+  if (on_gpu && on_cpu) {
+    return NBK_FAIL(NBK_INVALID, op, "%s is on a GPU and %s in unpinned host memory; use nbk_copy",
+                    on_gpu->name, on_cpu->name);
+  }
+  if (!on_gpu) NBK_TRY(nbk_check_no_stream(op, known.stream));
+  *site = (nbk_site){.queue = {op, known.stream, on_gpu ? on_gpu->view->device.index : 0},
+                     .on_gpu = on_gpu != NULL,
+                     .overlap = known.flags & NBK_EXEC_OVERLAP};
+  return NBK_OK;
+}

@@ -1,0 +1,27 @@
+// Decides where an op runs, from its nbk_exec and its views.
+#ifndef CPP_KERNELS_COMMON_SITE_H
+#define CPP_KERNELS_COMMON_SITE_H
+
+#include "cpp/tensor/check.h"
+#include "cpp/tensor/runtime.h"
+
+NBK_BEGIN_C
+
+typedef struct nbk_operand {
+  const char *name;
+  const nbk_view *view;
+} nbk_operand;
+
+typedef struct nbk_site {
+  nbk_queue queue;
+  bool on_gpu;
+  bool overlap;
+} nbk_site;
+
+// Also checks `exec` and each view, so an op calls this first.
+nbk_status nbk_find_site(const char *op, const nbk_exec *exec, const nbk_operand *operands,
+                         int count, nbk_site *site);
+
+NBK_END_C
+
+#endif  // CPP_KERNELS_COMMON_SITE_H
