@@ -1,0 +1,29 @@
+// The commands of the nibkern tool, and what they share.
+#ifndef TOOLS_CLI_COMMANDS_H
+#define TOOLS_CLI_COMMANDS_H
+
+#include <nibkern.h>
+#include <stdio.h>
+
+enum { EXIT_USAGE = 2 };
+
+#define TRY(call)                      \
+  do {                                 \
+    const nbk_status tried = (call);   \
+    if (tried != NBK_OK) return tried; \
+  } while (0)
+
+// Each takes its own name as argv[0], and returns the exit status.
+int run_info(int argc, char **argv);
+int run_inspect(int argc, char **argv);
+int run_convert(int argc, char **argv);
+int print_version(void);
+
+// Each prints one message to standard error, and returns the exit status for it.
+int usage_error(const char *format, ...) __attribute__((format(printf, 1, 2)));
+int failure(const char *format, ...) __attribute__((format(printf, 1, 2)));
+
+// Prints text from a file, with the control characters that could drive a terminal escaped.
+void print_text(FILE *stream, const char *text, size_t bytes);
+
+#endif  // TOOLS_CLI_COMMANDS_H

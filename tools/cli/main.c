@@ -1,0 +1,110 @@
+#include <limits.h>
+#include <nibkern/io/safetensors.h>
+#include <signal.h>
+#include <stdarg.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "tools/cli/commands.h"
+
+static const char usage[] =
+    "Usage: nibkern COMMAND\n"
+    "\n"
+    "  info              Show the version, the devices and the compiled architectures\n"
+    "  inspect FILE      List a checkpoint's tensors and metadata\n"
+    "  convert IN OUT    Convert the floating tensors, copy the rest, and write one file\n"
+    "    --to TYPE                       The type to convert to (required)\n"
+    "    --overflow saturate|nonfinite   What a value too large for TYPE becomes. By default\n"
+    "                                    infinity if TYPE has one, else its largest value\n"
+    "    --device cpu|cuda|cuda:N        Where to convert (default: cpu)\n"
+    "\n"
+    "FILE and IN are a .safetensors file, a sharded model's index, or a folder with either.\n"
+    "TYPE is one of:";
+
+void print_text(FILE *stream, const char *text, size_t bytes) {
+  for (size_t i = 0; i < bytes; ++i) {
+    const unsigned char byte = (unsigned char)text[i];
+    if (byte < ' ' || byte == 0x7F) {
+      fprintf(stream, "\\x%02x", byte);
+    } else {
+      fputc(byte, stream);
+    }
+  }
+}
+
+static void print_usage(FILE *stream) {
+  fputs(usage, stream);
+  int listed = 0;
+  for (nbk_dtype dtype = 1; dtype < NBK_DTYPE_END; ++dtype) {
+    if (!nbk_safetensors_type(dtype)) continue;
+    fprintf(stream, "%s %s", listed++ % 10 == 0 ? "\n " : "", nbk_dtype_name(dtype));
+  }
+  fputc('\n', stream);
+}
+
+__attribute__((format(printf, 1, 0))) static void report(const char *format, va_list arguments) {
+  char message[4096];
+  vsnprintf(message, sizeof message, format, arguments);
+  fputs("nibkern: ", stderr);
+  print_text(stderr, message, strlen(message));
+  fputc('\n', stderr);
+}
+
+int usage_error(const char *format, ...) {
+  va_list arguments;
+  va_start(arguments, format);
+  report(format, arguments);
+  va_end(arguments);
+  fputs("Try `nibkern --help`.\n", stderr);
+  return EXIT_USAGE;
+}
+
+int failure(const char *format, ...) {
+  va_list arguments;
+  va_start(arguments, format);
+  report(format, arguments);
+  va_end(arguments);
+  return EXIT_FAILURE;
+}
+
+static bool wants_help(int argc, char **argv) {
+  for (int i = 1; i < argc && strcmp(argv[i], "--") != 0; ++i) {
+    if (strcmp(argv[i], "--help") == 0 || strcmp(argv[i], "-h") == 0) return true;
+  }
+  return strcmp(argv[1], "help") == 0;
+}
+
+static int run(int argc, char **argv) {
+  if (argc < 2) {
+    print_usage(stderr);
+    return EXIT_USAGE;
+  }
+  if (wants_help(argc, argv)) {
+    print_usage(stdout);
+    return EXIT_SUCCESS;
+  }
+  const char *command = argv[1];
+  if (strcmp(command, "--version") == 0) return print_version();
+  if (strcmp(command, "info") == 0) return run_info(argc - 1, argv + 1);
+  if (strcmp(command, "inspect") == 0) return run_inspect(argc - 1, argv + 1);
+  if (strcmp(command, "convert") == 0) return run_convert(argc - 1, argv + 1);
+  return usage_error("there is no command \"%s\"", command);
+}
+
+// `bazel run` starts a program in its runfiles, where relative paths are not what the user meant.
+static const char *folder_of_bazel_user(void) {
+  char current[PATH_MAX];
+  const bool in_runfiles = getcwd(current, sizeof current) && strstr(current, "/nibkern.runfiles");
+  return in_runfiles ? getenv("BUILD_WORKING_DIRECTORY") : NULL;
+}
+
+int main(int argc, char **argv) {
+  const char *folder = folder_of_bazel_user();
+  if (folder && chdir(folder) != 0) return failure("cannot enter %s", folder);
+  // A file size limit then fails the write, with a message, instead of killing the process.
+  signal(SIGXFSZ, SIG_IGN);
+  const int status = run(argc, argv);
+  return fflush(stdout) == 0 && !ferror(stdout) ? status
+                                                : failure("cannot write to standard output");
+}
