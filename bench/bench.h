@@ -1,0 +1,55 @@
+// What the benchmark's cases, timers and report share.
+#ifndef BENCH_BENCH_H
+#define BENCH_BENCH_H
+
+#include <nibkern.h>
+#include <stddef.h>
+
+NBK_BEGIN_C
+
+// Inputs of this size or more between two uses of a set keep every cache cold.
+#define COLD_BYTES 400000000
+
+enum { REPEATS = 15 };
+
+// A prepared case: several sets of tensors, and one call on any of them.
+typedef struct bench_job {
+  void *state;
+  int sets;
+  int64_t bytes;  // That one call must read and write.
+  void (*run)(void *state, const nbk_exec *exec, int set);
+  bool (*is_correct)(void *state);  // After every set has been run.
+  void (*release)(void *state);
+} bench_job;
+
+typedef struct bench_case {
+  const char *name;
+  nbk_device_kind device;
+  bench_job (*prepare)(const struct bench_case *self);
+  const void *parameters;
+} bench_case;
+
+// Each op's list ends with a case that has no name.
+extern const bench_case cast_cases[];
+
+// Exits with the library's message on failure.
+void require(nbk_status status);
+void *allocate(size_t bytes);
+
+// A contiguous tensor of roughly normal values, the same on every run.
+nbk_tensor random_tensor(nbk_dtype dtype, int64_t count);
+
+// Sorts the values.
+double median(double *values, int count);
+
+// Each timer returns the median microseconds of one call. The other functions are the ceilings.
+double time_on_cpu(const bench_job *job);
+bench_job prepare_cpu_copy(const bench_case *self);
+
+double time_on_gpu(const bench_job *job, uint32_t exec_flags);
+bench_job prepare_gpu_read(const bench_case *self);
+bench_job prepare_gpu_copy(const bench_case *self);
+
+NBK_END_C
+
+#endif  // BENCH_BENCH_H

@@ -1,0 +1,50 @@
+// Times replays of one CUDA graph that cycles through a job's sets.
+#include "bench/gpu.cuh"
+
+namespace {
+
+// Enough that a graph's own launch, a few microseconds, is lost among them.
+constexpr int kFewestCalls = 8;
+
+cudaGraphExec_t capture(const bench_job &job, const nbk_exec &exec, int calls) {
+  auto *stream = static_cast<cudaStream_t>(exec.stream);
+  cudaGraph_t graph;
+  cudaGraphExec_t replayable;
+  require_cuda(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
+  for (int call = 0; call < calls; ++call) job.run(job.state, &exec, call % job.sets);
+  require_cuda(cudaStreamEndCapture(stream, &graph));
+  require_cuda(cudaGraphInstantiate(&replayable, graph, 0));
+  require_cuda(cudaGraphDestroy(graph));
+  return replayable;
+}
+
+}  // namespace
+
+double time_on_gpu(const bench_job *job, uint32_t exec_flags) {
+  cudaStream_t stream;
+  require_cuda(cudaDeviceSynchronize());
+  require_cuda(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
+  nbk_exec exec = nbk_exec_on(stream);
+  exec.flags = exec_flags;
+  const int calls = nbk_round_up(kFewestCalls, job->sets);
+  cudaGraphExec_t graph = capture(*job, exec, calls);
+
+  // Replays are queued back to back behind an untimed one, so that none waits for the host.
+  cudaEvent_t marks[REPEATS + 1];
+  for (cudaEvent_t &mark : marks) require_cuda(cudaEventCreate(&mark));
+  for (cudaEvent_t mark : marks) {
+    require_cuda(cudaGraphLaunch(graph, stream));
+    require_cuda(cudaEventRecord(mark, stream));
+  }
+  require_cuda(cudaStreamSynchronize(stream));
+  double times[REPEATS];
+  for (int i = 0; i < REPEATS; ++i) {
+    float milliseconds;
+    require_cuda(cudaEventElapsedTime(&milliseconds, marks[i], marks[i + 1]));
+    times[i] = 1e3 * milliseconds / calls;
+  }
+  for (cudaEvent_t mark : marks) require_cuda(cudaEventDestroy(mark));
+  require_cuda(cudaGraphExecDestroy(graph));
+  require_cuda(cudaStreamDestroy(stream));
+  return median(times, REPEATS);
+}

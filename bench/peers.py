@@ -1,0 +1,111 @@
+#!/usr/bin/env python3
+"""Times PyTorch, eager and compiled, on the benchmark's GPU cases and by its method."""
+
+import argparse
+import json
+import math
+import statistics
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+
+COLD_BYTES = 400_000_000
+FEWEST_CALLS = 8
+REPEATS = 15
+
+Operation = Callable[[torch.Tensor, torch.Tensor], None]
+
+
+@dataclass(frozen=True)
+class Cast:
+    """The input is stored with `shape`; the output is contiguous in the order of `axes`."""
+
+    source: torch.dtype
+    target: torch.dtype
+    shape: tuple[int, ...] = (1 << 28,)
+    axes: tuple[int, ...] = (0,)
+    offset: int = 0
+
+    def make_sets(self) -> list[tuple[torch.Tensor, torch.Tensor]]:
+        count = math.prod(self.shape)
+        sets = []
+        for _ in range(math.ceil(COLD_BYTES / (count * self.source.itemsize))):
+            stored = torch.randn(count + self.offset, device="cuda").to(self.source)
+            source = stored[self.offset :].view(self.shape).permute(self.axes)
+            sets.append((torch.empty(source.shape, dtype=self.target, device="cuda"), source))
+        return sets
+
+
+F32, F16, BF16, E4M3 = torch.float32, torch.float16, torch.bfloat16, torch.float8_e4m3fn
+
+CASES = {
+    "cast/f16-f32": Cast(F16, F32),
+    "cast/bf16-f32": Cast(BF16, F32),
+    "cast/f32-bf16": Cast(F32, BF16),
+    "cast/bf16-f16": Cast(BF16, F16),
+    "cast/bf16-f8_e4m3": Cast(BF16, E4M3),
+    "cast/f8_e4m3-bf16": Cast(E4M3, BF16),
+    "cast/bf16-f32/small": Cast(BF16, F32, (1 << 22,)),
+    "cast/bf16-f32/transposed": Cast(BF16, F32, (8192, 8192), (1, 0)),
+    "cast/bf16-f32/permuted": Cast(BF16, F32, (8, 4096, 32, 128), (0, 2, 1, 3)),
+    "cast/bf16-f32/offset": Cast(BF16, F32, (1 << 26,), offset=1),
+}
+
+
+def cast(out: torch.Tensor, source: torch.Tensor) -> None:
+    out.copy_(source)
+
+
+def median_us(operation: Operation, sets: list[tuple[torch.Tensor, torch.Tensor]]) -> float:
+    for out, source in sets:
+        operation(out, source)
+        out.zero_()
+    calls = math.ceil(FEWEST_CALLS / len(sets)) * len(sets)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        for call in range(calls):
+            operation(*sets[call % len(sets)])
+    marks = [torch.cuda.Event(enable_timing=True) for _ in range(REPEATS + 1)]
+    for mark in marks:
+        graph.replay()
+        mark.record()
+    torch.cuda.synchronize()
+    for out, source in sets:
+        if not torch.equal(out.float(), source.to(out.dtype).float()):
+            sys.exit("peers: PyTorch gave a wrong result")
+    times = [float(marks[i].elapsed_time(marks[i + 1])) for i in range(REPEATS)]
+    return 1e3 * statistics.median(times) / calls
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("prefixes", nargs="*", metavar="PREFIX", default=[""])
+    parser.add_argument("--json", action="store_true", help="print one object per line")
+    arguments = parser.parse_args()
+    for prefix in arguments.prefixes:
+        if not any(name.startswith(prefix) for name in CASES):
+            parser.error(f'no case starts with "{prefix}"')
+    if not torch.cuda.is_available():
+        sys.exit("peers: PyTorch finds no GPU")
+    device = torch.cuda.get_device_name()
+    if not arguments.json:
+        print(f"{device:36} {'eager us':>10} {'compiled us':>12}   PyTorch {torch.__version__}")
+    for name, case in CASES.items():
+        if not name.startswith(tuple(arguments.prefixes)):
+            continue
+        sets = case.make_sets()
+        # Past a few shapes of one function, PyTorch would quietly stop compiling it.
+        torch.compiler.reset()
+        eager = median_us(cast, sets)
+        compiled = median_us(torch.compile(cast, dynamic=False, fullgraph=True), sets)
+        if arguments.json:
+            for peer, us in (("PyTorch", eager), ("torch.compile", compiled)):
+                print(json.dumps({"case": name, "us": round(us, 2), "device": device, "peer": peer}))
+        else:
+            print(f"{name:36} {eager:10.2f} {compiled:12.2f}", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,54 @@
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "bench/bench.h"
+
+void require(nbk_status status) {
+  if (status == NBK_OK) return;
+  fprintf(stderr, "bench: %s\n", nbk_last_error());
+  exit(EXIT_FAILURE);
+}
+
+void *allocate(size_t bytes) {
+  void *memory = calloc(bytes, 1);
+  if (memory) return memory;
+  fputs("bench: out of memory\n", stderr);
+  exit(EXIT_FAILURE);
+}
+
+// The sum of four 16-bit uniform numbers from one xorshift step, scaled to a deviation of about 1.
+static float next_normal(uint64_t *state) {
+  *state ^= *state << 13;
+  *state ^= *state >> 7;
+  *state ^= *state << 17;
+  int32_t sum = 0;
+  for (int i = 0; i < 4; ++i) sum += (int16_t)(*state >> 16 * i);
+  return (float)sum / 37837.0F;
+}
+
+nbk_tensor random_tensor(nbk_dtype dtype, int64_t count) {
+  enum { CHUNK = 4096 };
+  nbk_tensor tensor;
+  require(nbk_tensor_create(&tensor, dtype, nbk_cpu(), 1, &count, NULL));
+  uint64_t state = 0x9E3779B97F4A7C15;
+  float values[CHUNK];
+  for (int64_t done = 0; done < count; done += CHUNK) {
+    const int64_t length = nbk_min(count - done, CHUNK);
+    for (int64_t i = 0; i < length; ++i) values[i] = next_normal(&state);
+    nbk_view from;
+    nbk_view to;
+    require(nbk_view_init(&from, values, NBK_F32, nbk_cpu(), 1, &length, NULL));
+    require(nbk_view_slice(&to, &tensor.view, 0, done, length, 1));
+    require(nbk_cast(NULL, &to, &from, NULL));
+  }
+  return tensor;
+}
+
+static int ascending(const void *a, const void *b) {
+  return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+}
+
+double median(double *values, int count) {
+  qsort(values, (size_t)count, sizeof *values, ascending);
+  return values[count / 2];
+}
