@@ -1,0 +1,100 @@
+// Model folders and their indexes.
+#include <nibkern/io/safetensors.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include "tests/support/files.h"
+#include "tests/support/harness.h"
+
+TestSuite(folder, .init = test_enter_scratch_folder, .fini = test_remove_scratch_folder);
+
+#define INDEX "model.safetensors.index.json"
+#define FIRST "model-00001-of-00002.safetensors"
+#define SECOND "model-00002-of-00002.safetensors"
+#define MAP "\"weight_map\": {\"a\": \"" FIRST "\", \"b\": \"" SECOND "\"}"
+
+// A shard with two one-byte tensors.
+static void write_shard(const char *path, const char *first, const char *second, uint8_t value) {
+  char header[256];
+  snprintf(header, sizeof header,
+           "{\"__metadata__\":{\"format\":\"pt\",\"shard%d\":\"\"},\"%s\":[\"U8\",[],[0,1]],\"%s\":"
+           "[\"U8\",[],[1,2]]}",
+           value, first, second);
+  test_write_safetensors(path, header, (uint8_t[]){value, value}, 2);
+}
+
+static uint64_t value_of(const char *path, const char *name) {
+  nbk_safetensors *checkpoint;
+  nbk_view view;
+  REQUIRE_OK(nbk_safetensors_open(&checkpoint, path));
+  REQUIRE_OK(nbk_safetensors_view(&view, checkpoint, name));
+  nbk_safetensors_evict(checkpoint, view.data, 1);
+  const uint64_t value = test_get(&view, 0);
+  nbk_safetensors_close(checkpoint);
+  return value;
+}
+
+#define EXPECT_FOLDER_REFUSED(status, words) \
+  EXPECT_REFUSAL(nbk_safetensors_open(&(nbk_safetensors *){NULL}, "."), status, words)
+
+Test(folder, shards_become_one_checkpoint) {
+  write_shard(FIRST, "a", "unlisted", 1);
+  // As in a Hugging Face cache, a shard may be a link.
+  write_shard("blob", "b", "a", 2);
+  cr_assert_eq(symlink("blob", SECOND), 0);
+  test_write_text(INDEX,
+                  "\xEF\xBB\xBF{\r\n\"metadata\": {\"total_size\": 99999999999999999999},\r\n" MAP
+                  "}\r\n");
+  cr_expect_eq(value_of(".", "a"), 1);
+  cr_expect_eq(value_of("./", "b"), 2);
+  cr_expect_eq(value_of(INDEX, "unlisted"), 1);
+  nbk_safetensors *checkpoint;
+  REQUIRE_OK(nbk_safetensors_open(&checkpoint, "."));
+  cr_expect_eq(nbk_safetensors_list(checkpoint)->tensor_count, 3);
+  cr_expect_eq(nbk_safetensors_list(checkpoint)->metadata_count, 3);
+  cr_expect(nbk_safetensors_has_file(checkpoint, "blob") &&
+            nbk_safetensors_has_file(checkpoint, INDEX));
+  cr_expect(!nbk_safetensors_has_file(checkpoint, "."));
+  nbk_safetensors_close(checkpoint);
+}
+
+Test(folder, without_an_index) {
+  EXPECT_FOLDER_REFUSED(NBK_BAD_FILE, "no .safetensors file");
+  write_shard(FIRST, "a", "b", 1);
+  EXPECT_FOLDER_REFUSED(NBK_BAD_FILE, "one shard of several");
+  cr_assert_eq(rename(FIRST, "adapter.safetensors"), 0);
+  test_write_text("._adapter.safetensors", "left by macOS");
+  cr_expect_eq(value_of(".", "a"), 1);
+  write_shard("other.safetensors", "a", "b", 2);
+  EXPECT_FOLDER_REFUSED(NBK_BAD_FILE, "several .safetensors files");
+  write_shard("model.safetensors", "a", "b", 3);
+  cr_expect_eq(value_of(".", "a"), 3);
+}
+
+Test(folder, indexes_that_disagree_with_their_shards) {
+  test_write_text(INDEX, "{" MAP "}");
+  write_shard(FIRST, "a", "b", 1);
+  EXPECT_FOLDER_REFUSED(NBK_IO_FAILURE, SECOND ": cannot open it");
+  test_write_text(SECOND, "version https://git-lfs.github.com/spec/v1\n");
+  EXPECT_FOLDER_REFUSED(NBK_BAD_FILE, SECOND ": this is a Git LFS pointer");
+  write_shard(SECOND, "c", "d", 2);
+  EXPECT_FOLDER_REFUSED(NBK_BAD_FILE, "puts \"b\" in ./" SECOND ", which does not have it");
+  write_shard(FIRST, "a", "c", 1);
+  write_shard(SECOND, "b", "c", 2);
+  EXPECT_FOLDER_REFUSED(NBK_BAD_FILE, "\"c\" is in both");
+}
+
+Test(folder, malformed_indexes) {
+  const char *cases[][2] = {
+      {"{\"architectures\": []}", "no weight_map"},
+      {"{\"weight_map\": {\"a\": 1}}", "no file name for \"a\""},
+      {"{\"weight_map\": {\"a\": \"../" FIRST "\"}}", "outside the folder"},
+      {"{\"weight_map\": {\"a\": \"/" FIRST "\"}}", "outside the folder"},
+      {"{" MAP, "not valid JSON"},
+      {"\xFF\xFE{", "UTF-16"},
+  };
+  for (int i = 0; i < COUNT_OF(cases); ++i) {
+    test_write_text(INDEX, cases[i][0]);
+    EXPECT_FOLDER_REFUSED(NBK_BAD_FILE, cases[i][1]);
+  }
+}

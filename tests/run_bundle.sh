@@ -1,0 +1,39 @@
+#!/usr/bin/env bash
+# Runs a program of the GPU bundle with the libraries that came with it.
+#
+#   ./run test [OPTION...]     the GPU tests, with Criterion's options; no GPU is a failure
+#   ./run sanitize [TOOL...]   the small ones under compute-sanitizer (default: all four tools)
+#   ./run nibkern ...          the tool
+#   ./run bench ...            the benchmark
+set -euo pipefail
+
+bundle=$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")
+export LD_LIBRARY_PATH=$bundle/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
+export NBK_TEST_REQUIRE_GPU=1
+
+# Left out: large inputs, other programs, and calls that are meant to make CUDA fail.
+small='@(cast|copy|gpu|languages)/*'
+
+sanitize() {
+  local tool
+  (($# > 0)) || set -- memcheck racecheck initcheck synccheck
+  for tool in "$@"; do
+    echo "compute-sanitizer --tool $tool"
+    # Criterion forks, and reports a pass even when the sanitizer has found errors.
+    NBK_TEST_EXACT_BUFFERS=1 compute-sanitizer --tool "$tool" --target-processes all \
+      --error-exitcode 9 tests/gpu_test --filter "$small"
+  done
+}
+
+command=${1:-}
+shift || true
+case $command in
+  test) cd "$bundle" && exec tests/gpu_test "$@" ;;
+  sanitize) cd "$bundle" && sanitize "$@" ;;
+  nibkern) exec "$bundle/tools/nibkern" "$@" ;;
+  bench) exec "$bundle/bench/bench" "$@" ;;
+  *)
+    sed -n '2,7s/^# \?//p' "$0" >&2
+    exit 2
+    ;;
+esac

@@ -1,0 +1,76 @@
+// The tool's messages, and what it leaves on disk when it fails.
+#include <stdio.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include "tests/support/expect.h"
+#include "tests/support/files.h"
+#include "tests/tools/program.h"
+
+static void set_up(void) {
+  test_enter_scratch_folder();
+  test_write_safetensors(
+      "in", "{\"__metadata__\":{\"by\":\"\\u001b[2J\"},\"w\":[\"F16\",[3,999],[0,5994]]}", NULL,
+      5994);
+}
+
+TestSuite(cli, .init = set_up, .fini = test_remove_scratch_folder);
+
+Test(cli, info_inspect_and_help) {
+  expect_shell(NIBKERN "info", 0, "nibkern 0.1.0\narchitectures: ");
+  expect_shell(NIBKERN "inspect in", 0,
+               "w  F16          [3, 999]\nmetadata: by = \\x1b[2J\ntensors: 1, elements: 2997, "
+               "bytes: 5994\n");
+  expect_shell(NIBKERN "inspect missing", 1, "nibkern: missing: cannot open it: No such file");
+  expect_shell(NIBKERN "inspect in >/dev/full", 1, "cannot write to standard output");
+  expect_shell(NIBKERN "convert --help", 0, "f8_e5m2");
+}
+
+Test(cli, usage_errors) {
+  expect_shell(NIBKERN, 2, "Usage:");
+  expect_shell(NIBKERN "transmute", 2, "no command \"transmute\"");
+  expect_shell(NIBKERN "convert in out", 2, "needs --to");
+  expect_shell(NIBKERN "convert in --to f32", 2, "two paths");
+  expect_shell(NIBKERN "convert in out --to", 2, "--to needs a value");
+  expect_shell(NIBKERN "convert in out --to f17", 2, "\"f17\", which is not a type");
+  expect_shell(NIBKERN "convert in out --to tf32", 2, "cannot hold tf32");
+  expect_shell(NIBKERN "convert in out --to f32 --fast", 2, "no option --fast");
+  expect_shell(NIBKERN "convert in out --to f32 --device tpu", 2, "\"tpu\"");
+  expect_shell(NIBKERN "convert in out --to f32 --overflow wrap", 2, "\"wrap\"");
+  expect_shell(NIBKERN "convert in out --to i8 --overflow nonfinite", 2, "i8 has no infinity");
+  cr_assert_eq(test_count_files("."), 1);
+}
+
+Test(cli, a_failed_conversion_changes_nothing) {
+  test_write_text("out", "precious");
+  expect_shell(NIBKERN "convert in out --to f4_e2m1", 1, "\"w\" has 2997 elements of F4");
+  expect_shell(NIBKERN "convert in out --to f32 --device cuda:99", 1, "cannot convert on the GPU");
+  expect_shell("ulimit -f 4; " NIBKERN "convert in out --to f32", 1, "File too large");
+  expect_shell(NIBKERN "convert in ./in --to f32", 1, "also the input");
+  expect_shell("cat out", 0, "precious");
+  expect_shell(NIBKERN "inspect in", 0, "F16");
+  cr_assert_eq(test_count_files("."), 2);
+}
+
+Test(cli, progress_shows_only_on_a_terminal) {
+  expect_shell("script -qec '" NIBKERN "convert in out --to f32' /dev/null </dev/null", 0,
+               "100% of");
+  cr_assert_str_eq(run_shell(NIBKERN "convert in out --to f32").output,
+                   "out: 1 converted to f32, 0 copied\n");
+}
+
+Test(cli, memory_does_not_grow_with_the_model) {
+  const char header[] = "{\"w\":[\"F32\",[400000000],[0,1600000000]]}";
+  test_write_safetensors("big", header, NULL, 0);
+  cr_assert_eq(truncate("big", 8 + (off_t)strlen(header) + 1600000000), 0);
+  expect_shell(NIBKERN "convert big out --to f4_e2m1", 0, "1 converted");
+  struct rusage usage;
+  cr_assert_eq(getrusage(RUSAGE_CHILDREN, &usage), 0);
+  cr_assert_lt(usage.ru_maxrss, 200 << 10, "it took %ld KiB", usage.ru_maxrss);
+}
+
+Test(cli, other_programs) {
+  expect_shell("\"$ROOT/examples/dlpack\"", 0, "[[1, 3], [2, 4]]");
+  expect_shell("\"$ROOT/bench/bench\" --list cast/bf16-f32/", 0, "cast/bf16-f32/small\n");
+  expect_shell("\"$ROOT/bench/bench\" nothing", 2, "no case starts with \"nothing\"");
+}
