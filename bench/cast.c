@@ -144,6 +144,7 @@ const bench_case cast_cases[] = {
     FLAT("other/cast/f64-f32", CUDA, NBK_F64, NBK_F32, 26),
     CASE("other/cast/bf16-f8_e4m3/offset", CUDA, NBK_BF16, NBK_F8_E4M3, 1, {1 << 27}, {0}, 1),
     CASE("other/cast/bf16-i8/offset", CUDA, NBK_BF16, NBK_I8, 1, {1 << 27}, {0}, 1),
+    CASE("other/cast/i4-bf16/offset", CUDA, NBK_I4, NBK_BF16, 1, {1 << 28}, {0}, 1),
     CASE("other/cast/bf16-bf16/transposed", CUDA, NBK_BF16, NBK_BF16, 2, {8192, 8192}, {1, 0}, 0),
     CASE("other/cast/bf16-f32/transposed-odd", CUDA, NBK_BF16, NBK_F32, 2, {8191, 8193}, {1, 0}, 0),
     CASE("other/cast/bf16-i8/transposed", CUDA, NBK_BF16, NBK_I8, 2, {8192, 8192}, {1, 0}, 0),

@@ -185,7 +185,7 @@ NBK_CONSTEXPR nbk_limits nbk_limits_of(nbk_format format) {
   const int32_t mantissa = format.mantissa_bits;
   const bool only_powers = format.specials == NBK_SPECIALS_FNU;
   const uint64_t top = nbk_max_magnitude_(format);
-  const uint64_t significand = (top & nbk_low_bits(mantissa)) + (UINT64_C(1) << mantissa);
+  const uint64_t significand = (top & nbk_low_bits(mantissa)) + nbk_low_bits(mantissa) + 1;
   limits.max = nbk_times_power_of_two_((double)significand,
                                        (int32_t)(top >> mantissa) - format.bias - mantissa);
   limits.min_normal = nbk_times_power_of_two_(1, (only_powers ? 0 : 1) - format.bias);

@@ -86,12 +86,12 @@ NBK_DEFINE_(i32, int32_t)
 NBK_DEFINE_(u32, uint32_t)
 #undef NBK_DEFINE_
 
-#define NBK_EACH_(i, n) NBK_UNROLL for (int i = 0; (i) < (n); ++(i))
+#define NBK_EACH_(n) NBK_UNROLL for (int i = 0; i < (n); ++i)
 
 #define NBK_DEFINE_(op, e, n)                                                      \
   NBK_INLINE nbk_##e##x##n NBK_OVERLOAD_(nbk_vec_##op, e##x##n)(nbk_##e##x##n a,   \
                                                                 nbk_##e##x##n b) { \
-    NBK_EACH_(i, n) a.v[i] = nbk_##op##_##e##_(a.v[i], b.v[i]);                    \
+    NBK_EACH_(n) a.v[i] = nbk_##op##_##e##_(a.v[i], b.v[i]);                       \
     return a;                                                                      \
   }
 NBK_VECTORS_(NBK_DEFINE_, add)
@@ -102,7 +102,7 @@ NBK_FLOAT_VECTORS_(NBK_DEFINE_, pow)
 #define NBK_DEFINE_(unused, e, n)                                                                \
   NBK_INLINE nbk_##e##x##n NBK_OVERLOAD_(nbk_vec_fma, e##x##n)(nbk_##e##x##n a, nbk_##e##x##n b, \
                                                                nbk_##e##x##n c) {                \
-    NBK_EACH_(i, n) a.v[i] = nbk_fma_##e##_(a.v[i], b.v[i], c.v[i]);                             \
+    NBK_EACH_(n) a.v[i] = nbk_fma_##e##_(a.v[i], b.v[i], c.v[i]);                                \
     return a;                                                                                    \
   }                                                                                              \
   NBK_INLINE nbk_element_##e##_ NBK_OVERLOAD_(nbk_vec_dot, e##x##n)(nbk_##e##x##n a,             \
@@ -117,7 +117,7 @@ NBK_VECTORS_(NBK_DEFINE_, )
 #define NBK_DEFINE_(to, e, n)                                                               \
   NBK_INLINE nbk_##to##x##n NBK_OVERLOAD_(nbk_vec_to_##to, e##x##n)(nbk_##e##x##n a) {      \
     nbk_##to##x##n result;                                                                  \
-    NBK_EACH_(i, n) {                                                                       \
+    NBK_EACH_(n) {                                                                          \
       uint64_t code = 0;                                                                    \
       __builtin_memcpy(&code, &a.v[i], sizeof a.v[i]);                                      \
       code = nbk_convert(nbk_format_of(nbk_id_##to##_), nbk_format_of(nbk_id_##e##_), code, \
@@ -135,7 +135,7 @@ NBK_VECTORS_1_(NBK_DEFINE_, u32)
 #define NBK_DEFINE_(unused, e, n)                                               \
   NBK_INLINE nbk_##e##x4 NBK_OVERLOAD_(nbk_vec_pad, e##x##n)(nbk_##e##x##n a) { \
     nbk_##e##x4 result = {{0, 0, 0, 0}};                                        \
-    NBK_EACH_(i, n) result.v[i] = a.v[i];                                       \
+    NBK_EACH_(n) result.v[i] = a.v[i];                                          \
     return result;                                                              \
   }
 NBK_VECTORS_1_(NBK_DEFINE_, )
@@ -144,7 +144,7 @@ NBK_VECTORS_1_(NBK_DEFINE_, )
 #define NBK_DEFINE_(kept, e, n)                                                              \
   NBK_INLINE nbk_##e##x##kept NBK_OVERLOAD_(nbk_vec_first##kept, e##x##n)(nbk_##e##x##n a) { \
     nbk_##e##x##kept result;                                                                 \
-    NBK_EACH_(i, kept) result.v[i] = a.v[i];                                                 \
+    NBK_EACH_(kept) result.v[i] = a.v[i];                                                    \
     return result;                                                                           \
   }
 NBK_VECTORS_1_(NBK_DEFINE_, 1)

@@ -122,5 +122,7 @@ Test(large_cast, each_kernel_past_32_bits) {
   check((large_case){NBK_U8, NBK_U8, {65537, 65536}, {65536, 1}});
   check((large_case){NBK_U8, NBK_U8, {65537, 65536}, {65537, 1}});
   check((large_case){NBK_U8, NBK_U8, {65552, 65536}, {1, 65552}});
+  // Two packets for each row, which is more than the row kernel's index can count.
+  check((large_case){NBK_U8, NBK_U8, {(1 << 30) + 1, 2}, {3, 1}});
   check((large_case){NBK_U4, NBK_I8, {65537, 65536}, {65536, 1}});
 }

@@ -21,7 +21,7 @@ typedef struct pair {
 #define PAIR(from, to) {NBK_##from, NBK_##to},
 static const pair variants[] = {NBK_CAST_VARIANTS(PAIR)};
 
-// Each element size on each side of the run-time codec.
+// Each element size on each side of the general kernel.
 static const pair others[] = {PAIR(U1, F32) PAIR(I2, F64) PAIR(I4, BF16) PAIR(F6_E2M3, I8) PAIR(
     I8, U1) PAIR(F16, U2) PAIR(F32, F4_E2M1) PAIR(F64, F6_E3M2) PAIR(I64, I16) PAIR(U4, U4)
                                   PAIR(F6_E3M2, F6_E3M2) PAIR(F8_E4M3FNUZ, TF32)};
@@ -44,6 +44,14 @@ static void check_battery(const pair *pairs, int count) {
 }
 
 Test(cast, every_variant_in_every_layout) { check_battery(variants, COUNT_OF(variants)); }
+
+// One pair of formats that no kernel is specialised for, for each pair of sizes.
+Test(cast, every_size_variant_in_every_layout) {
+#define SIZES(from, to) \
+  {nbk_int_dtype(from, true), (to) == 64 ? NBK_F64 : nbk_int_dtype(to, false)},
+  const pair pairs[] = {NBK_CAST_SIZE_VARIANTS(SIZES)};
+  check_battery(pairs, COUNT_OF(pairs));
+}
 
 Test(cast, every_element_size_in_every_layout) { check_battery(others, COUNT_OF(others)); }
 

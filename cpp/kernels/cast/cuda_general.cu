@@ -1,32 +1,33 @@
-// Any cast at all, with the formats known only at run time.
+// The casts that the other kernels leave: sub-byte elements, elements that are not aligned to their
+// own size, strided outputs, and more rows than 31 bits can count.
 //
 // A thread takes a group of consecutive steps of the walk. Eight elements fill whole bytes in every
 // format, so groups of eight give each thread its own bytes of a sub-byte output, and move as one
 // packet where they are contiguous and aligned. Otherwise groups of one keep a warp's accesses
 // close.
 #include "cpp/kernels/cast/variant.cuh"
-#include "cpp/kernels/common/codec.cuh"
 #include "cpp/kernels/common/element.h"
 
 namespace nbk::cast {
 namespace {
 
 constexpr int kThreads = 256;
+// With one small load in flight for each thread, only many threads keep memory busy.
+constexpr int kBlocksPerMultiprocessor = 6;
 constexpr int kGroup = 8;
 
 struct General {
   uint8_t *out;
   const uint8_t *in;
-  nbk_format to;
-  nbk_format from;
-  nbk_overflow overflow;
-  nbk_rounding rounding;
+  Conversion conversion;
   int group;
   int lead;  // The elements that each run's first group lacks.
   int64_t run;
   int64_t groups;
   Divisor groups_per_run;
-  bool has_packets;  // Whether every full group is one contiguous, aligned packet on both sides.
+  bool stores_packets;  // Whether each full group lies in one row, as an aligned packet of output.
+  bool loads_packets;   // And of input.
+  int64_t in_step;
   Walker walk;
 };
 
@@ -54,25 +55,37 @@ __device__ __forceinline__ void write(uint8_t *data, int64_t position, int bits,
 }
 
 __device__ __forceinline__ void cast_packet(const General &job, int64_t first) {
+  const Conversion &how = job.conversion;
   const nbk_place at = job.walk.at(first);
   float values[kGroup] = {};
-  load_floats(job.from.dtype, job.in + (at.in * job.from.bits >> 3), values);
-  if (job.rounding == NBK_ROUND_TOWARD_ZERO) {
+  with_constant_bits(how.from.bits, [&](auto bits) {
+    Packet<decltype(bits)::value, kGroup> packet;
+    if (job.loads_packets) {
+      packet.load(job.in + (at.in * decltype(bits)::value >> 3));
+    } else {
 #pragma unroll
-    for (float &value : values) value = truncf(value);
-  }
-  store_floats(job.to.dtype, job.out + (at.out * job.to.bits >> 3), values, job.overflow);
+      for (int i = 0; i < kGroup; ++i) {
+        packet.set(i, nbk_read_element(job.in, at.in + i * job.in_step, decltype(bits)::value));
+      }
+    }
+    decode(how.from.dtype, packet, values);
+  });
+  with_constant_bits(how.to.bits, [&](auto bits) {
+    encode<decltype(bits)::value>(how.to.dtype, values, how.overflow, how.rounding)
+        .store(job.out + (at.out * decltype(bits)::value >> 3));
+  });
 }
 
 __device__ __forceinline__ void cast_elements(const General &job, int64_t first, int count) {
-  const int bits = job.to.bits;
+  const Conversion &how = job.conversion;
+  const int bits = how.to.bits;
   uint64_t packed = 0;
   nbk_place at = {};
 #pragma unroll 1
   for (int i = count - 1; i >= 0; --i) {
     at = job.walk.at(first + i);
-    const uint64_t code = nbk_convert(job.to, job.from, read(job.in, at.in, job.from.bits),
-                                      job.overflow, job.rounding);
+    const uint64_t code = nbk_convert(how.to, how.from, read(job.in, at.in, how.from.bits),
+                                      how.overflow, how.rounding);
     if (bits >= 8) {
       write(job.out, at.out, bits, code);
     } else {
@@ -82,7 +95,8 @@ __device__ __forceinline__ void cast_elements(const General &job, int64_t first,
   if (bits < 8) nbk_write_bits(job.out, at.out * bits, count * bits, packed);
 }
 
-__global__ void __launch_bounds__(kThreads) cast_general(const __grid_constant__ General job) {
+__global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
+    cast_general(const __grid_constant__ General job) {
   allow_next_kernel();
   wait_for_earlier_kernels();
   int64_t run = int64_t{blockIdx.x} * kThreads + threadIdx.x;
@@ -90,7 +104,7 @@ __global__ void __launch_bounds__(kThreads) cast_general(const __grid_constant__
   const int64_t unclipped = job.groups_per_run.split(run) * job.group - job.lead;
   const int64_t begin = nbk_max(unclipped, 0);
   const int count = static_cast<int>(nbk_min(unclipped + job.group, job.run) - begin);
-  if (job.has_packets && count == kGroup) {
+  if (job.stores_packets && count == kGroup) {
     cast_packet(job, run * job.run + begin);
   } else {
     cast_elements(job, run * job.run + begin, count);
@@ -118,17 +132,26 @@ nbk_status launch_general(const nbk_cast_plan &plan, const nbk_site &site) {
   const int64_t count = nbk_walk_count(&walk);
   // A lone run may start anywhere, so its groups are cut at the output's multiples of eight.
   const int lead = plan.run == count ? static_cast<int>(walk.start.out & (kGroup - 1)) : 0;
-  // Rows that are whole bytes of the output can be runs of their own, so that no packet spans two.
-  const bool has_packets = is_packed(walk, &nbk_place::out, plan.out, plan.to, lead) &&
-                           is_packed(walk, &nbk_place::in, plan.in, plan.from, lead) &&
-                           (plan.to.bits >= 8 || walk.rank == 1 || lead == 0);
-  General job = {plan.out,    plan.in,    plan.to,       plan.from,    plan.overflow, plan.rounding,
-                 /*group=*/1, /*lead=*/0, /*run=*/count, /*groups=*/0, Divisor(),     has_packets,
+  // Rows that share no byte of the output can be runs of their own, so that no packet spans two.
+  const bool stores_packets = nbk_is_narrow(plan.from) &&
+                              is_packed(walk, &nbk_place::out, plan.out, plan.to, lead) &&
+                              (plan.to.bits >= 8 || walk.rank == 1 || lead == 0);
+  General job = {plan.out,
+                 plan.in,
+                 Conversion(plan),
+                 /*group=*/1,
+                 /*lead=*/0,
+                 /*run=*/count,
+                 /*groups=*/0,
+                 Divisor(),
+                 stores_packets,
+                 is_packed(walk, &nbk_place::in, plan.in, plan.from, lead),
+                 walk.axes[0].step.in,
                  Walker(walk)};
-  if (has_packets || plan.to.bits < 8) {
+  if (stores_packets || plan.to.bits < 8) {
     job.group = kGroup;
     job.lead = lead;
-    job.run = has_packets ? walk.axes[0].extent : plan.run;
+    job.run = stores_packets ? walk.axes[0].extent : plan.run;
   }
   job.groups_per_run = Divisor(nbk_div_ceil(job.run + job.lead, job.group));
   job.groups = job.groups_per_run.value() * (count / job.run);

@@ -18,7 +18,7 @@ struct Rows {
   int64_t in_step;
   int64_t packets;
   Divisor packets_per_row;
-  bool saturate;
+  Conversion conversion;
   Walker rows;
 };
 
@@ -59,28 +59,32 @@ struct Slot {
   }
 };
 
+// Finding a row takes divisions, which only 32 bits make cheap enough.
+template <bool kOneRow>
+using PacketIndex = std::conditional_t<kOneRow, int64_t, uint32_t>;
+
 template <class P, bool kOneRow>
-__device__ __forceinline__ Slot<P> find_slot(const Rows &job, int64_t packet) {
-  if (packet >= job.packets) return {nullptr, nullptr, 0, 0};
-  int64_t row = packet;
-  const int64_t along = kOneRow ? packet : job.packets_per_row.split(row);
+__device__ __forceinline__ Slot<P> find_slot(const Rows &job, PacketIndex<kOneRow> packet) {
+  auto row = packet;
+  const auto along = kOneRow ? packet : job.packets_per_row.split(row);
   const nbk_place start = kOneRow ? job.rows.start() : job.rows.at(row);
   auto *out = reinterpret_cast<typename P::Out *>(job.out) + start.out;
   const auto *in = reinterpret_cast<const typename P::In *>(job.in) + start.in;
   const int lead = static_cast<int>(reinterpret_cast<uintptr_t>(out) / sizeof *out % P::kPacket);
-  const int64_t first = along * P::kPacket - lead;
-  return {out + first, in + first * job.in_step, along == 0 ? lead : 0,
-          static_cast<int>(nbk_min(job.length - first, P::kPacket))};
+  const int64_t first = int64_t{along} * P::kPacket - lead;
+  const int end = static_cast<int>(nbk_min(job.length - first, P::kPacket));
+  const bool exists = packet < static_cast<PacketIndex<kOneRow>>(job.packets);
+  return {out + first, in + first * job.in_step, along == 0 ? lead : 0, exists ? end : 0};
 }
 
 template <class P, bool kOneRow>
 __global__ void __launch_bounds__(kThreads) cast_rows(const __grid_constant__ Rows job) {
   allow_next_kernel();
-  const int64_t first = int64_t{blockIdx.x} * kThreads * kPacketsPerThread + threadIdx.x;
+  const auto first = PacketIndex<kOneRow>{blockIdx.x} * kThreads * kPacketsPerThread + threadIdx.x;
   Slot<P> slots[kPacketsPerThread];
 #pragma unroll
   for (int i = 0; i < kPacketsPerThread; ++i) {
-    slots[i] = find_slot<P, kOneRow>(job, first + int64_t{i} * kThreads);
+    slots[i] = find_slot<P, kOneRow>(job, first + i * kThreads);
     if (slots[i].is_whole()) prefetch(slots[i].in);
   }
   wait_for_earlier_kernels();
@@ -88,21 +92,22 @@ __global__ void __launch_bounds__(kThreads) cast_rows(const __grid_constant__ Ro
 #pragma unroll
   for (int i = 0; i < kPacketsPerThread; ++i) packets[i] = slots[i].load(job.in_step);
 #pragma unroll
-  for (int i = 0; i < kPacketsPerThread; ++i) slots[i].store(P::convert(packets[i], job.saturate));
+  for (int i = 0; i < kPacketsPerThread; ++i)
+    slots[i].store(P::convert(packets[i], job.conversion));
 }
 
 struct RowKernels {
+  bool (*serves)(const nbk_cast_plan &);
   Kernel<Rows> one_row;
   Kernel<Rows> many_rows;
   int packet;
+
+  template <class P>
+  static constexpr RowKernels of() {
+    // The run-time codec is most of its kernel, so a second copy of it would buy little.
+    return {P::serves, cast_rows<P, P::kIsSpecialised>, cast_rows<P, false>, P::kPacket};
+  }
 };
-
-template <class P>
-constexpr RowKernels kKernelsOf = {cast_rows<P, true>, cast_rows<P, false>, P::kPacket};
-
-#define NBK_KERNELS(from, to) kKernelsOf<Pair<NBK_##from, NBK_##to>>,
-constexpr RowKernels kKernels[] = {NBK_CAST_VARIANTS(NBK_KERNELS)};
-#undef NBK_KERNELS
 
 // The most elements that lie between an aligned address and the start of a row.
 int64_t longest_lead(const nbk_cast_plan &plan, const nbk_walk &rows, int packet) {
@@ -115,26 +120,23 @@ int64_t longest_lead(const nbk_cast_plan &plan, const nbk_walk &rows, int packet
 
 }  // namespace
 
-nbk_status launch_rows(const nbk_cast_plan &plan, Variant variant, const nbk_site &site) {
-  const RowKernels &kernels = kKernels[variant];
+nbk_status launch_rows(const nbk_cast_plan &plan, const nbk_site &site) {
+  const RowKernels &kernels = find_variant<RowKernels>(plan);
   nbk_walk rows = plan.walk;
   const nbk_axis row = nbk_walk_take(&rows, 0);
   const int64_t per_row =
       nbk_div_ceil(row.extent + longest_lead(plan, rows, kernels.packet), kernels.packet);
-  const Rows job = {plan.out,
-                    plan.in,
-                    row.extent,
-                    row.step.in,
-                    per_row * nbk_walk_count(&rows),
-                    Divisor(per_row),
-                    nbk_saturates(plan.to, plan.overflow),
-                    Walker(rows)};
-  return launch(site, rows.rank == 0 ? kernels.one_row : kernels.many_rows,
-                nbk_div_ceil(job.packets, kThreads * kPacketsPerThread), kThreads, job);
+  const Rows job = {
+      plan.out,         plan.in,          row.extent,  row.step.in, per_row * nbk_walk_count(&rows),
+      Divisor(per_row), Conversion(plan), Walker(rows)};
+  const Kernel<Rows> kernel = rows.rank == 0 ? kernels.one_row : kernels.many_rows;
+  if (kernel == kernels.many_rows && job.packets > INT32_MAX) return launch_general(plan, site);
+  return launch(site, kernel, nbk_div_ceil(job.packets, kThreads * kPacketsPerThread), kThreads,
+                job);
 }
 
 nbk_status preload_rows(nbk_queue queue) {
-  for (const RowKernels &kernels : kKernels) {
+  for (const RowKernels &kernels : kVariants<RowKernels>) {
     NBK_TRY(preload(queue, kernels.one_row));
     NBK_TRY(preload(queue, kernels.many_rows));
   }

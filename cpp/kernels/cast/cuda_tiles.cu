@@ -15,7 +15,7 @@ struct Tiles {
   nbk_axis across;
   Divisor tiles_down;
   Divisor tiles_across;
-  bool saturate;
+  Conversion conversion;
   Walker matrices;
 };
 
@@ -38,19 +38,18 @@ __global__ void __launch_bounds__(kThreads) cast_tiles(const __grid_constant__ T
   __shared__ alignas(8) In tile[kDown<P>][kAcross<P> + kPadding];
 
   allow_next_kernel();
-  int64_t matrix = blockIdx.x;
-  const int64_t top = job.tiles_down.split(matrix) * kDown<P>;
-  const int64_t left = job.tiles_across.split(matrix) * kAcross<P>;
+  uint32_t matrix = blockIdx.x;
+  const int64_t top = int64_t{job.tiles_down.split(matrix)} * kDown<P>;
+  const int64_t left = int64_t{job.tiles_across.split(matrix)} * kAcross<P>;
   const nbk_place start = job.matrices.at(matrix);
   const int height = static_cast<int>(nbk_min(job.down.extent - top, kDown<P>));
   const int width = static_cast<int>(nbk_min(job.across.extent - left, kAcross<P>));
-  const int thread = static_cast<int>(threadIdx.x);
   wait_for_earlier_kernels();
 
   {
     constexpr int kPerRow = kAcross<P> / kLoad;
-    const int row = thread / kPerRow;
-    const int column = thread % kPerRow * kLoad;
+    const int row = static_cast<int>(threadIdx.x / kPerRow);
+    const int column = static_cast<int>(threadIdx.x % kPerRow * kLoad);
     const In *in = reinterpret_cast<const In *>(job.in) + start.in +
                    (top + row) * job.down.step.in + left + column;
     Packet<P::kInBits, kLoad> packets[kLoads];
@@ -73,37 +72,36 @@ __global__ void __launch_bounds__(kThreads) cast_tiles(const __grid_constant__ T
   __syncthreads();
 
   constexpr int kPerColumn = kDown<P> / kStore;
-  const int row = thread % kPerColumn * kStore;
-  const int column = thread / kPerColumn;
+  const int row = static_cast<int>(threadIdx.x % kPerColumn * kStore);
+  const int column = static_cast<int>(threadIdx.x / kPerColumn);
   auto *out = reinterpret_cast<typename P::Out *>(job.out) + start.out +
               (left + column) * job.across.step.out + top + row;
-#pragma unroll
+  // The run-time codec is too long to repeat.
+#pragma unroll(P::kIsSpecialised ? kStores : 1)
   for (int i = 0; i < kStores; ++i) {
     const int beyond = i * (kThreads / kPerColumn);
     Packet<P::kInBits, kStore> packet;
 #pragma unroll
     for (int j = 0; j < kStore; ++j) packet.set(j, tile[row + j][column + beyond]);
     if (row < height && column + beyond < width) {
-      P::convert(packet, job.saturate).store(out + beyond * job.across.step.out);
+      P::convert(packet, job.conversion).store(out + beyond * job.across.step.out);
     }
   }
 }
 
 struct TileKernels {
+  bool (*serves)(const nbk_cast_plan &);
   Kernel<Tiles> aligned;
   Kernel<Tiles> unaligned;
   int down;
   int across;
   int packet;
+
+  template <class P>
+  static constexpr TileKernels of() {
+    return {P::serves, cast_tiles<P, true>, cast_tiles<P, false>, kDown<P>, kAcross<P>, P::kPacket};
+  }
 };
-
-template <class P>
-constexpr TileKernels kKernelsOf = {cast_tiles<P, true>, cast_tiles<P, false>, kDown<P>, kAcross<P>,
-                                    P::kPacket};
-
-#define NBK_KERNELS(from, to) kKernelsOf<Pair<NBK_##from, NBK_##to>>,
-constexpr TileKernels kKernels[] = {NBK_CAST_VARIANTS(NBK_KERNELS)};
-#undef NBK_KERNELS
 
 // Whether one side's rows, along axis `contiguous`, are whole and aligned packets.
 bool has_whole_packets(const nbk_walk &walk, int64_t nbk_place::*side, int contiguous,
@@ -118,8 +116,8 @@ bool has_whole_packets(const nbk_walk &walk, int64_t nbk_place::*side, int conti
 
 }  // namespace
 
-nbk_status launch_tiles(const nbk_cast_plan &plan, Variant variant, const nbk_site &site) {
-  const TileKernels &kernels = kKernels[variant];
+nbk_status launch_tiles(const nbk_cast_plan &plan, const nbk_site &site) {
+  const TileKernels &kernels = find_variant<TileKernels>(plan);
   const int in_bytes = plan.from.bits / 8;
   const bool aligned = has_whole_packets(plan.walk, &nbk_place::out, 0, plan.out, plan.to.bits / 8,
                                          kernels.packet) &&
@@ -134,7 +132,7 @@ nbk_status launch_tiles(const nbk_cast_plan &plan, Variant variant, const nbk_si
                      across,
                      Divisor(nbk_div_ceil(down.extent, kernels.down)),
                      Divisor(nbk_div_ceil(across.extent, kernels.across)),
-                     nbk_saturates(plan.to, plan.overflow),
+                     Conversion(plan),
                      Walker(matrices)};
   const int64_t tiles =
       job.tiles_down.value() * job.tiles_across.value() * nbk_walk_count(&matrices);
@@ -142,7 +140,7 @@ nbk_status launch_tiles(const nbk_cast_plan &plan, Variant variant, const nbk_si
 }
 
 nbk_status preload_tiles(nbk_queue queue) {
-  for (const TileKernels &kernels : kKernels) {
+  for (const TileKernels &kernels : kVariants<TileKernels>) {
     NBK_TRY(preload(queue, kernels.aligned));
     NBK_TRY(preload(queue, kernels.unaligned));
   }

@@ -9,7 +9,7 @@
 
 NBK_BEGIN_C
 
-// X(from, to): the pairs with GPU kernels of their own. All others share a run-time codec.
+// X(from, to): the pairs with GPU kernels of their own.
 // clang-format off
 #define NBK_CAST_VARIANTS(X)                                           \
   X(F16, F32)      X(BF16, F32)     X(F8_E4M3, F32)  X(F8_E5M2, F32)   \
@@ -18,6 +18,13 @@ NBK_BEGIN_C
   X(F32, F8_E4M3)  X(F16, F8_E4M3)  X(BF16, F8_E4M3)                   \
   X(F32, F8_E5M2)  X(F16, F8_E5M2)  X(BF16, F8_E5M2)                   \
   X(U8, U8)        X(U16, U16)      X(U32, U32)      X(U64, U64)
+
+// X(from bits, to bits): all other pairs of whole bytes share kernels with a run-time codec.
+#define NBK_CAST_SIZE_VARIANTS(X)       \
+  X(8, 8)  X(16, 8)  X(32, 8)  X(64, 8)  \
+  X(8, 16) X(16, 16) X(32, 16) X(64, 16) \
+  X(8, 32) X(16, 32) X(32, 32) X(64, 32) \
+  X(8, 64) X(16, 64) X(32, 64) X(64, 64)
 // clang-format on
 
 typedef struct nbk_cast_plan {

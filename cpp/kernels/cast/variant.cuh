@@ -1,36 +1,90 @@
-// A pair of formats that is known at compile time, and the launchers of the three kernel families.
+// What a kernel is compiled for, and the launchers of the three kernel families.
 #ifndef CPP_KERNELS_CAST_VARIANT_CUH
 #define CPP_KERNELS_CAST_VARIANT_CUH
 
 #include <nibkern/types/arithmetic.h>
-#include <nibkern/types/words.h>
 
 #include "cpp/kernels/cast/plan.h"
+#include "cpp/kernels/common/codec.cuh"
 #include "cpp/kernels/common/index.cuh"
 #include "cpp/kernels/common/launch.cuh"
-#include "cpp/kernels/common/packet.cuh"
 
 namespace nbk::cast {
 
-template <nbk_dtype kFrom, nbk_dtype kTo>
-struct Pair {
-  static constexpr int kInBits = nbk_dtype_bits(kFrom);
-  static constexpr int kOutBits = nbk_dtype_bits(kTo);
+// What happens to each element.
+struct Conversion {
+  explicit Conversion(const nbk_cast_plan &plan)
+      : to(plan.to),
+        from(plan.from),
+        overflow(plan.overflow),
+        rounding(plan.rounding),
+        saturates(nbk_saturates(plan.to, plan.overflow)) {}
+
+  nbk_format to;
+  nbk_format from;
+  nbk_overflow overflow;
+  nbk_rounding rounding;
+  bool saturates;
+};
+
+// Any two formats of these sizes.
+template <int kFromBits, int kToBits>
+struct SizePair {
+  static constexpr bool kIsSpecialised = false;
+  static constexpr int kInBits = kFromBits;
+  static constexpr int kOutBits = kToBits;
   // The wider side takes one widest access, so a warp's accesses on both sides have no gaps.
   static constexpr int kPacket = kWidestAccess * 8 / nbk_max(kInBits, kOutBits);
   using In = Access<kInBits / 8>;
   using Out = Access<kOutBits / 8>;
 
+  static bool serves(const nbk_cast_plan &plan) {
+    return plan.from.bits == kInBits && plan.to.bits == kOutBits;
+  }
+
   template <int kCount>
   __device__ __forceinline__ static Packet<kOutBits, kCount> convert(Packet<kInBits, kCount> in,
-                                                                     bool saturate) {
+                                                                     const Conversion &how) {
+    // Constant sizes rule most of the codec's branches out.
+    nbk_format to = how.to;
+    nbk_format from = how.from;
+    to.bits = kOutBits;
+    from.bits = kInBits;
+    if constexpr (kInBits < 64 && kOutBits < 64) {
+      if ((kInBits < 32 || nbk_is_narrow(from)) && (kOutBits < 32 || nbk_is_narrow(to))) {
+        float values[kCount] = {};
+        decode(from.dtype, in, values);
+        return encode<kOutBits>(to.dtype, values, how.overflow, how.rounding);
+      }
+    }
+    Packet<kOutBits, kCount> out;
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+      const uint64_t wide = nbk_decode_wide(from, in.get(i));
+      out.set(i, nbk_encode_wide(to, from.kind, wide, how.overflow, how.rounding));
+    }
+    return out;
+  }
+};
+
+template <nbk_dtype kFrom, nbk_dtype kTo>
+struct FormatPair : SizePair<nbk_dtype_bits(kFrom), nbk_dtype_bits(kTo)> {
+  static constexpr bool kIsSpecialised = true;
+
+  static bool serves(const nbk_cast_plan &plan) {
+    return plan.from.dtype == kFrom && plan.to.dtype == kTo;
+  }
+
+  template <int kCount>
+  __device__ __forceinline__ static Packet<nbk_dtype_bits(kTo), kCount> convert(
+      Packet<nbk_dtype_bits(kFrom), kCount> in, const Conversion &how) {
     if constexpr (kFrom == kTo) {
       return in;
     } else {
-      Packet<kOutBits, kCount> out;
+      Packet<nbk_dtype_bits(kTo), kCount> out;
       float values[kCount];
       nbk_unpack(kFrom, values, in.words, kCount);
-      if (saturate) {
+      if (how.saturates) {
         nbk_pack(kTo, out.words, values, kCount, NBK_OVERFLOW_SATURATE);
       } else {
         nbk_pack(kTo, out.words, values, kCount, NBK_OVERFLOW_NONFINITE);
@@ -40,12 +94,26 @@ struct Pair {
   }
 };
 
-// An index into NBK_CAST_VARIANTS.
-using Variant = int;
+// A table with Entry::of<Pair>() for every pair, the specialised ones first.
+#define NBK_FORMAT_PAIR(from, to) Entry::template of<FormatPair<NBK_##from, NBK_##to>>(),
+#define NBK_SIZE_PAIR(from, to) Entry::template of<SizePair<from, to>>(),
+template <class Entry>
+constexpr Entry kVariants[] = {NBK_CAST_VARIANTS(NBK_FORMAT_PAIR)
+                                   NBK_CAST_SIZE_VARIANTS(NBK_SIZE_PAIR)};
+#undef NBK_FORMAT_PAIR
+#undef NBK_SIZE_PAIR
 
-// Both need elements at their natural alignment, and an output that is contiguous along axis 0.
-nbk_status launch_rows(const nbk_cast_plan &plan, Variant variant, const nbk_site &site);
-nbk_status launch_tiles(const nbk_cast_plan &plan, Variant variant, const nbk_site &site);
+// Some entry serves every plan whose elements are whole bytes.
+template <class Entry>
+const Entry &find_variant(const nbk_cast_plan &plan) {
+  const Entry *entry = kVariants<Entry>;
+  while (!entry->serves(plan)) ++entry;
+  return *entry;
+}
+
+// The first two need whole bytes at their natural alignment, and an output contiguous along axis 0.
+nbk_status launch_rows(const nbk_cast_plan &plan, const nbk_site &site);
+nbk_status launch_tiles(const nbk_cast_plan &plan, const nbk_site &site);
 nbk_status launch_general(const nbk_cast_plan &plan, const nbk_site &site);
 
 nbk_status preload_rows(nbk_queue queue);

@@ -9,8 +9,10 @@ NBK_INLINE uint64_t nbk_read_element(const uint8_t *data, int64_t position, int3
   const int64_t bit = position * bits;
   const uint8_t *bytes = data + (bit >> 3);
   const int32_t shift = (int32_t)(bit & 7);
-  uint64_t window = 0;
-  for (int32_t i = 0; i * 8 < shift + bits; ++i) window |= (uint64_t)bytes[i] << i * 8;
+  uint64_t window = bytes[0];
+  // Of the sizes that are not whole bytes, only six bits can straddle two.
+  const int32_t end = bits == 6 ? shift + bits : bits;
+  for (int32_t i = 1; i * 8 < end; ++i) window |= (uint64_t)bytes[i] << i * 8;
   return window >> shift & nbk_low_bits(bits);
 }
 

@@ -7,14 +7,17 @@
 
 namespace nbk {
 
-// Granlund and Montgomery's round-up method, exact for every non-negative int64_t.
+// Granlund and Montgomery's round-up method, exact for numbers below 2^63, or with a quarter of the
+// instructions for a uint32_t below 2^31.
 class Divisor {
  public:
   Divisor() = default;
   explicit Divisor(int64_t value) : value_(value) {
     while (int64_t{1} << shift_ < value) ++shift_;
     const auto excess = static_cast<__uint128_t>((int64_t{1} << shift_) - value);
-    multiplier_ = static_cast<uint64_t>((excess << 64) / static_cast<uint64_t>(value)) + 1;
+    const auto fraction = static_cast<uint64_t>((excess << 64) / static_cast<uint64_t>(value));
+    multiplier_ = fraction + 1;
+    short_multiplier_ = static_cast<uint32_t>(fraction >> 32) + 1;
   }
 
   __host__ __device__ int64_t value() const { return value_; }
@@ -26,9 +29,17 @@ class Divisor {
     return static_cast<int64_t>(whole) - number * value_;
   }
 
+  // The divisor is below 2^31 too.
+  __device__ __forceinline__ uint32_t split(uint32_t &number) const {
+    const uint32_t whole = number;
+    number = (__umulhi(whole, short_multiplier_) + whole) >> shift_;
+    return whole - number * static_cast<uint32_t>(value_);
+  }
+
  private:
   int64_t value_ = 1;
   uint64_t multiplier_ = 1;
+  uint32_t short_multiplier_ = 1;
   int32_t shift_ = 0;
 };
 
@@ -44,11 +55,13 @@ class Walker {
 
   __device__ nbk_place start() const { return start_; }
 
-  __device__ __forceinline__ nbk_place at(int64_t index) const {
+  // `Index` is int64_t, or uint32_t for a walk of fewer than 2^31 steps.
+  template <class Index>
+  __device__ __forceinline__ nbk_place at(Index index) const {
     nbk_place place = start_;
 #pragma unroll 1
     for (int i = 0; i < rank_; ++i) {
-      const int64_t along = i + 1 < rank_ ? extents_[i].split(index) : index;
+      const Index along = extents_[i].split(index);
       place.out += along * steps_[i].out;
       place.in += along * steps_[i].in;
     }

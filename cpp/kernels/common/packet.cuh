@@ -44,17 +44,22 @@ struct Packet {
     }
   }
 
+  // To global memory. Left to itself, the compiler sometimes splits a wide store into words.
   __device__ __forceinline__ void store(void *aligned) const {
 #pragma unroll
     for (int i = 0; i < kBytes / kAlignment; ++i) {
-      Access<kAlignment> piece;
-      if constexpr (kAlignment >= 4) {
-        __builtin_memcpy(&piece, &words[i * kAlignment / 4], kAlignment);
+      auto *to = static_cast<Access<kAlignment> *>(aligned) + i;
+      const uint32_t *from = &words[i * kAlignment / 4];
+      if constexpr (kAlignment == 16) {
+        asm volatile("st.global.v4.b32 [%0], {%1, %2, %3, %4};" ::"l"(to), "r"(from[0]),
+                     "r"(from[1]), "r"(from[2]), "r"(from[3])
+                     : "memory");
+      } else if constexpr (kAlignment == 8) {
+        asm volatile("st.global.v2.b32 [%0], {%1, %2};" ::"l"(to), "r"(from[0]), "r"(from[1])
+                     : "memory");
       } else {
-        piece =
-            static_cast<Access<kAlignment>>(words[i * kAlignment / 4] >> i * kAlignment % 4 * 8);
+        *to = static_cast<Access<kAlignment>>(*from >> i * kAlignment % 4 * 8);
       }
-      static_cast<Access<kAlignment> *>(aligned)[i] = piece;
     }
   }
 
