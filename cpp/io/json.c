@@ -4,6 +4,9 @@
 
 static const size_t longest_structure = 1 << 20;
 
+// As deep as the safetensors library goes.
+enum { DEEPEST_NESTING = 128 };
+
 static bool is_space(char c) { return c == ' ' || c == '\t' || c == '\n' || c == '\r'; }
 
 static nbk_status malformed(const nbk_json *json, size_t at, const char *reason) {
@@ -50,12 +53,31 @@ static nbk_status parse(nbk_json *json, size_t flags, json_t **value) {
 
 nbk_status nbk_json_value(nbk_json *json, json_t **value) { return parse(json, 0, value); }
 
-nbk_status nbk_json_skip(nbk_json *json) {
-  json_t *value;
-  NBK_TRY(parse(json, JSON_DECODE_INT_AS_REAL, &value));
-  json_decref(value);
-  return NBK_OK;
+static nbk_status skip(nbk_json *json, int depth);
+
+static nbk_status skip_member(void *depth, nbk_json *json, const json_t *key) {
+  (void)key;
+  return skip(json, *(int *)depth);
 }
+
+// Walks what it skips, because Jansson refuses long integers and names with a NUL.
+static nbk_status skip(nbk_json *json, int depth) {
+  if (++depth > DEEPEST_NESTING) return malformed(json, json->at, "it is nested too deeply");
+  if (nbk_json_peek(json) == '{') return nbk_json_object(json, skip_member, &depth);
+  if (!take(json, '[')) {
+    json_t *value;
+    NBK_TRY(parse(json, JSON_DECODE_INT_AS_REAL, &value));
+    json_decref(value);
+    return NBK_OK;
+  }
+  if (take(json, ']')) return NBK_OK;
+  do {
+    NBK_TRY(skip(json, depth));
+  } while (take(json, ','));
+  return take(json, ']') ? NBK_OK : malformed(json, json->at, "',' or ']' expected");
+}
+
+nbk_status nbk_json_skip(nbk_json *json) { return skip(json, 0); }
 
 nbk_status nbk_json_object(nbk_json *json, nbk_json_member member, void *context) {
   if (!take(json, '{')) return malformed(json, json->at, "'{' expected");

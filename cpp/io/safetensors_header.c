@@ -37,12 +37,30 @@ static bool is_list_of_counts(const json_t *list) {
   return valid;
 }
 
-// The safetensors library also takes a record as a list of its three fields.
-static json_t *field(const json_t *record, const char *name, size_t position) {
-  return json_is_array(record) ? json_array_get(record, position) : json_object_get(record, name);
+// A tensor's record. The safetensors library also takes it as a list, in this order.
+enum { DTYPE, SHAPE, OFFSETS, FIELDS };
+
+static nbk_status read_field(void *context, nbk_json *json, const json_t *key) {
+  static const char *const names[FIELDS] = {"dtype", "shape", "data_offsets"};
+  json_t **fields = context;
+  for (int i = 0; i < FIELDS; ++i) {
+    if (!nbk_json_is(key, names[i])) continue;
+    json_decref(fields[i]);
+    return nbk_json_value(json, &fields[i]);
+  }
+  return nbk_json_skip(json);
 }
 
-// It also takes {"F32": null} for "F32".
+static nbk_status read_fields(nbk_json *json, json_t **fields) {
+  if (nbk_json_peek(json) == '{') return nbk_json_object(json, read_field, fields);
+  json_t *list;
+  NBK_TRY(nbk_json_value(json, &list));
+  for (size_t i = 0; i < FIELDS; ++i) fields[i] = json_incref(json_array_get(list, i));
+  json_decref(list);
+  return NBK_OK;
+}
+
+// The library takes {"F32": null} for "F32".
 static const char *type_name(json_t *type) {
   if (json_object_size(type) == 1) return json_object_iter_key(json_object_iter(type));
   const char *name = json_string_value(type);
@@ -50,11 +68,11 @@ static const char *type_name(json_t *type) {
 }
 
 static nbk_status add_tensor(nbk_catalog *catalog, const char *path, const json_t *key,
-                             const json_t *value) {
+                             json_t *const *fields) {
   const char *name = json_string_value(key);
-  const char *type = type_name(field(value, "dtype", 0));
-  const json_t *shape = field(value, "shape", 1);
-  const json_t *offsets = field(value, "data_offsets", 2);
+  const char *type = type_name(fields[DTYPE]);
+  const json_t *shape = fields[SHAPE];
+  const json_t *offsets = fields[OFFSETS];
   if (!type) return NBK_BAD(path, "tensor \"%.200s\" has no dtype string", name);
   if (!is_list_of_counts(shape)) {
     return NBK_BAD(path, "tensor \"%.200s\" has no shape of whole numbers from 0 up", name);
@@ -95,10 +113,10 @@ static nbk_status read_member(void *context, nbk_json *json, const json_t *key) 
     catalog->has_metadata = true;
     return nbk_json_object(json, read_pair, catalog);
   }
-  json_t *value;
-  NBK_TRY(nbk_json_value(json, &value));
-  const nbk_status status = add_tensor(catalog, json->path, key, value);
-  json_decref(value);
+  json_t *fields[FIELDS] = {NULL};
+  nbk_status status = read_fields(json, fields);
+  if (status == NBK_OK) status = add_tensor(catalog, json->path, key, fields);
+  for (int i = 0; i < FIELDS; ++i) json_decref(fields[i]);
   return status;
 }
 
