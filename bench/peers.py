@@ -102,7 +102,9 @@ def main() -> None:
         compiled = median_us(torch.compile(cast, dynamic=False, fullgraph=True), sets)
         if arguments.json:
             for peer, us in (("PyTorch", eager), ("torch.compile", compiled)):
-                print(json.dumps({"case": name, "us": round(us, 2), "device": device, "peer": peer}))
+                print(
+                    json.dumps({"case": name, "us": round(us, 2), "device": device, "peer": peer})
+                )
         else:
             print(f"{name:36} {eager:10.2f} {compiled:12.2f}", flush=True)
 

@@ -25,7 +25,7 @@ int main(int argc, char **argv) {
   check(nbk_copy(NULL, &packed.view, &stored));
   check(nbk_cast(NULL, &floats.view, &packed.view, NULL));
 
-  float values[SHOWN];
+  float values[SHOWN] = {0};
   const int64_t count = nbk_min(nbk_view_count(&stored), SHOWN);
   nbk_view first;
   check(nbk_view_init(&first, values, NBK_F32, nbk_cpu(), 1, &count, NULL));

@@ -44,10 +44,10 @@ void test_write_text(const char *path, const char *text) {
 void test_write_safetensors(const char *path, const char *header, const void *data, size_t bytes) {
   const uint64_t length = strlen(header);
   const size_t start = sizeof length + length;
-  uint8_t *file = malloc(start + bytes);
+  uint8_t *file = malloc(start + bytes + 1);
   REQUIRE(file, "out of memory");
   memcpy(file, &length, sizeof length);
-  memcpy(file + sizeof length, header, length);
+  memcpy(file + sizeof length, header, length + 1);
   for (size_t i = 0; i < bytes; ++i)
     file[start + i] = data ? ((const uint8_t *)data)[i] : (uint8_t)i;
   test_write_file(path, file, start + bytes);

@@ -2,9 +2,11 @@
 
 #include <pthread.h>
 
-#define EACH(tensor, list)                                                                       \
-  for (test_tensor *const *tensor = (list); (tensor) < (list) + TEST_MOST_OPERANDS && *(tensor); \
-       ++(tensor))
+// NOLINTBEGIN(bugprone-macro-parentheses): `tensor` is being declared.
+#define EACH(tensor, list)                                                                   \
+  for (test_tensor *const *tensor = (list); tensor < (list) + TEST_MOST_OPERANDS && *tensor; \
+       ++tensor)
+// NOLINTEND(bugprone-macro-parentheses)
 
 enum { THREAD_REPEATS = 50 };
 

@@ -55,8 +55,8 @@ Test(cli, a_failed_conversion_changes_nothing) {
 Test(cli, progress_shows_only_on_a_terminal) {
   expect_shell("script -qec '" NIBKERN "convert in out --to f32' /dev/null </dev/null", 0,
                "100% of");
-  cr_assert_str_eq(run_shell(NIBKERN "convert in out --to f32").output,
-                   "out: 1 converted to f32, 0 copied\n");
+  const outcome piped = run_shell(NIBKERN "convert in out --to f32");
+  cr_assert_str_eq(piped.output, "out: 1 converted to f32, 0 copied\n");
 }
 
 Test(cli, memory_does_not_grow_with_the_model) {

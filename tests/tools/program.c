@@ -13,7 +13,7 @@ outcome run_shell(const char *command) {
   snprintf(line, sizeof line, "exec 2>&1; %s", command);
   setenv("ROOT", test_start_folder(), 1);
   setenv("DEVICE", test_on_gpu() ? "cuda" : "cpu", 1);
-  FILE *pipe = popen(line, "r");
+  FILE *pipe = popen(line, "r");  // NOLINT(bugprone-command-processor): the tests are shell lines.
   REQUIRE(pipe, "cannot run %s", command);
   outcome result = {0};
   result.output[fread(result.output, 1, sizeof result.output - 1, pipe)] = '\0';

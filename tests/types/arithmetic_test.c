@@ -46,9 +46,11 @@ Test(arithmetic, variadic) {
   cr_expect_eq(nbk_lcm(7, 0), 0);
 }
 
+static int count_call(int *calls) { return ++*calls; }
+
 Test(arithmetic, arguments_are_evaluated_once) {
   int first = 0;
   int second = 0;
-  cr_assert_eq(nbk_max(++first, nbk_div_ceil(++second, 1)), 1);
+  cr_assert_eq(nbk_max(count_call(&first), nbk_div_ceil(count_call(&second), 1)), 1);
   cr_assert(first == 1 && second == 1);
 }

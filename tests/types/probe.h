@@ -47,14 +47,11 @@ NBK_INLINE float probe_float(uint64_t *random) {
   return nbk_f32_from_bits((bits & 0x807FFFFF) | (uint32_t)random_int(random, 115, 145) << 23);
 }
 
-#ifdef __CUDACC__
-#define PROBE_FUNCTION static __host__ __device__ __noinline__
-#else
-#define PROBE_FUNCTION static inline
-#endif
-
-PROBE_FUNCTION bool probe_check(nbk_dtype dtype, int lanes, const uint8_t *given,
-                                const float *decoded, const float *values, const uint8_t *encoded) {
+static NBK_HOST_DEVICE __attribute__((noinline)) bool probe_check(nbk_dtype dtype, int lanes,
+                                                                  const uint8_t *given,
+                                                                  const float *decoded,
+                                                                  const float *values,
+                                                                  const uint8_t *encoded) {
   const nbk_format format = nbk_format_of(dtype);
   float rounded[8];
   for (int i = 0; i < lanes; ++i) {
@@ -79,10 +76,10 @@ PROBE_FUNCTION bool probe_check(nbk_dtype dtype, int lanes, const uint8_t *given
                               !probe_check(dtype, lanes, bytes, decoded, values, encoded);  \
   }
 
-#define PROBE_FORMAT(format, dtype)                                   \
-  PROBE(nbk_##format##x1, dtype, 1)                                   \
-  PROBE(nbk_##format##x2, dtype, 2) PROBE(nbk_##format##x4, dtype, 4) \
-      PROBE(nbk_##format##x8, dtype, 8)
+#define PROBE_FORMAT(format, dtype) \
+  PROBE(nbk_##format##x1, dtype, 1) \
+  PROBE(nbk_##format##x2, dtype, 2) \
+  PROBE(nbk_##format##x4, dtype, 4) PROBE(nbk_##format##x8, dtype, 8)
 
 NBK_INLINE void probe_packings(probe_result *result, uint64_t *random) {
   uint8_t bytes[32];
