@@ -13,6 +13,9 @@ enum {
   NBK_EXEC_OVERLAP = 1,
 };
 
+// Bits that ops set in *device_status, and never clear.
+enum { NBK_DEVICE_BAD_INDEX = 1 };
+
 typedef struct nbk_exec {
   uint32_t struct_size;  // sizeof(nbk_exec)
   uint32_t flags;

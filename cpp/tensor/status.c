@@ -8,7 +8,7 @@
 enum { MESSAGE_BYTES = 2048 };
 
 // No struct will grow this far, so a larger size is an uninitialised field.
-enum { LARGEST_STRUCT = 1024 };
+enum { LARGEST_STRUCT = 4096 };
 
 static _Thread_local char message[MESSAGE_BYTES];
 
