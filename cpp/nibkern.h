@@ -5,6 +5,8 @@
 #define NIBKERN_H
 
 #include <nibkern/kernels/cast/cast.h>
+#include <nibkern/kernels/dequantize/dequantize.h>
+#include <nibkern/kernels/quantize/quantize.h>
 #include <nibkern/kernels/warm_up.h>
 #include <nibkern/tensor/copy.h>
 #include <nibkern/tensor/device.h>

@@ -41,8 +41,7 @@ nbk_status nbk_check_no_stream(const char *op, const void *stream) {
                   "a stream was given, but nothing is on a GPU, and the CPU would not wait for it");
 }
 
-// Checks all that does not say where the elements are.
-static nbk_status check_description(const char *op, const char *name, const nbk_view *view) {
+nbk_status nbk_check_description(const char *op, const char *name, const nbk_view *view) {
   if (nbk_dtype_bits(view->dtype) == 0) {
     return NBK_FAIL(NBK_INVALID, op, "%s has the unknown dtype %d", name, view->dtype);
   }
@@ -80,7 +79,7 @@ static bool find_ends(const nbk_view *view, int64_t *lowest, int64_t *highest) {
 
 nbk_status nbk_check_view(const char *op, const char *name, const nbk_view *view) {
   if (!view) return NBK_FAIL(NBK_INVALID, op, "%s is NULL", name);
-  NBK_TRY(check_description(op, name, view));
+  NBK_TRY(nbk_check_description(op, name, view));
   if (nbk_view_count(view) == 0) return NBK_OK;
   if (!view->data) return NBK_FAIL(NBK_INVALID, op, "%s has elements, but its data is NULL", name);
   int64_t lowest;
@@ -177,7 +176,7 @@ nbk_status nbk_contiguous_layout(const char *op, nbk_view *view, nbk_dtype dtype
     // Only an empty view passes the check below with such extents, and it follows no stride.
     if (__builtin_mul_overflow(stride, nbk_max(shape[axis], 1), &stride)) stride = 0;
   }
-  NBK_TRY(check_description(op, "the tensor", &layout));
+  NBK_TRY(nbk_check_description(op, "the tensor", &layout));
   *view = layout;
   return NBK_OK;
 }

@@ -19,6 +19,9 @@ nbk_status nbk_check_device(const char *op, const char *name, nbk_device device)
 nbk_status nbk_check_rank(const char *op, const char *name, int32_t rank);
 nbk_status nbk_check_no_stream(const char *op, const void *stream);
 
+// All of a view that does not say where the elements are.
+nbk_status nbk_check_description(const char *op, const char *name, const nbk_view *view);
+
 // After this, no product of the view's positions and its bits per element overflows.
 nbk_status nbk_check_view(const char *op, const char *name, const nbk_view *view);
 

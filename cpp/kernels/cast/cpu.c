@@ -1,9 +1,9 @@
-#include <fenv.h>
 #include <nibkern/types/arithmetic.h>
 
 #include "cpp/kernels/cast/plan.h"
 #include "cpp/kernels/common/cpu_codec.h"
 #include "cpp/kernels/common/cpu_codes.h"
+#include "cpp/kernels/common/cpu_mode.h"
 
 enum {
   CHUNK = 512,            // Its codes and values stay in L1.
@@ -98,10 +98,7 @@ void nbk_cast_cpu(const nbk_cast_plan *plan) {
   self.encoding = (nbk_encoding){plan->to.dtype, plan->overflow, plan->rounding};
   self.decodes_into_out =
       plan->to.dtype == NBK_F32 && !nbk_saturates(plan->to, plan->overflow) && !plan->in_place;
-  // The engine may run with flush-to-zero or another rounding mode, and results must not change.
-  fenv_t callers;
-  fegetenv(&callers);
-  fesetenv(FE_DFL_ENV);
+  const fenv_t callers = nbk_enter_default_mode();
   cast_all(&self);
   fesetenv(&callers);
 }

@@ -1,5 +1,7 @@
 #include "cpp/kernels/common/site.h"
 
+#include <inttypes.h>
+
 nbk_status nbk_find_site(const char *op, const nbk_exec *exec, const nbk_operand *operands,
                          int count, nbk_site *site) {
   nbk_exec known;
@@ -24,6 +26,30 @@ nbk_status nbk_find_site(const char *op, const nbk_exec *exec, const nbk_operand
   if (!on_gpu) NBK_TRY(nbk_check_no_stream(op, known.stream));
   *site = (nbk_site){.queue = {op, known.stream, on_gpu ? on_gpu->view->device.index : 0},
                      .on_gpu = on_gpu != NULL,
-                     .overlap = known.flags & NBK_EXEC_OVERLAP};
+                     .overlap = known.flags & NBK_EXEC_OVERLAP,
+                     .workspace = known.workspace,
+                     .workspace_bytes = known.workspace ? known.workspace_bytes : 0,
+                     .device_status = known.device_status};
+  return NBK_OK;
+}
+
+nbk_status nbk_check_workspace(const nbk_site *site, uint64_t bytes, const nbk_operand *operands,
+                               int count) {
+  const char *op = site->queue.op;
+  if (site->workspace_bytes < bytes) {
+    return NBK_FAIL(NBK_INVALID, op,
+                    "exec->workspace has %" PRIu64 " bytes, and this call needs %" PRIu64,
+                    site->workspace_bytes, bytes);
+  }
+  const nbk_view used = {.data = site->workspace,
+                         .dtype = NBK_U8,
+                         .rank = 1,
+                         .shape = {(int64_t)bytes},
+                         .strides = {1}};
+  for (int i = 0; i < count; ++i) {
+    if (operands[i].view && nbk_views_meet(&used, operands[i].view)) {
+      return NBK_FAIL(NBK_INVALID, op, "exec->workspace and %s overlap", operands[i].name);
+    }
+  }
   return NBK_OK;
 }

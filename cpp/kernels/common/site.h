@@ -16,11 +16,18 @@ typedef struct nbk_site {
   nbk_queue queue;
   bool on_gpu;
   bool overlap;
+  void *workspace;
+  uint64_t workspace_bytes;
+  uint32_t *device_status;
 } nbk_site;
 
 // Also checks `exec` and each view, so an op calls this first.
 nbk_status nbk_find_site(const char *op, const nbk_exec *exec, const nbk_operand *operands,
                          int count, nbk_site *site);
+
+// That the workspace has `bytes`, apart from the operands. An operand may have no view.
+nbk_status nbk_check_workspace(const nbk_site *site, uint64_t bytes, const nbk_operand *operands,
+                               int count);
 
 NBK_END_C
 

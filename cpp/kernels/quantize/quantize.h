@@ -18,11 +18,12 @@
 // NaN, infinity  A computed scale is NaN if its group has either, so the group comes back as NaN;
 //                a computed tensor scale spreads that to the whole tensor. With supplied scales an
 //                infinity saturates, and NaN stays NaN or becomes the code of 0.
+// Empty          With no elements nothing is written, not even a scale.
 // Strides        Any, and any alignment. Sub-byte codes are contiguous, or have contiguous rows
 // that
 //                each start a byte. Computed zero points are whole bytes. Outputs overlap nothing.
 // Indices        As for nbk_dequantize; on a GPU a bad index gives the code of a NaN scale.
-// Workspace      Only on a GPU, to compute a tensor scale or the scale of a group of over 65,536
+// Workspace      Only on a GPU, to compute a scale or tensor scale that covers more than 65,536
 //                elements. Ask nbk_quantize_workspace. It needs no alignment.
 #ifndef NIBKERN_KERNELS_QUANTIZE_QUANTIZE_H
 #define NIBKERN_KERNELS_QUANTIZE_QUANTIZE_H

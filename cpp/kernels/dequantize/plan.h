@@ -1,0 +1,20 @@
+// A validated dequantization that has elements, as both back ends take it.
+#ifndef CPP_KERNELS_DEQUANTIZE_PLAN_H
+#define CPP_KERNELS_DEQUANTIZE_PLAN_H
+
+#include "cpp/kernels/quantized/values.h"
+
+NBK_BEGIN_C
+
+typedef struct nbk_dequantize_plan {
+  nbk_quantized_layout layout;
+  nbk_overflow overflow;  // Never the default.
+} nbk_dequantize_plan;
+
+void nbk_dequantize_cpu(const nbk_dequantize_plan *plan);
+nbk_status nbk_dequantize_cuda(const nbk_dequantize_plan *plan, const nbk_site *site);
+nbk_status nbk_dequantize_cuda_load(nbk_queue queue);
+
+NBK_END_C
+
+#endif  // CPP_KERNELS_DEQUANTIZE_PLAN_H

@@ -1,0 +1,77 @@
+// A quantized view and the plain tensor beside it, checked and reduced to as few axes as possible.
+#ifndef CPP_KERNELS_QUANTIZED_LAYOUT_H
+#define CPP_KERNELS_QUANTIZED_LAYOUT_H
+
+#include <nibkern/tensor/quantized.h>
+
+#include "cpp/kernels/common/site.h"
+
+NBK_BEGIN_C
+
+// The first two have a position for each element, the next three for each group.
+enum {
+  NBK_PART_PLAIN,
+  NBK_PART_CODES,
+  NBK_PART_SCALES,
+  NBK_PART_ZERO_POINTS,
+  NBK_PART_OFFSETS,
+  NBK_STRIDED_PARTS,
+  NBK_PART_TENSOR_SCALE = NBK_STRIDED_PARTS,
+  NBK_PART_GROUP_INDEX,
+  NBK_PART_TABLE,
+  NBK_PARTS,
+};
+
+typedef struct nbk_part {
+  uint8_t *data;  // NULL if absent.
+  int64_t start;
+  int64_t step;  // Along the last axis.
+  nbk_format format;
+} nbk_part;
+
+typedef struct nbk_grouped_axis {
+  int64_t extent;
+  int64_t group;  // From 1 to the extent.
+  int64_t groups;
+  int64_t step[NBK_STRIDED_PARTS];
+} nbk_grouped_axis;
+
+// Axis 0 is the view's last, the columns. The others, of which there is at least one, count rows
+// in row-major order.
+typedef struct nbk_quantized_layout {
+  nbk_part parts[NBK_PARTS];
+  nbk_grouped_axis axes[NBK_MAX_RANK];
+  int32_t rank;
+  bool divides;
+  bool is_signs;
+  int64_t rows;
+  uint32_t *device_status;
+} nbk_quantized_layout;
+
+// The caller's struct at this version's size, and each part by name. An absent part has no view.
+typedef struct nbk_quantized_operands {
+  nbk_quantized known;
+  nbk_operand parts[NBK_PARTS];
+} nbk_quantized_operands;
+
+// Checks all but pointers, strides and devices. `name` is "in" or "out"; the plain part is left
+// unset.
+nbk_status nbk_read_quantized(const char *op, const char *name, const nbk_quantized *given,
+                              nbk_quantized_operands *operands);
+
+// Checks the rest. Bit i of `outputs` says that part i is written. `layout->rows` is 0 if there are
+// no elements.
+nbk_status nbk_plan_quantized(const char *op, const nbk_exec *exec,
+                              const nbk_quantized_operands *operands, unsigned outputs,
+                              nbk_quantized_layout *layout, nbk_site *site);
+
+// The size of a group along one axis of a checked struct.
+int64_t nbk_group_extent(const nbk_quantized *quantized, int32_t axis);
+
+// Whether each row of the plain part and of the codes is whole, aligned packets of `packet`
+// elements that each lie in one group, and 31 bits can count rows and columns.
+bool nbk_has_packets(const nbk_quantized_layout *layout, int32_t packet);
+
+NBK_END_C
+
+#endif  // CPP_KERNELS_QUANTIZED_LAYOUT_H
