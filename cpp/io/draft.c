@@ -49,6 +49,16 @@ static nbk_status open_folder(nbk_draft *draft) {
   return draft->folder >= 0 ? NBK_OK : NBK_SYSTEM_FAILURE(draft->path, "open its folder");
 }
 
+static bool is_standard_stream(const struct stat *file) {
+  for (int descriptor = STDIN_FILENO; descriptor <= STDERR_FILENO; ++descriptor) {
+    struct stat stream;
+    if (fstat(descriptor, &stream) == 0 && stream.st_dev == file->st_dev &&
+        stream.st_ino == file->st_ino)
+      return true;
+  }
+  return false;
+}
+
 nbk_status nbk_draft_open(nbk_draft *draft, const char *path) {
   *draft = (nbk_draft){.folder = -1, .file = -1};
   if (path[0] == '\0') return NBK_FAIL(NBK_INVALID, "the output", "its path is empty");
@@ -59,6 +69,11 @@ nbk_status nbk_draft_open(nbk_draft *draft, const char *path) {
   if (exists && !S_ISREG(old.st_mode)) {
     return NBK_FAIL(NBK_IO_FAILURE, path, "it is %s; name a file to write",
                     S_ISDIR(old.st_mode) ? "a folder" : "not a regular file");
+  }
+  // So would renaming over /dev/stdout, which looks regular when it is redirected.
+  if (exists && is_standard_stream(&old)) {
+    return NBK_FAIL(NBK_IO_FAILURE, path,
+                    "it is one of this process's standard streams; name another file");
   }
   snprintf(draft->path, sizeof draft->path, "%s", path);
   NBK_TRY(open_folder(draft));

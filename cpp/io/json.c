@@ -10,8 +10,15 @@ enum { DEEPEST_NESTING = 128 };
 static bool is_space(char c) { return c == ' ' || c == '\t' || c == '\n' || c == '\r'; }
 
 static nbk_status malformed(const nbk_json *json, size_t at, const char *reason) {
-  return NBK_BAD(json->path, "the %s is not valid JSON at its byte %zu: %s", json->what, at,
-                 reason);
+  size_t line = 1;
+  size_t line_start = 0;
+  for (size_t i = 0; i < at && i < json->bytes; ++i) {
+    if (json->text[i] != '\n') continue;
+    ++line;
+    line_start = i + 1;
+  }
+  return NBK_BAD(json->path, "the %s is not valid JSON at its line %zu, column %zu: %s", json->what,
+                 line, at - line_start + 1, reason);
 }
 
 char nbk_json_peek(nbk_json *json) {

@@ -8,7 +8,7 @@
 NBK_BEGIN_C
 
 // The three structs are frozen. Text is UTF-8 and has a length, because JSON can hold a NUL; the
-// reader also ends each with one.
+// reader also ends each with one, and for the writer a length of 0 means up to the first NUL.
 typedef struct nbk_safetensors_entry {
   const char *name;
   uint64_t name_bytes;
@@ -52,7 +52,8 @@ NBK_API void nbk_safetensors_close(nbk_safetensors *checkpoint);
 // Tensors and metadata of all shards, each sorted by name.
 NBK_API const nbk_safetensors_contents *nbk_safetensors_list(const nbk_safetensors *checkpoint);
 
-// A read-only view of one tensor. BOOL reads as NBK_U8, and C64 as NBK_F32 with a last axis of 2.
+// A read-only view of one tensor whose name has no NUL. BOOL reads as NBK_U8, and C64 as NBK_F32
+// with a last axis of 2.
 NBK_API nbk_status nbk_safetensors_view(nbk_view *out, const nbk_safetensors *checkpoint,
                                         const char *name);
 

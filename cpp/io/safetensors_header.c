@@ -45,7 +45,9 @@ static nbk_status read_field(void *context, nbk_json *json, const json_t *key) {
   json_t **fields = context;
   for (int i = 0; i < FIELDS; ++i) {
     if (!nbk_json_is(key, names[i])) continue;
-    json_decref(fields[i]);
+    if (fields[i])
+      return NBK_BAD(json->path, "a tensor has a second %s, at byte %zu of the header", names[i],
+                     json->at);
     return nbk_json_value(json, &fields[i]);
   }
   return nbk_json_skip(json);
@@ -55,14 +57,16 @@ static nbk_status read_fields(nbk_json *json, json_t **fields) {
   if (nbk_json_peek(json) == '{') return nbk_json_object(json, read_field, fields);
   json_t *list;
   NBK_TRY(nbk_json_value(json, &list));
-  for (size_t i = 0; i < FIELDS; ++i) fields[i] = json_incref(json_array_get(list, i));
+  for (size_t i = 0; i < FIELDS && json_array_size(list) == FIELDS; ++i)
+    fields[i] = json_incref(json_array_get(list, i));
   json_decref(list);
   return NBK_OK;
 }
 
 // The library takes {"F32": null} for "F32".
 static const char *type_name(json_t *type) {
-  if (json_object_size(type) == 1) return json_object_iter_key(json_object_iter(type));
+  if (json_object_size(type) == 1 && json_is_null(json_object_iter_value(json_object_iter(type))))
+    return json_object_iter_key(json_object_iter(type));
   const char *name = json_string_value(type);
   return name && nbk_json_is(type, name) ? name : NULL;
 }
@@ -82,26 +86,29 @@ static nbk_status add_tensor(nbk_catalog *catalog, const char *path, const json_
                    name);
   }
   const size_t rank = json_array_size(shape);
-  nbk_record *record =
-      nbk_records_add(&catalog->tensors, name, json_string_length(key), rank * sizeof(int64_t));
+  nbk_record *record = nbk_records_add(&catalog->tensors, name, json_string_length(key),
+                                       rank * sizeof(int64_t) + strlen(type) + 1);
   if (!record) return NBK_NO_MEMORY(path);
   int64_t *extents = record->owned;
   for (size_t i = 0; i < rank; ++i) extents[i] = json_integer_value(json_array_get(shape, i));
-  record->entry.type = type;
+  record->entry.type = memcpy(extents + rank, type, strlen(type) + 1);
   record->entry.shape = extents;
   record->entry.rank = (int32_t)rank;
-  NBK_TRY(nbk_safetensors_measure(path, NBK_BAD_FILE, &record->entry));
-  const int64_t begin = json_integer_value(json_array_get(offsets, 0));
-  const int64_t end = json_integer_value(json_array_get(offsets, 1));
-  if (end - begin != (int64_t)record->entry.bytes) {
-    return NBK_BAD(path,
-                   "tensor \"%.200s\" needs %" PRIu64
-                   " bytes for its shape and dtype, but its "
-                   "data_offsets are [%" PRId64 ", %" PRId64 "]",
-                   name, record->entry.bytes, begin, end);
-  }
-  record->offset = (uint64_t)begin;
+  record->offset = (uint64_t)json_integer_value(json_array_get(offsets, 0));
+  record->entry.bytes = (uint64_t)json_integer_value(json_array_get(offsets, 1)) - record->offset;
   return NBK_OK;
+}
+
+// Until now `bytes` is what the offsets say.
+static nbk_status check_size(const char *path, nbk_record *record) {
+  const uint64_t stated = record->entry.bytes;
+  NBK_TRY(nbk_safetensors_measure(path, NBK_BAD_FILE, &record->entry));
+  if (stated == record->entry.bytes) return NBK_OK;
+  return NBK_BAD(path,
+                 "tensor \"%.200s\" needs %" PRIu64
+                 " bytes for its shape and dtype, but its "
+                 "data_offsets are [%" PRIu64 ", %" PRIu64 "]",
+                 record->entry.name, record->entry.bytes, record->offset, record->offset + stated);
 }
 
 static nbk_status read_member(void *context, nbk_json *json, const json_t *key) {
@@ -189,6 +196,8 @@ nbk_status nbk_catalog_add_file(nbk_catalog *catalog, const char *path, const ui
   NBK_TRY(nbk_json_document(&json, read_member, catalog));
   // As in the safetensors library, the last of a repeated name counts.
   nbk_records_keep_last(&catalog->tensors, first);
+  for (int64_t i = first; i < catalog->tensors.count; ++i)
+    NBK_TRY(check_size(path, &catalog->tensors.items[i]));
   const size_t start = NBK_LENGTH_BYTES + length;
   return place_tensors(&catalog->tensors, first, path, data + start, bytes - start);
 }

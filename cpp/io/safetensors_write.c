@@ -17,6 +17,10 @@ struct nbk_safetensors_writer {
   uint64_t data_start;
 };
 
+static uint64_t length_of(const char *text, uint64_t bytes) {
+  return bytes > 0 ? bytes : strlen(text);
+}
+
 static nbk_status check_names_differ(nbk_records *records, const char *kind) {
   nbk_records_sort(records, 0, nbk_by_name);
   for (int64_t i = 1; i < records->count; ++i) {
@@ -33,9 +37,10 @@ static nbk_status add_tensor(nbk_safetensors_writer *self, const nbk_safetensors
     return NBK_FAIL(NBK_INVALID, op, "tensor %" PRId64 " lacks a name, type or shape",
                     self->tensors.count);
   }
-  nbk_record *record = nbk_records_add(&self->tensors, given->name, given->name_bytes, 0);
+  nbk_record *record =
+      nbk_records_add(&self->tensors, given->name, length_of(given->name, given->name_bytes), 0);
   if (!record) return NBK_NO_MEMORY(op);
-  if (given->name_bytes == strlen(NBK_METADATA_KEY) &&
+  if (record->entry.name_bytes == strlen(NBK_METADATA_KEY) &&
       strcmp(record->entry.name, NBK_METADATA_KEY) == 0) {
     return NBK_FAIL(NBK_INVALID, op, "a tensor cannot be named " NBK_METADATA_KEY);
   }
@@ -56,6 +61,7 @@ static int by_order(const nbk_record *a, const nbk_record *b) {
 }
 
 static nbk_status print_string(FILE *header, const char *text, uint64_t bytes) {
+  bytes = length_of(text, bytes);
   json_t *string = json_stringn(text, bytes);
   if (!string)
     return NBK_FAIL(NBK_INVALID, op, "\"%.*s\" is not UTF-8", (int)nbk_min(bytes, 200U), text);
@@ -72,7 +78,8 @@ static nbk_status print_metadata(FILE *header, const nbk_safetensors_contents *c
     if (!pair->key || !pair->value) {
       return NBK_FAIL(NBK_INVALID, op, "metadata %" PRId64 " lacks a key or value", i);
     }
-    if (!nbk_records_add(keys, pair->key, pair->key_bytes, 0)) return NBK_NO_MEMORY(op);
+    if (!nbk_records_add(keys, pair->key, length_of(pair->key, pair->key_bytes), 0))
+      return NBK_NO_MEMORY(op);
     if (i > 0) fputc(',', header);
     NBK_TRY(print_string(header, pair->key, pair->key_bytes));
     fputc(':', header);

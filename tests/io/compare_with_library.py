@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Whatever the safetensors library accepts, the tool must read, and write so that it reads it."""
+"""The tool must accept the files that the safetensors library does, and write ones it reads."""
 
 import json
 import random
@@ -65,6 +65,7 @@ def check_random_files(tool, source, target):
         try:
             before = dict(safetensors.deserialize(data))
         except safetensors.SafetensorError:
+            assert result.returncode == 1, data
             continue
         accepted += 1
         assert result.returncode == 0, (data, result.stderr)

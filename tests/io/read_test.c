@@ -64,7 +64,7 @@ Test(read, other_spellings_of_one_tensor) {
   const char *headers[] = {
       " \r\n{ \"t\" :\t{\"data_offsets\": [0, 2], \"shape\": [2], \"dtype\": \"U8\"} }  \n",
       "{\"__metadata__\":null," TENSOR("t", "U8", "[2]", 0, 2) "}",
-      "{" TENSOR("t", "F32", "[9]", 0, 36) "," TENSOR("\\u0074", "U8", "[2]", 0, 2) "}",
+      "{" TENSOR("t", "F32", "[9]", 0, 1) "," TENSOR("\\u0074", "U8", "[2]", 0, 2) "}",
       "{\"t\":{\"dtype\":\"U8\",\"shape\":[2],\"data_offsets\":[0,2],\"note\":[1.5,{}]}}",
       "{\"t\":[{\"U8\":null},[2],[0,2]]}",
   };
@@ -105,12 +105,14 @@ Test(read, inconsistent_headers) {
       {"{" TENSOR("t", "U8", "[4294967296,4294967296]", 0, 0) "}", 0, NBK_TOO_LARGE, "2^56"},
       {"{" TENSOR("t", "U8", "[0]", 0, 99999999999999999999) "}", 0, NBK_TOO_LARGE, "2^63"},
       {"{\"t\":{\"dtype\":\"U8\",\"shape\":[]}}", 1, NBK_BAD_FILE, "no data_offsets"},
+      {"{\"t\":{\"dtype\":\"U8\",\"dtype\":\"I8\"}}", 0, NBK_BAD_FILE, "a second dtype"},
+      {"{\"t\":[\"U8\",[],[0,1],0]}", 1, NBK_BAD_FILE, "no dtype"},
       {"{\"t\":5}", 0, NBK_BAD_FILE, "no dtype"},
       {"{\"__metadata__\":{\"steps\":5}}", 0, NBK_BAD_FILE, "\"steps\" is not a string"},
       {"{\"__metadata__\":[]}", 0, NBK_BAD_FILE, "not an object"},
       {"{\"\xFF\":1}", 0, NBK_BAD_FILE, "not valid JSON"},
       {"{" TENSOR("t", "U8", "[]", 0, 1) ",}", 1, NBK_BAD_FILE, "not valid JSON"},
-      {"{} x", 0, NBK_BAD_FILE, "at its byte 3"},
+      {"{} x", 0, NBK_BAD_FILE, "line 1, column 4"},
       {"", 0, NBK_BAD_FILE, "'{' expected"},
   };
   for (int i = 0; i < COUNT_OF(cases); ++i) {

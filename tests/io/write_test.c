@@ -10,9 +10,9 @@ TestSuite(write, .init = test_enter_scratch_folder, .fini = test_remove_scratch_
 static const int64_t three[] = {3};
 static nbk_safetensors_entry tensors[] = {
     {.name = "a\"\0\xC3\xA9", .name_bytes = 5, .type = "U8", .shape = three, .rank = 1},
-    {.name = "z", .name_bytes = 1, .type = "F32"},
+    {.name = "z", .type = "F32"},
 };
-static nbk_safetensors_pair metadata[] = {{"k", 1, "v\n", 2}, {"k", 1, "", 0}};
+static nbk_safetensors_pair metadata[] = {{.key = "k", .value = "v\n"}, {"k", 1, "", 0}};
 static nbk_safetensors_contents contents = {tensors, 2, metadata, 1};
 
 static nbk_safetensors_writer *start(void) {

@@ -44,9 +44,11 @@ Test(cli, usage_errors) {
 Test(cli, a_failed_conversion_changes_nothing) {
   test_write_text("out", "precious");
   expect_shell(NIBKERN "convert in out --to f4_e2m1", 1, "\"w\" has 2997 elements of F4");
-  expect_shell(NIBKERN "convert in out --to f32 --device cuda:99", 1, "cannot convert on the GPU");
+  expect_shell("CUDA_VISIBLE_DEVICES= " NIBKERN "convert in out --to f32 --device cuda", 1,
+               "cannot convert on the GPU");
   expect_shell("ulimit -f 4; " NIBKERN "convert in out --to f32", 1, "File too large");
   expect_shell(NIBKERN "convert in ./in --to f32", 1, "also the input");
+  expect_shell(NIBKERN "convert in out --to f32 >>out", 1, "standard streams");
   expect_shell("cat out", 0, "precious");
   expect_shell(NIBKERN "inspect in", 0, "F16");
   cr_assert_eq(test_count_files("."), 2);

@@ -17,7 +17,7 @@ static const char usage[] =
     "    --to TYPE                       The type to convert to (required)\n"
     "    --overflow saturate|nonfinite   What a value too large for TYPE becomes. By default\n"
     "                                    infinity if TYPE has one, else its largest value\n"
-    "    --device cpu|cuda|cuda:N        Where to convert (default: cpu)\n"
+    "    --device cpu|cuda               Where to convert (default: cpu)\n"
     "\n"
     "FILE and IN are a .safetensors file, a sharded model's index, or a folder with either.\n"
     "TYPE is one of:";

@@ -51,16 +51,12 @@ static int parse_overflow(nbk_overflow *overflow, const char *text) {
 }
 
 static int parse_device(nbk_device *device, const char *text) {
-  const size_t digits = strncmp(text, "cuda:", 5) == 0 ? strspn(text + 5, "0123456789") : 0;
-  if (strcmp(text, "cpu") == 0) {
-    *device = nbk_cpu();
-  } else if (strcmp(text, "cuda") == 0) {
-    *device = nbk_cuda(0);
-  } else if (digits > 0 && digits < 9 && text[5 + digits] == '\0') {
-    *device = nbk_cuda((int32_t)strtol(text + 5, NULL, 10));
-  } else {
-    return usage_error("--device is \"%s\", not cpu, cuda or cuda:N", text);
+  const bool gpu = strcmp(text, "cuda") == 0;
+  if (!gpu && strcmp(text, "cpu") != 0) {
+    return usage_error("--device is \"%s\", not cpu or cuda; CUDA_VISIBLE_DEVICES picks a GPU",
+                       text);
   }
+  *device = gpu ? nbk_cuda(0) : nbk_cpu();
   return 0;
 }
 
