@@ -1,6 +1,6 @@
 """Compiles .cu files with the local toolkit's nvcc."""
 
-load("@nibkern_cuda//:defs.bzl", "CUDA_FOUND", "CUDA_MAJOR", "NVCC")
+load("@nibkern_cuda//:defs.bzl", "CUDA_FOUND", "CUDA_MAJOR", "HOST_COMPILER", "NVCC")
 load("@rules_cc//cc:defs.bzl", "CcInfo", "cc_common")
 load("@rules_cc//cc:find_cc_toolchain.bzl", "find_cc_toolchain", "use_cc_toolchain")
 load(":flags.bzl", "CudaArchsInfo", "FlagInfo")
@@ -10,7 +10,7 @@ def _compile(ctx, source, toolchain, context):
     archs = ctx.attr._archs[CudaArchsInfo]
     args = ctx.actions.args()
     args.add_all(["-c", source, "-o", output, "-O3", "-std=c++17"])
-    args.add("-ccbin", toolchain.compiler_executable)
+    args.add("-ccbin", HOST_COMPILER)
     args.add("-Xcompiler=-fPIC,-fvisibility=hidden,-Wall,-Wextra,-Wno-unknown-pragmas")
     if ctx.attr._werror[FlagInfo].value:
         args.add("-Werror=all-warnings")
