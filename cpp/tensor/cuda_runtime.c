@@ -50,10 +50,17 @@ static nbk_status report(nbk_queue queue, cudaError_t error) {
   }
 }
 
+// Makes the queue's device current. After a failure `*previous` is the device that failed.
 static cudaError_t enter(nbk_queue queue, int *previous) {
   *previous = queue.device;
-  const cudaError_t error = cudaGetDevice(previous);
-  return error != cudaSuccess || *previous == queue.device ? error : cudaSetDevice(queue.device);
+  cudaError_t error = cudaGetDevice(previous);
+  if (error != cudaSuccess || *previous == queue.device) return error;
+  // Coming back needs a context there. If it cannot have one, fail before any work is done.
+  error = cudaSetDevice(*previous);
+  if (error != cudaSuccess) return error;
+  error = cudaSetDevice(queue.device);
+  if (error != cudaSuccess) *previous = queue.device;
+  return error;
 }
 
 static cudaError_t leave(nbk_queue queue, int previous, cudaError_t error) {
@@ -62,12 +69,12 @@ static cudaError_t leave(nbk_queue queue, int previous, cudaError_t error) {
 }
 
 // Returns the status of one call, made with the queue's device current.
-#define RETURN_ON_DEVICE(queue, call)                    \
-  do {                                                   \
-    int previous;                                        \
-    cudaError_t error = enter(queue, &previous);         \
-    if (error == cudaSuccess) error = (call);            \
-    return report(queue, leave(queue, previous, error)); \
+#define RETURN_ON_DEVICE(queue, call)                                                        \
+  do {                                                                                       \
+    int previous;                                                                            \
+    const cudaError_t error = enter(queue, &previous);                                       \
+    if (error != cudaSuccess) return report((nbk_queue){(queue).op, NULL, previous}, error); \
+    return report(queue, leave(queue, previous, call));                                      \
   } while (0)
 
 nbk_status nbk_runtime_count(const char *op, int32_t *count) {
@@ -115,9 +122,10 @@ void nbk_runtime_release(nbk_queue queue, nbk_memory memory, void *data) {
     int previous;
     error = enter(queue, &previous);
     if (error == cudaSuccess) {
-      error = memory == NBK_MEMORY_STREAM ? cudaFreeAsync(data, queue.stream) : cudaFree(data);
+      error =
+          leave(queue, previous,
+                memory == NBK_MEMORY_STREAM ? cudaFreeAsync(data, queue.stream) : cudaFree(data));
     }
-    error = leave(queue, previous, error);
   }
   if (error != cudaSuccess) (void)cudaGetLastError();
 }

@@ -6,8 +6,9 @@
 //   nbk_min(a, ...), nbk_max(a, ...)          floats too, where any NaN gives NaN
 //
 // The result has the arguments' common type. It must fit that type; nothing overflows on the way.
-// Arguments are evaluated once, and C takes up to eight. Mixing a signed type into an unsigned
-// result is a compile error, because it would lose the sign: write nbk_div_ceil(size, 4U).
+// Arguments are evaluated once, and C takes up to eight. Its macros are long, so avoid nesting them
+// deeply. Mixing a signed type into an unsigned result is a compile error, because it would lose
+// the sign: write nbk_div_ceil(size, 4U).
 #ifndef NIBKERN_TYPES_ARITHMETIC_H
 #define NIBKERN_TYPES_ARITHMETIC_H
 

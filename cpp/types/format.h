@@ -140,7 +140,7 @@ NBK_CONSTEXPR bool nbk_is_narrow(nbk_format format) {
 
 // The lowest `bits` bits set, for 0 to 64.
 NBK_CONSTEXPR uint64_t nbk_low_bits(int32_t bits) {
-  return bits <= 0 ? 0 : UINT64_MAX >> (64 - bits);
+  return bits == 0 ? 0 : UINT64_MAX >> (64 - bits);
 }
 
 // The exact limits of an integer format.

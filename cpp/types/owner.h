@@ -27,6 +27,9 @@ class owner {
   const T &operator*() const noexcept { return value_; }
   const T *operator->() const noexcept { return &value_; }
 
+  // For a C function that changes or takes what is owned.
+  T *get() noexcept { return &value_; }
+
   // Destroys what is owned, and returns the place for a C function to create into.
   T *put() noexcept {
     kDestroy(&value_);

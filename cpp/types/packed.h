@@ -4,13 +4,15 @@
 //   nbk_from_float(&packed, values);             with NBK_OVERFLOW_DEFAULT
 //   nbk_from_float_with(&packed, values, NBK_OVERFLOW_SATURATE);
 //
-// `packed` is one of these; any other type is a compile error:
-//   nbk_<format>x<lanes>      f16, bf16, the four fp8 formats, i8, u8, i4 and u4; 1, 2, 4 or 8
-//   lanes uint16_t, uint32_t        1 and 2 lanes of f16 float, nbk_f32x2, x4, x8  unchanged
-// and, in CUDA code or after CUDA's own headers:
-//   uint2, uint4              4 and 8 lanes of f16
-//   float2, float4, char2, char4, uchar2, uchar4
-//   __half, __nv_bfloat16, __nv_fp8_e4m3, __nv_fp8_e5m2 and their vectors (C++ only)
+// `packed` is one of these. Any other type is a compile error, and so are values that are not
+// float.
+// - nbk_<format>x<lanes>: f16, bf16, the four fp8 formats, i8, u8, i4 or u4, in 1, 2, 4 or 8 lanes
+// - uint16_t and uint32_t: 1 and 2 lanes of f16
+// - float, nbk_f32x2, nbk_f32x4 and nbk_f32x8: unchanged
+// In CUDA code, or after CUDA's own headers, also:
+// - uint2 and uint4: 4 and 8 lanes of f16
+// - float2, float4, char2, char4, uchar2 and uchar4
+// - __half, __nv_bfloat16, __nv_fp8_e4m3, __nv_fp8_e5m2 and their vectors (C++ only)
 //
 // Lane 0 is in the lowest bits. NBK_LANES(T) and NBK_ELEMENT_DTYPE(T) are constants.
 #ifndef NIBKERN_TYPES_PACKED_H
@@ -132,6 +134,8 @@ NBK_PACKINGS_(NBK_DEFINE_)
 // Without this an int or a double would convert silently to a supported type.
 template <class T>
 void nbk_to_float(T) = delete;
+template <class T, class Floats>
+void nbk_from_float_with(T *, Floats, nbk_overflow) = delete;
 
 template <class T, class Floats>
 NBK_INLINE auto nbk_from_float(T *packed, Floats floats)
@@ -181,9 +185,13 @@ using packed_t = typename packed_type_<kDtype, kLanes>::type;
 #define NBK_FROM_FLOAT_CASE_(T, dtype, lanes) , T * : nbk_from_float_with_##T##_
 #define NBK_LANES_CASE_(T, dtype, lanes) , T : lanes
 #define NBK_DTYPE_CASE_(T, dtype, lanes) , T : dtype
+// A double would be rounded twice.
+#define NBK_ONLY_FLOATS_(floats)                                                                   \
+  (_Generic((floats), float: (void)0, nbk_f32x2: (void)0, nbk_f32x4: (void)0, nbk_f32x8: (void)0), \
+   (floats))
 #define nbk_to_float(packed) _Generic((packed)NBK_PACKINGS_(NBK_TO_FLOAT_CASE_))(packed)
 #define nbk_from_float_with(packed, floats, overflow) \
-  _Generic((packed)NBK_PACKINGS_(NBK_FROM_FLOAT_CASE_))(packed, floats, overflow)
+  _Generic((packed)NBK_PACKINGS_(NBK_FROM_FLOAT_CASE_))(packed, NBK_ONLY_FLOATS_(floats), overflow)
 #define nbk_from_float(packed, floats) nbk_from_float_with(packed, floats, NBK_OVERFLOW_DEFAULT)
 #define NBK_LANES(T) _Generic(*(T *)0 NBK_PACKINGS_(NBK_LANES_CASE_))
 #define NBK_ELEMENT_DTYPE(T) _Generic(*(T *)0 NBK_PACKINGS_(NBK_DTYPE_CASE_))

@@ -119,8 +119,9 @@ NBK_INLINE uint32_t nbk_encode_float_bits_(nbk_format format, uint32_t bits, boo
   return code << (format.bits - 1 - width);
 }
 
-// The exact value of a code of a narrow format (see nbk_is_narrow).
+// The exact value of a code of a narrow format (see nbk_is_narrow). Higher bits are ignored.
 NBK_INLINE float nbk_decode(nbk_format format, uint32_t code) {
+  code &= (uint32_t)nbk_low_bits(format.bits);
   if (format.kind == NBK_KIND_FLOAT) return nbk_f32_from_bits(nbk_decode_float_bits_(format, code));
   const int32_t sign = (int32_t)-nbk_int_min(format);
   return (float)(((int32_t)code ^ sign) - sign);
@@ -149,7 +150,7 @@ NBK_INLINE uint64_t nbk_decode_wide(nbk_format format, uint64_t code) {
     return format.bits == 64 ? code : nbk_f64_bits((double)nbk_decode(format, (uint32_t)code));
   }
   const uint64_t sign = 0 - (uint64_t)nbk_int_min(format);
-  return (code ^ sign) - sign;
+  return ((code & nbk_low_bits(format.bits)) ^ sign) - sign;
 }
 
 // Rounds toward zero and sets the last bit if anything was lost. Rounding that again, to a format

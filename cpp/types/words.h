@@ -99,9 +99,8 @@ NBK_INLINE void nbk_decode_pair(nbk_format format, uint32_t pair, float *values)
 #ifdef NBK_HARDWARE_PAIRS_
   if (nbk_hardware_decode_pair_(format, pair, values)) return;
 #endif
-  const uint32_t mask = (uint32_t)nbk_low_bits(format.bits);
-  values[0] = nbk_decode(format, pair & mask);
-  values[1] = nbk_decode(format, pair >> format.bits & mask);
+  values[0] = nbk_decode(format, pair);
+  values[1] = nbk_decode(format, pair >> format.bits);
 }
 
 // The reverse. Bits above the two codes are zero.

@@ -37,7 +37,7 @@ Test(owner, releases_each_tensor_once) {
     cr_assert(live == 1 && second->view.data == data);
     nbk::tensor &same = second;
     second = std::move(same);
-    const nbk::tensor third(second.release());
+    const nbk::tensor third(nbk_tensor_move(second.get()));
     cr_assert(live == 1 && third->view.data == data && second->storage == nullptr);
   }
   cr_assert_eq(live, 0);

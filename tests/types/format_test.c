@@ -79,3 +79,8 @@ Test(format, long_integers_round_once) {
   cr_expect_eq(nbk_convert(nbk_format_of(NBK_BF16), u64, top + (top >> 8), 0, 0), 0x5F00);
   cr_expect_eq(nbk_convert(nbk_format_of(NBK_F32), u64, top + (top >> 24) + 1, 0, 0), 0x5F000001);
 }
+
+Test(format, a_sign_extended_code_reads_as_itself) {
+  cr_expect_eq(nbk_decode(nbk_format_of(NBK_I8), (uint32_t)-1), -1);
+  cr_expect_eq(nbk_decode_wide(nbk_format_of(NBK_I32), (uint64_t)-5), (uint64_t)-5);
+}

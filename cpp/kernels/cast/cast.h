@@ -4,8 +4,9 @@
 // infinities are to saturate.
 //
 // Shapes     Equal. To broadcast, give `in` a stride of 0. With no elements nothing is launched.
-// Strides    Any, and any alignment. `out` must not overlap itself. A sub-byte `out` is contiguous,
-//            or has contiguous rows that each start a byte; the bits around it are preserved.
+// Strides    Any, and any alignment. Each stride of `out` steps past all that its smaller ones
+//            reach. A sub-byte `out` is contiguous, or has contiguous rows that each start a byte;
+//            the bits around it are preserved.
 // In place   Allowed if every element of `out` lies exactly on its element of `in`. Otherwise the
 //            byte ranges that the two span must not meet.
 // Workspace  None.
