@@ -32,6 +32,17 @@ NBK_INLINE uint32_t nbk_encode_small_int_(nbk_format format, float value) {
   return (uint32_t)whole & (uint32_t)nbk_low_bits(format.bits);
 }
 
+// E2M1's codes are a line in the magnitude that bends at 2 and 4 and ends at 6: the least of four
+// lines. Each is rounded by being added to 2^23. The saturating step turns NaN into zero.
+NBK_INLINE uint32_t nbk_encode_e2m1_(float value) {
+  const float eighth = __fmul_rn(value, 0.125F);
+  const float magnitude = __saturatef(fabsf(eighth));
+  const float code =
+      fminf(fminf(__fmaf_rn(magnitude, 16, 0x1p23F), __fmaf_rn(magnitude, 8, 0x1p23F + 2)),
+            fminf(__fmaf_rn(magnitude, 4, 0x1p23F + 4), 0x1p23F + 7));
+  return (nbk_f32_bits(code) & 7) | (nbk_f32_bits(eighth) >> 28 & 8);
+}
+
 // Both return false where the GPU has nothing better than the portable codec.
 NBK_INLINE bool nbk_hardware_decode_pair_(nbk_format format, uint32_t pair, float *values) {
   if (format.kind != NBK_KIND_FLOAT) {
@@ -43,6 +54,11 @@ NBK_INLINE bool nbk_hardware_decode_pair_(nbk_format format, uint32_t pair, floa
     case NBK_F16: break;
     // E5M2 is the high byte of an f16.
     case NBK_F8_E5M2: asm("prmt.b32 %0, %0, 0, 0x1404;" : "+r"(pair)); break;
+    // The eight magnitudes are high bytes of an f16 too, looked up by a permute.
+    case NBK_F4_E2M1:
+      pair = (__byte_perm(0x3E3C3800, 0x46444240, (pair & 7) << 4 | (pair & 0x70) << 8)) |
+             (pair & 8) << 12 | (pair & 0x80) << 24;
+      break;
 #if __CUDA_ARCH__ >= 890
     case NBK_F8_E4M3: asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(pair) : "h"((uint16_t)pair)); break;
 #endif
@@ -60,6 +76,8 @@ NBK_INLINE bool nbk_hardware_encode_pair_(nbk_format format, float low, float hi
                                           uint32_t *pair) {
   if (format.kind != NBK_KIND_FLOAT) {
     *pair = nbk_encode_small_int_(format, low) | nbk_encode_small_int_(format, high) << format.bits;
+  } else if (format.dtype == NBK_F4_E2M1) {
+    *pair = nbk_encode_e2m1_(low) | nbk_encode_e2m1_(high) << 4;
   } else if (format.dtype == NBK_F16 && saturate) {
     NBK_CVT_PAIR_("satfinite.f16x2", "=r", *pair);
   } else if (format.dtype == NBK_F16) {

@@ -41,7 +41,7 @@ void test_tensor_verify(test_tensor *tensor, const char *label);
 uint64_t test_get(const nbk_view *view, int64_t index);
 void test_set(const nbk_view *view, int64_t index, uint64_t code);
 
-enum { TEST_MOST_OPERANDS = 4 };
+enum { TEST_MOST_OPERANDS = 8 };
 
 typedef struct test_call {
   char label[256];

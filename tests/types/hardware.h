@@ -6,7 +6,8 @@
 
 // The formats for which words.h has something other than the portable codec.
 #define HARDWARE_FORMATS(X) \
-  X(F16) X(BF16) X(F8_E4M3) X(F8_E5M2) X(I16) X(U16) X(I8) X(U8) X(I4) X(U4) X(I2) X(U2) X(U1)
+  X(F16)                    \
+  X(BF16) X(F8_E4M3) X(F8_E5M2) X(F4_E2M1) X(I16) X(U16) X(I8) X(U8) X(I4) X(U4) X(I2) X(U2) X(U1)
 
 NBK_BEGIN_C
 

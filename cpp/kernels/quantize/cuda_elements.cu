@@ -1,0 +1,66 @@
+// Writes the codes of any layout, from scales that are there. A thread takes eight elements, which
+// are whole bytes of any format.
+#include "cpp/kernels/quantize/cuda.cuh"
+
+namespace nbk::quantize {
+namespace {
+
+constexpr int kThreads = 256;
+constexpr int kGroup = 8;
+
+struct Elements {
+  nbk_quantize_plan plan;
+  int64_t lead;  // The elements that each run's first thread lacks.
+  int64_t threads;
+  Divisor threads_per_run;
+  Divisor columns;
+};
+
+__global__ void __launch_bounds__(kThreads)
+    quantize_elements(const __grid_constant__ Elements job) {
+  const nbk_quantized_layout *layout = &job.plan.layout;
+  const nbk_part &codes = layout->parts[NBK_PART_CODES];
+  const int bits = codes.format.bits;
+  allow_next_kernel();
+  wait_for_earlier_kernels();
+  int64_t run = int64_t{blockIdx.x} * kThreads + threadIdx.x;
+  if (run >= job.threads) return;
+  const int64_t unclipped = job.threads_per_run.split(run) * kGroup - job.lead;
+  const int64_t begin = nbk_max(unclipped, 0);
+  const int64_t end = nbk_min(unclipped + kGroup, job.plan.run);
+  int64_t row_index = run * job.plan.run + begin;
+  int64_t column = job.columns.split(row_index);
+  nbk_row row = nbk_row_at(layout, row_index);
+  for (int64_t i = begin; i < end; ++i, ++column) {
+    if (column == job.columns.value()) {
+      column = 0;
+      row = nbk_row_at(layout, ++row_index);
+    }
+    nbk_row place = row;
+    const nbk_group group = nbk_enter_column(layout, &place, column);
+    float level = nbk_level_for(
+        group, nbk_read_float(&layout->parts[NBK_PART_PLAIN], place.at[NBK_PART_PLAIN]));
+    if (!nbk_has_plain_codes(layout)) level = nbk_nearest_code(layout, level);
+    nbk_write_bits(codes.data, place.at[NBK_PART_CODES] * bits, bits,
+                   nbk_encode(codes.format, level, NBK_OVERFLOW_SATURATE, NBK_ROUND_NEAREST_EVEN));
+  }
+}
+
+constexpr Kernel<Elements> kKernel = quantize_elements;
+
+}  // namespace
+
+nbk_status launch_elements(const nbk_quantize_plan &plan, const nbk_site &site) {
+  const nbk_quantized_layout &layout = plan.layout;
+  const int64_t runs = layout.rows * layout.axes[0].extent / plan.run;
+  // A lone run may start anywhere, so it is cut at the codes' multiples of eight.
+  const int64_t lead = runs == 1 ? layout.parts[NBK_PART_CODES].start & (kGroup - 1) : 0;
+  const int64_t per_run = nbk_div_ceil(plan.run + lead, kGroup);
+  const Elements job = {plan, lead, runs * per_run, Divisor(per_run),
+                        Divisor(layout.axes[0].extent)};
+  return launch(site, kKernel, nbk_div_ceil(job.threads, kThreads), kThreads, job);
+}
+
+nbk_status preload_elements(nbk_queue queue) { return preload(queue, kKernel); }
+
+}  // namespace nbk::quantize
