@@ -27,15 +27,20 @@
 
 // Inlining is forced so that a constant format folds a codec down to that format's instructions.
 // NBK_OVERLOAD_ names one function of a generic family: overloaded in C++, suffixed in C.
+#if defined(__SANITIZE_ADDRESS__) || !defined(__OPTIMIZE__) && !defined(__CUDACC__)
+#define NBK_ALWAYS_INLINE_  // Nothing would fold, and the copies take minutes to compile.
+#else
+#define NBK_ALWAYS_INLINE_ __attribute__((always_inline))
+#endif
 #ifdef __cplusplus
-#define NBK_INLINE NBK_HOST_DEVICE inline __attribute__((always_inline))
+#define NBK_INLINE NBK_HOST_DEVICE inline NBK_ALWAYS_INLINE_
 #define NBK_CONSTEXPR NBK_INLINE constexpr
 #define NBK_OVERLOAD_(function, suffix) function
 #define NBK_ALIGNAS(bytes) alignas(bytes)
 #define NBK_BEGIN_C extern "C" {
 #define NBK_END_C }
 #else
-#define NBK_INLINE static inline __attribute__((always_inline))
+#define NBK_INLINE static inline NBK_ALWAYS_INLINE_
 #define NBK_CONSTEXPR NBK_INLINE
 #define NBK_OVERLOAD_(function, suffix) function##_##suffix##_
 #define NBK_ALIGNAS(bytes) _Alignas(bytes)
