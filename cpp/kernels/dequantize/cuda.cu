@@ -14,11 +14,12 @@ struct Packets {
   PacketGrid grid;
 };
 
-template <nbk_dtype kPlain, int kBits>
+template <nbk_dtype kPlain, int kBits, bool kSimple>
 __global__ void __launch_bounds__(kThreads)
     dequantize_packets(const __grid_constant__ Packets job) {
   constexpr int kPlainBits = nbk_dtype_bits(kPlain);
-  const nbk_quantized_layout &layout = job.plan.layout;
+  nbk_quantized_layout layout = job.plan.layout;
+  if constexpr (kSimple) mark_simple(layout);
   allow_next_kernel();
   const uint32_t first = blockIdx.x * kThreads * kPacketsPerThread + threadIdx.x;
   Cell cells[kPacketsPerThread];
@@ -26,6 +27,7 @@ __global__ void __launch_bounds__(kThreads)
   for (int i = 0; i < kPacketsPerThread; ++i) {
     // Past the end a thread reads the last packet again, which keeps its loads free of branches.
     cells[i] = job.grid.at(nbk_min(first + i * kThreads, job.grid.count() - 1), kPacket);
+    prefetch(packet_address<kBits>(layout, NBK_PART_CODES, cells[i]));
   }
   wait_for_earlier_kernels();
   Packet<kBits, kPacket> codes[kPacketsPerThread];
@@ -78,7 +80,8 @@ __global__ void __launch_bounds__(kThreads)
                              NBK_ROUND_NEAREST_EVEN));
 }
 
-#define NBK_ENTRY(plain, bits) {plain, bits, dequantize_packets<plain, bits>},
+#define NBK_ENTRY(plain, bits, simple) \
+  {plain, bits, simple, dequantize_packets<plain, bits, simple>},
 constexpr PacketKernel<Packets> kKernels[] = {NBK_PACKET_VARIANTS(NBK_ENTRY)};
 #undef NBK_ENTRY
 
@@ -95,7 +98,7 @@ nbk_status nbk_dequantize_cuda(const nbk_dequantize_plan *plan, const nbk_site *
                   nbk_div_ceil(layout.rows * layout.axes[0].extent, kThreads), kThreads, *plan);
   }
   const Packets job = {*plan, PacketGrid(layout, kPacket)};
-  return launch(*site, find_kernel(kKernels, layout),
+  return launch(*site, find_kernel(kKernels, layout, true).kernel,
                 nbk_div_ceil(int64_t{job.grid.count()}, kThreads * kPacketsPerThread), kThreads,
                 job);
 }

@@ -1,4 +1,4 @@
-// Quantizes aligned rows in one pass. Each thread keeps 16 values in registers while its team,
+// Quantizes aligned rows in one pass. Each thread keeps its packets in registers while its team,
 // which holds one group, agrees on the scale. With the scales given, threads work alone.
 #include "cpp/kernels/quantize/cuda.cuh"
 
@@ -16,41 +16,76 @@ struct Packets {
   Divisor packets_per_group_row;
 };
 
-// Returns whether this thread has a packet. Those that have none still help their team.
-__device__ __forceinline__ bool find_cell(const Packets &job, Cell &cell, bool &leads) {
+// Choosing a scale costs as much as a packet does, so the simple kernels share it between two.
+constexpr int packets_per_thread(bool simple) { return simple ? 2 : 1; }
+
+template <int kCount>
+struct Share {
+  Cell cells[kCount];
+  bool exists[kCount];  // A thread with no packet still helps its team.
+  bool leads;
+};
+
+template <int kCount>
+__device__ __forceinline__ Share<kCount> find_share(const Packets &job) {
   uint32_t index = blockIdx.x * blockDim.x + threadIdx.x;
-  if (!job.plan.computes_scales) {
-    cell = job.grid.at(index, kPacket);
-    return index < job.grid.count();
-  }
+  if (!job.plan.computes_scales)
+    return {{job.grid.at(index, kPacket)}, {index < job.grid.count()}, false};
   const nbk_grouped_axis *axes = job.plan.layout.axes;
-  uint32_t member = job.team.split(index);
-  leads = member == 0;
-  cell.group_column = job.groups_per_row.split(index);
-  cell.group_row = index;
-  cell.column = cell.group_column * static_cast<uint32_t>(axes[0].group) +
-                job.packets_per_group_row.split(member) * kPacket;
-  cell.row = cell.group_row * static_cast<uint32_t>(axes[1].group) + member;
-  return member < static_cast<uint32_t>(axes[1].group) &&
-         cell.row < static_cast<uint32_t>(axes[1].extent) &&
-         cell.column < static_cast<uint32_t>(axes[0].extent);
+  const uint32_t member = job.team.split(index);
+  const uint32_t group_column = job.groups_per_row.split(index);
+  Share<kCount> share;
+  share.leads = member == 0;
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) {
+    uint32_t row = member + i * static_cast<uint32_t>(job.team.value());
+    const uint32_t column = job.packets_per_group_row.split(row) * kPacket;
+    const Cell cell = {index * static_cast<uint32_t>(axes[1].group) + row,
+                       group_column * static_cast<uint32_t>(axes[0].group) + column, index,
+                       group_column};
+    share.cells[i] = cell;
+    share.exists[i] = row < static_cast<uint32_t>(axes[1].group) &&
+                      cell.row < static_cast<uint32_t>(axes[1].extent) &&
+                      cell.column < static_cast<uint32_t>(axes[0].extent);
+  }
+  return share;
 }
 
+// Magnitudes order as their bits do, with NaN on top, so they need no unpacking to be compared.
+template <nbk_dtype kPlain, class Plain, int kCount>
+__device__ __forceinline__ float own_amax(const Plain (&packets)[kCount]) {
+  constexpr bool kIsPairs = nbk_dtype_bits(kPlain) == 16;
+  uint32_t highest = 0;
+#pragma unroll
+  for (const Plain &packet : packets) {
+#pragma unroll
+    for (const uint32_t word : packet.words) {
+      highest = kIsPairs ? __vmaxu2(highest, word & 0x7FFF7FFF) : max(highest, word & 0x7FFFFFFF);
+    }
+  }
+  if (kIsPairs) highest = max(highest >> 16, highest & 0xFFFF);
+  float amax;
+  nbk_unpack(kPlain, &amax, &highest, 1);
+  return amax;
+}
+
+template <nbk_dtype kPlain, class Plain, int kCount>
 __device__ __forceinline__ nbk_range team_range(const Packets &job,
-                                                const float (&values)[kPacket]) {
+                                                const Plain (&packets)[kCount]) {
   __shared__ uint32_t of_warps[2][kWarp];
   const auto team = static_cast<uint32_t>(job.team.value());
-  nbk_range range = {0, 0};
   if (!job.plan.layout.parts[NBK_PART_ZERO_POINTS].data) {
+    return {0, team_highest(own_amax<kPlain>(packets), team, of_warps[1])};
+  }
+  nbk_range range = {0, 0};
 #pragma unroll
-    for (const float value : values) range.high = nbk_higher(range.high, fabsf(value));
-  } else {
+  for (const Plain &packet : packets) {
+    float values[kPacket];
+    nbk_unpack(kPlain, values, packet.words, kPacket);
 #pragma unroll
     for (const float value : values) range = nbk_include(range, value);
-    range.low = -team_highest(range.low, team, of_warps[0]);
   }
-  range.high = team_highest(range.high, team, of_warps[1]);
-  return range;
+  return {-team_highest(range.low, team, of_warps[0]), team_highest(range.high, team, of_warps[1])};
 }
 
 // Equals the true quotient where nothing underflows or overflows (Markstein, 1990): the product
@@ -80,67 +115,86 @@ __device__ __forceinline__ void to_levels(const nbk_quantized_layout &layout, nb
   for (float &value : values) value = nbk_nearest_code(&layout, value);
 }
 
-template <nbk_dtype kPlain, int kBits>
+template <nbk_dtype kPlain, int kBits, bool kSimple, int kCount = packets_per_thread(kSimple)>
 __global__ void __launch_bounds__(kLargestTeam)
-    quantize_packets(const __grid_constant__ Packets job) {
+    quantize_packets(const __grid_constant__ Packets given) {
   constexpr int kPlainBits = nbk_dtype_bits(kPlain);
-  const nbk_quantized_layout &layout = job.plan.layout;
+  Packets job = given;
+  nbk_quantized_layout &layout = job.plan.layout;
+  if constexpr (kSimple) {
+    mark_simple(layout);
+    job.plan.computes_scales = true;
+  }
   allow_next_kernel();
-  Cell cell;
-  bool leads = false;
-  const bool has_packet = find_cell(job, cell, leads);
-  const uint8_t *in = packet_address<kPlainBits>(layout, NBK_PART_PLAIN, cell);
-  if (has_packet) prefetch(in);
+  const Share<kCount> share = find_share<kCount>(job);
+  const uint8_t *in[kCount];
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) {
+    in[i] = packet_address<kPlainBits>(layout, NBK_PART_PLAIN, share.cells[i]);
+    if (share.exists[i]) prefetch(in[i]);
+  }
   wait_for_earlier_kernels();
-  Packet<kPlainBits, kPacket> plain;
-  if (has_packet) plain.load(in);
-  float values[kPacket];
-  nbk_unpack(kPlain, values, plain.words, kPacket);
+  Packet<kPlainBits, kPacket> packets[kCount];
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) {
+    if (share.exists[i]) packets[i].load(in[i]);
+  }
 
-  const nbk_range range = team_range(job, values);
-  if (!has_packet) return;
-  const nbk_row place = group_place(layout, cell);
+  const nbk_range range = team_range<kPlain>(job, packets);
+  if (!share.exists[0] && !share.exists[kCount - 1]) return;
+  const nbk_row place = group_place(layout, share.cells[0]);
   const nbk_group group = job.plan.computes_scales
-                              ? nbk_choose_group(&job.plan, &place, range, 0, leads)
+                              ? nbk_choose_group(&job.plan, &place, range, 0, share.leads)
                               : nbk_read_group(&layout, &place);
   // An offset takes the slow division, like a value that is out of bounds.
-  to_levels(layout, group, layout.parts[NBK_PART_OFFSETS].data ? INFINITY : nbk_amax(range),
-            values);
-  encode<kBits>(layout.parts[NBK_PART_CODES].format.dtype, values, NBK_OVERFLOW_SATURATE,
-                NBK_ROUND_NEAREST_EVEN)
-      .store(packet_address<kBits>(layout, NBK_PART_CODES, cell));
+  const float amax = layout.parts[NBK_PART_OFFSETS].data ? INFINITY : nbk_amax(range);
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) {
+    float values[kPacket];
+    nbk_unpack(kPlain, values, packets[i].words, kPacket);
+    to_levels(layout, group, amax, values);
+    const auto codes = encode<kBits>(layout.parts[NBK_PART_CODES].format.dtype, values,
+                                     NBK_OVERFLOW_SATURATE, NBK_ROUND_NEAREST_EVEN);
+    if (share.exists[i]) codes.store(packet_address<kBits>(layout, NBK_PART_CODES, share.cells[i]));
+  }
 }
 
-#define NBK_ENTRY(plain, bits) {plain, bits, quantize_packets<plain, bits>},
+#define NBK_ENTRY(plain, bits, simple) {plain, bits, simple, quantize_packets<plain, bits, simple>},
 constexpr PacketKernel<Packets> kKernels[] = {NBK_PACKET_VARIANTS(NBK_ENTRY)};
 #undef NBK_ENTRY
 
-int64_t team_size(const nbk_quantized_layout &layout) {
-  const int64_t packets = layout.axes[0].group / kPacket * layout.axes[1].group;
-  int64_t team = 1;
-  while (team < nbk_min(packets, kWarp)) team *= 2;
-  return nbk_round_up(packets, team);
+const PacketKernel<Packets> &kernel_for(const nbk_quantize_plan &plan) {
+  return find_kernel(kKernels, plan.layout, plan.computes_scales);
 }
 
-int64_t threads_for_groups(const nbk_quantized_layout &layout) {
-  return layout.axes[0].groups * layout.axes[1].groups * team_size(layout);
+int64_t team_size(const nbk_quantize_plan &plan) {
+  const nbk_grouped_axis *axes = plan.layout.axes;
+  const int64_t threads = nbk_div_ceil(axes[0].group / kPacket * axes[1].group,
+                                       packets_per_thread(kernel_for(plan).is_simple));
+  int64_t unit = 1;
+  while (unit < nbk_min(threads, kWarp)) unit *= 2;
+  return nbk_round_up(threads, unit);
+}
+
+int64_t threads_for_groups(const nbk_quantize_plan &plan) {
+  return plan.layout.axes[0].groups * plan.layout.axes[1].groups * team_size(plan);
 }
 
 }  // namespace
 
 bool fits_one_pass(const nbk_quantize_plan &plan) {
-  return !plan.layout.is_signs && team_size(plan.layout) <= kLargestTeam &&
-         threads_for_groups(plan.layout) <= INT32_MAX - kThreads;
+  return !plan.layout.is_signs && team_size(plan) <= kLargestTeam &&
+         threads_for_groups(plan) <= INT32_MAX - kThreads;
 }
 
 nbk_status launch_packets(const nbk_quantize_plan &plan, const nbk_site &site) {
   const nbk_quantized_layout &layout = plan.layout;
-  const int team = plan.computes_scales ? static_cast<int>(team_size(layout)) : 1;
+  const int team = plan.computes_scales ? static_cast<int>(team_size(plan)) : 1;
   const Packets job = {plan, PacketGrid(layout, kPacket), Divisor(team),
                        Divisor(layout.axes[0].groups), Divisor(layout.axes[0].group / kPacket)};
   const int threads = team > kWarp ? team : kThreads;
-  const int64_t count = plan.computes_scales ? threads_for_groups(layout) : job.grid.count();
-  return launch(site, find_kernel(kKernels, layout), nbk_div_ceil(count, threads), threads, job);
+  const int64_t count = plan.computes_scales ? threads_for_groups(plan) : job.grid.count();
+  return launch(site, kernel_for(plan).kernel, nbk_div_ceil(count, threads), threads, job);
 }
 
 nbk_status preload_packets(nbk_queue queue) {

@@ -10,6 +10,7 @@ namespace {
 
 constexpr int kMostThreads = 256;
 constexpr int kChunk = 8;
+constexpr int kChunksInFlight = 4;
 constexpr int64_t kMostBlocks = 1 << 20;
 
 // A launch finds what the earlier ones have not, up to its last step.
@@ -22,48 +23,45 @@ struct Scales {
   Step first;
   Step last;
   bool is_tensor_scale;
-  bool has_packets;
 };
 
-// Missing values are zeros, which change neither a range nor a weight.
-__device__ __forceinline__ void load_chunk(const Scales &job, int64_t position, int64_t count,
-                                           float (&values)[kChunk]) {
-  const nbk_part &plain = job.plan.layout.parts[NBK_PART_PLAIN];
-  if (job.has_packets && plain.format.bits == 16) {
-    Packet<16, kChunk> packet;
-    packet.load(plain.data + position * 2);
-    decode(plain.format.dtype, packet, values);
-  } else if (job.has_packets) {
-    Packet<32, kChunk> packet;
-    packet.load(plain.data + position * 4);
-    decode(NBK_F32, packet, values);
-  } else {
-#pragma unroll 1
-    for (int i = 0; i < kChunk; ++i) {
-      const float value = i < count ? nbk_read_float(&plain, position + i * plain.step) : 0;
-      // Shifting keeps the array in registers, and the order does not matter.
-#pragma unroll
-      for (int j = kChunk - 1; j > 0; --j) values[j] = values[j - 1];
-      values[0] = value;
-    }
-  }
-}
-
-template <class Visit>
+// kPlain is the input's format if it has packets, else NBK_DTYPE_NONE.
+template <nbk_dtype kPlain, class Visit>
 __device__ __forceinline__ void scan(const Scales &job, const nbk_box &box, int64_t share,
                                      Visit visit) {
   const nbk_quantized_layout *layout = &job.plan.layout;
-  const int64_t per_row = nbk_div_ceil(box.extents[0], kChunk);
+  const nbk_part &plain = layout->parts[NBK_PART_PLAIN];
+  const int64_t per_row = kPlain == NBK_DTYPE_NONE ? box.extents[0] : box.extents[0] / kChunk;
   const int64_t per_share = nbk_div_ceil(per_row * box.rows, job.shares);
+  const int64_t first = share * per_share + threadIdx.x;
   const int64_t end = nbk_min((share + 1) * per_share, per_row * box.rows);
-  for (int64_t chunk = share * per_share + threadIdx.x; chunk < end; chunk += blockDim.x) {
-    const int64_t row = chunk / per_row;
-    const int64_t column = (chunk - row * per_row) * kChunk;
-    float values[kChunk] = {};
-    load_chunk(job, nbk_box_row(layout, &box, row) + column * layout->parts[NBK_PART_PLAIN].step,
-               box.extents[0] - column, values);
+  if constexpr (kPlain == NBK_DTYPE_NONE) {
+    for (int64_t i = first; i < end; i += blockDim.x) {
+      visit(nbk_read_float(&plain,
+                           nbk_box_row(layout, &box, i / per_row) + i % per_row * plain.step));
+    }
+  } else {
+    constexpr int kBits = nbk_dtype_bits(kPlain);
+    for (auto next = static_cast<uint32_t>(first); next < end;) {
+      // Missing packets are zeros, which change neither a range nor a weight.
+      Packet<kBits, kChunk> packets[kChunksInFlight];
 #pragma unroll
-    for (const float value : values) visit(value);
+      for (auto &packet : packets) {
+        const int64_t position =
+            box.corner.at[NBK_PART_PLAIN] +
+            next / static_cast<uint32_t>(per_row) * layout->axes[1].step[NBK_PART_PLAIN] +
+            int64_t{next % static_cast<uint32_t>(per_row)} * kChunk;
+        if (next < end) packet.load(plain.data + position * (kBits / 8));
+        next += blockDim.x;
+      }
+#pragma unroll
+      for (const auto &packet : packets) {
+        float values[kChunk];
+        nbk_unpack(kPlain, values, packet.words, kChunk);
+#pragma unroll
+        for (const float value : values) visit(value);
+      }
+    }
   }
 }
 
@@ -75,6 +73,7 @@ __device__ __forceinline__ uint64_t block_sum(uint64_t own, unsigned long long &
   return total;
 }
 
+template <nbk_dtype kPlain>
 __device__ __forceinline__ void measure(const Scales &job, int64_t group, int64_t share) {
   __shared__ uint32_t of_warps[2][kWarp];
   __shared__ unsigned long long total;
@@ -82,7 +81,7 @@ __device__ __forceinline__ void measure(const Scales &job, int64_t group, int64_
   nbk_share *shares = job.plan.shares + group * job.shares;
   nbk_range range = {0, 0};
   if (job.first == kRange) {
-    scan(job, box, share, [&](float value) { range = nbk_include(range, value); });
+    scan<kPlain>(job, box, share, [&](float value) { range = nbk_include(range, value); });
   } else {
     for (int64_t i = threadIdx.x; i < job.shares; i += blockDim.x)
       range = nbk_join(range, shares[i].range);
@@ -92,7 +91,8 @@ __device__ __forceinline__ void measure(const Scales &job, int64_t group, int64_
   uint64_t weight = 0;
   if (job.plan.layout.is_signs && job.last != kRange) {
     if (job.first != kScale) {
-      scan(job, box, share, [&](float value) { weight += nbk_weight(value, nbk_amax(range)); });
+      scan<kPlain>(job, box, share,
+                   [&](float value) { weight += nbk_weight(value, nbk_amax(range)); });
     } else {
       for (int64_t i = threadIdx.x; i < job.shares; i += blockDim.x) weight += shares[i].weight;
     }
@@ -115,35 +115,42 @@ __host__ __device__ int64_t blocks_per_group(const Scales &job) {
   return job.last == kScale ? 1 : job.shares;
 }
 
+template <nbk_dtype kPlain>
 __global__ void __launch_bounds__(kMostThreads) measure_groups(const __grid_constant__ Scales job) {
   allow_next_kernel();
   wait_for_earlier_kernels();
   const int64_t per_group = blocks_per_group(job);
   for (int64_t task = blockIdx.x; task < job.groups * per_group; task += gridDim.x) {
-    measure(job, task / per_group, task % per_group);
+    measure<kPlain>(job, task / per_group, task % per_group);
     __syncthreads();
   }
 }
 
-constexpr Kernel<Scales> kKernel = measure_groups;
+Kernel<Scales> kernel_for(nbk_dtype plain) {
+  switch (plain) {
+    case NBK_F32: return measure_groups<NBK_F32>;
+    case NBK_F16: return measure_groups<NBK_F16>;
+    case NBK_BF16: return measure_groups<NBK_BF16>;
+    default: return measure_groups<NBK_DTYPE_NONE>;
+  }
+}
 
 nbk_status launch_steps(const nbk_quantize_plan &plan, bool is_tensor_scale, const nbk_site &site) {
   int64_t size = 1;
   for (int i = 0; i < plan.layout.rank; ++i) size *= plan.layout.axes[i].group;
-  Scales job = {plan,
-                nbk_count_groups(&plan.layout),
-                nbk_quantize_shares(size),
-                kRange,
-                kScale,
-                is_tensor_scale,
-                nbk_has_packets(&plan.layout, kChunk)};
+  Scales job = {
+      plan,           nbk_count_groups(&plan.layout), nbk_quantize_shares(size), kRange, kScale,
+      is_tensor_scale};
+  const nbk_dtype plain = plan.layout.parts[NBK_PART_PLAIN].format.dtype;
+  const Kernel<Scales> kernel =
+      kernel_for(nbk_has_packets(&plan.layout, kChunk) ? plain : NBK_DTYPE_NONE);
   const auto threads =
       static_cast<int>(nbk_min(nbk_round_up(nbk_div_ceil(size, kChunk), kWarp), kMostThreads));
   for (const Step last : {kRange, kWeight, kScale}) {
     if (last != kScale && (job.shares == 1 || (last == kWeight && !plan.layout.is_signs))) continue;
     if (job.shares > 1) job.first = last;
     job.last = last;
-    NBK_TRY(launch(site, kKernel, nbk_min(job.groups * blocks_per_group(job), kMostBlocks), threads,
+    NBK_TRY(launch(site, kernel, nbk_min(job.groups * blocks_per_group(job), kMostBlocks), threads,
                    job));
   }
   return NBK_OK;
@@ -161,6 +168,10 @@ nbk_status launch_tensor_scale(const nbk_quantize_plan &plan, const nbk_site &si
   return launch_steps(whole, true, site);
 }
 
-nbk_status preload_scales(nbk_queue queue) { return preload(queue, kKernel); }
+nbk_status preload_scales(nbk_queue queue) {
+  for (const nbk_dtype plain : {NBK_F32, NBK_F16, NBK_BF16, NBK_DTYPE_NONE})
+    NBK_TRY(preload(queue, kernel_for(plain)));
+  return NBK_OK;
+}
 
 }  // namespace nbk::quantize

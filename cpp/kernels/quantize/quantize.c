@@ -6,8 +6,8 @@
 enum {
   FIRST_OPTIONS_SIZE = 12,
   LARGEST_UNSHARED_GROUP = 65536,
-  SHARE_SIZE = 16384,
-  MOST_SHARES = 4096
+  SHARE_SIZE = 32768,
+  MOST_SHARES = 2048
 };
 
 typedef struct request {

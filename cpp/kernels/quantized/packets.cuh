@@ -9,8 +9,11 @@
 #include "cpp/kernels/common/launch.cuh"
 #include "cpp/kernels/quantized/values.h"
 
-// X(plain format, bits of a code): each has a kernel.
-#define NBK_CODE_SIZES(X, plain) X(plain, 1) X(plain, 2) X(plain, 4) X(plain, 6) X(plain, 8)
+// X(plain format, bits of a code, whether it serves only simple layouts): each has a kernel.
+#define NBK_CODE_SIZES(X, plain) \
+  X(plain, 4, true)              \
+  X(plain, 8, true)              \
+  X(plain, 1, false) X(plain, 2, false) X(plain, 4, false) X(plain, 6, false) X(plain, 8, false)
 #define NBK_PACKET_VARIANTS(X) \
   NBK_CODE_SIZES(X, NBK_F32) NBK_CODE_SIZES(X, NBK_F16) NBK_CODE_SIZES(X, NBK_BF16)
 
@@ -20,16 +23,36 @@ template <class Job>
 struct PacketKernel {
   nbk_dtype plain;
   int code_bits;
+  bool is_simple;
   Kernel<Job> kernel;
 };
 
+// Codes and scales, and nothing else. At memory speed there is no time to ask about the rest.
+inline bool is_simple(const nbk_quantized_layout &layout) {
+  const nbk_part *parts = layout.parts;
+  return !parts[NBK_PART_ZERO_POINTS].data && !parts[NBK_PART_OFFSETS].data &&
+         !parts[NBK_PART_TENSOR_SCALE].data && nbk_has_plain_codes(&layout);
+}
+
+// Done to a kernel's own copy of a simple layout, this lets the compiler drop the code for all that
+// is absent. The copy itself folds away.
+__device__ __forceinline__ void mark_simple(nbk_quantized_layout &layout) {
+  layout.parts[NBK_PART_ZERO_POINTS].data = nullptr;
+  layout.parts[NBK_PART_OFFSETS].data = nullptr;
+  layout.parts[NBK_PART_TENSOR_SCALE].data = nullptr;
+  layout.parts[NBK_PART_TABLE].data = nullptr;
+  layout.is_signs = false;
+}
+
 template <class Job>
-Kernel<Job> find_kernel(const PacketKernel<Job> *entry, const nbk_quantized_layout &layout) {
+const PacketKernel<Job> &find_kernel(const PacketKernel<Job> *entry,
+                                     const nbk_quantized_layout &layout, bool may_be_simple) {
   while (entry->plain != layout.parts[NBK_PART_PLAIN].format.dtype ||
-         entry->code_bits != layout.parts[NBK_PART_CODES].format.bits) {
+         entry->code_bits != layout.parts[NBK_PART_CODES].format.bits ||
+         (entry->is_simple && !(may_be_simple && is_simple(layout)))) {
     ++entry;
   }
-  return entry->kernel;
+  return *entry;
 }
 
 // A packet's row and first column, and those of its group.
