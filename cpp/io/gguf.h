@@ -1,4 +1,4 @@
-// Reads GGUF files, version 3. These functions allocate and block. docs/gguf.md lists the limits.
+// Reads GGUF files. These functions allocate and block. docs/gguf.md lists the limits.
 #ifndef NIBKERN_IO_GGUF_H
 #define NIBKERN_IO_GGUF_H
 
