@@ -14,6 +14,17 @@ static nbk_status malformed(const nbk_json *json, size_t at, const char *reason)
                  reason);
 }
 
+nbk_status nbk_json_start(size_t *start, const char *path, const char *what,
+                          const nbk_mapping *file) {
+  if (nbk_starts_with(file->data, file->bytes, "\xFF\xFE") ||
+      nbk_starts_with(file->data, file->bytes, "\xFE\xFF")) {
+    return NBK_BAD(path, "the %s is UTF-16; save it as UTF-8", what);
+  }
+  // Windows editors put a byte order mark first.
+  *start = nbk_starts_with(file->data, file->bytes, "\xEF\xBB\xBF") ? 3 : 0;
+  return NBK_OK;
+}
+
 char nbk_json_peek(nbk_json *json) {
   while (json->at < json->bytes && is_space(json->text[json->at])) ++json->at;
   if (json->at == json->bytes) return '\0';

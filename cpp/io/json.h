@@ -18,6 +18,10 @@ typedef struct nbk_json {
 // Must read the member's value.
 typedef nbk_status (*nbk_json_member)(void *context, nbk_json *json, const json_t *key);
 
+// Where the text of a JSON file starts. `what` is for the message that refuses UTF-16.
+nbk_status nbk_json_start(size_t *start, const char *path, const char *what,
+                          const nbk_mapping *file);
+
 // The next character that is not white space, or 0 at the end.
 char nbk_json_peek(nbk_json *json);
 

@@ -8,12 +8,12 @@
 #include "cpp/io/json.h"
 #include "cpp/io/safetensors_format.h"
 
-static bool ends_with(const char *text, const char *suffix) {
+bool nbk_ends_with(const char *text, const char *suffix) {
   return strlen(text) >= strlen(suffix) &&
          strcmp(text + strlen(text) - strlen(suffix), suffix) == 0;
 }
 
-bool nbk_is_index(const char *path) { return ends_with(path, ".json"); }
+bool nbk_is_index(const char *path) { return nbk_ends_with(path, ".json"); }
 
 // The first `folder_bytes` of `folder`, a slash if they need one, and `name`.
 static nbk_status join(nbk_path *out, const char *folder, size_t folder_bytes, const char *name) {
@@ -25,6 +25,11 @@ static nbk_status join(nbk_path *out, const char *folder, size_t folder_bytes, c
                   PATH_MAX - 1);
 }
 
+nbk_status nbk_path_beside(nbk_path *out, const char *file, const char *name) {
+  const char *slash = strrchr(file, '/');
+  return join(out, file, slash ? (size_t)(slash + 1 - file) : 0, name);
+}
+
 // Counts the folder's visible names with a suffix, and keeps the path of one.
 static nbk_status count_files(nbk_path *one, const char *folder, const char *suffix, int *count) {
   DIR *listing = opendir(folder);
@@ -33,7 +38,7 @@ static nbk_status count_files(nbk_path *one, const char *folder, const char *suf
   *count = 0;
   for (const struct dirent *item; status == NBK_OK && (item = readdir(listing));) {
     // macOS leaves a hidden "._" twin beside each file that it copies.
-    if (item->d_name[0] == '.' || !ends_with(item->d_name, suffix)) continue;
+    if (item->d_name[0] == '.' || !nbk_ends_with(item->d_name, suffix)) continue;
     ++*count;
     status = join(one, folder, strlen(folder), item->d_name);
   }
@@ -84,8 +89,7 @@ static bool stays_inside(const char *name) {
 
 static nbk_status add_shard(index_reader *reader, const char *path, const char *name) {
   nbk_path shard;
-  const char *slash = strrchr(path, '/');
-  NBK_TRY(join(&shard, path, slash ? (size_t)(slash + 1 - path) : 0, name));
+  NBK_TRY(nbk_path_beside(&shard, path, name));
   nbk_records *shards = &reader->index->shards;
   if (json_object_set_new(reader->shard_numbers, name, json_integer(shards->count)) != 0 ||
       !nbk_records_add(shards, shard.text, strlen(shard.text), 0)) {
@@ -131,12 +135,8 @@ nbk_status nbk_read_index(nbk_index *index, const char *path, const nbk_mapping 
     return NBK_FAIL(NBK_TOO_LARGE, path, "the index has %zu bytes, over the limit of %d",
                     file->bytes, NBK_LONGEST_HEADER);
   }
-  if (nbk_starts_with(file->data, file->bytes, "\xFF\xFE") ||
-      nbk_starts_with(file->data, file->bytes, "\xFE\xFF")) {
-    return NBK_BAD(path, "the index is UTF-16; save it as UTF-8");
-  }
-  // Windows editors put a byte order mark first.
-  const size_t start = nbk_starts_with(file->data, file->bytes, "\xEF\xBB\xBF") ? 3 : 0;
+  size_t start;
+  NBK_TRY(nbk_json_start(&start, path, "index", file));
   nbk_json json = {path, "index", (const char *)file->data, file->bytes, start};
   index_reader reader = {index, json_object(), false};
   if (!reader.shard_numbers) return NBK_NO_MEMORY(path);

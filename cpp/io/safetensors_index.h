@@ -11,7 +11,11 @@ typedef struct nbk_path {
   char text[PATH_MAX];
 } nbk_path;
 
+bool nbk_ends_with(const char *text, const char *suffix);
 bool nbk_is_index(const char *path);
+
+// The path of `name` in the folder that holds `file`.
+nbk_status nbk_path_beside(nbk_path *out, const char *file, const char *name);
 
 // The file to open for a path: itself, or for a folder its one checkpoint or index.
 nbk_status nbk_find_checkpoint(nbk_path *out, const char *path);

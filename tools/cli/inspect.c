@@ -1,5 +1,5 @@
 #include <inttypes.h>
-#include <nibkern/io/safetensors.h>
+#include <nibkern/io/model.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -45,10 +45,9 @@ static void print_contents(const nbk_safetensors_contents *contents) {
 int run_inspect(int argc, char **argv) {
   const int first = argc > 1 && strcmp(argv[1], "--") == 0 ? 2 : 1;
   if (argc != first + 1) return usage_error("inspect takes one FILE");
-  nbk_safetensors *checkpoint;
-  if (nbk_safetensors_open(&checkpoint, argv[first]) != NBK_OK)
-    return failure("%s", nbk_last_error());
-  print_contents(nbk_safetensors_list(checkpoint));
-  nbk_safetensors_close(checkpoint);
+  nbk_model *model;
+  if (nbk_model_open(&model, argv[first]) != NBK_OK) return failure("%s", nbk_last_error());
+  print_contents(nbk_model_list(model));
+  nbk_model_close(model);
   return EXIT_SUCCESS;
 }

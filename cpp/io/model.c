@@ -1,0 +1,159 @@
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "cpp/io/model_listing.h"
+
+struct nbk_model {
+  nbk_path path;  // The one file, or the index.
+  nbk_gguf *gguf;
+  nbk_safetensors *safetensors;
+  bool is_folder;
+  nbk_schemes schemes;
+  nbk_records weights;
+  nbk_records gguf_metadata;
+  nbk_safetensors_contents contents;
+};
+
+// The suffix counts too, so that a damaged file gets the right reader's message.
+static bool is_gguf(const char *path) {
+  nbk_mapping file;
+  if (nbk_ends_with(path, ".gguf")) return true;
+  if (nbk_map(&file, path) != NBK_OK) return false;
+  const bool found = nbk_starts_with(file.data, file.bytes, "GGUF");
+  nbk_unmap(&file);
+  return found;
+}
+
+static nbk_status publish_weights(nbk_model *self) {
+  nbk_safetensors_entry *entries = calloc((size_t)self->weights.count + 1, sizeof *entries);
+  if (!entries) return NBK_NO_MEMORY(self->path.text);
+  for (int64_t i = 0; i < self->weights.count; ++i) entries[i] = self->weights.items[i].entry;
+  self->contents.tensors = entries;
+  self->contents.tensor_count = self->weights.count;
+  return NBK_OK;
+}
+
+static nbk_status open_gguf(nbk_model *self) {
+  nbk_records *metadata = &self->gguf_metadata;
+  NBK_TRY(nbk_gguf_open(&self->gguf, self->path.text));
+  NBK_TRY(nbk_list_gguf(&self->weights, metadata, self->path.text, self->gguf));
+  nbk_safetensors_pair *pairs = calloc((size_t)metadata->count + 1, sizeof *pairs);
+  if (!pairs) return NBK_NO_MEMORY(self->path.text);
+  for (int64_t i = 0; i < metadata->count; ++i) {
+    const nbk_safetensors_entry *pair = &metadata->items[i].entry;
+    pairs[i] = (nbk_safetensors_pair){pair->name, pair->name_bytes, pair->data, pair->bytes};
+  }
+  self->contents.metadata = pairs;
+  self->contents.metadata_count = metadata->count;
+  return publish_weights(self);
+}
+
+static nbk_status apply_config(nbk_model *self) {
+  nbk_config config;
+  nbk_status status = nbk_read_config(&config, self->path.text);
+  const bool declared = config.settings != NULL;
+  if (status == NBK_OK && declared) status = nbk_read_schemes(&self->schemes, &config);
+  json_decref(config.settings);
+  NBK_TRY(status);
+  NBK_TRY(nbk_list_layers(&self->weights, self->path.text, self->safetensors,
+                          declared ? &self->schemes : NULL));
+  return publish_weights(self);
+}
+
+static nbk_status open_files(nbk_model *self, const char *path) {
+  NBK_TRY(nbk_find_checkpoint(&self->path, path));
+  self->is_folder = strcmp(self->path.text, path) != 0 || nbk_is_index(path);
+  if (!self->is_folder && is_gguf(path)) return open_gguf(self);
+  NBK_TRY(nbk_safetensors_open(&self->safetensors, self->path.text));
+  self->contents = *nbk_safetensors_list(self->safetensors);
+  return self->is_folder ? apply_config(self) : NBK_OK;
+}
+
+nbk_status nbk_model_open(nbk_model **out, const char *path) {
+  NBK_REQUIRE_POINTER(__func__, out);
+  *out = NULL;
+  NBK_REQUIRE_POINTER(__func__, path);
+  nbk_model *self = calloc(1, sizeof *self);
+  if (!self) return NBK_NO_MEMORY(path);
+  const nbk_status status = open_files(self, path);
+  if (status == NBK_OK) {
+    *out = self;
+  } else {
+    nbk_model_close(self);
+  }
+  return status;
+}
+
+void nbk_model_close(nbk_model *model) {
+  if (!model) return;
+  const nbk_safetensors_contents *borrowed = nbk_safetensors_list(model->safetensors);
+  if (model->contents.tensors != borrowed->tensors) free((void *)model->contents.tensors);
+  if (model->contents.metadata != borrowed->metadata) free((void *)model->contents.metadata);
+  nbk_records_free(&model->weights);
+  nbk_records_free(&model->gguf_metadata);
+  nbk_gguf_close(model->gguf);
+  nbk_safetensors_close(model->safetensors);
+  free(model);
+}
+
+const nbk_safetensors_contents *nbk_model_list(const nbk_model *model) {
+  return model ? &model->contents : nbk_safetensors_list(NULL);
+}
+
+static nbk_status load_plain(nbk_quantized *out, const nbk_model *model,
+                             const nbk_safetensors_entry *weight, int64_t first, int64_t count) {
+  if (strlen(weight->name) != weight->name_bytes) {
+    return NBK_FAIL(NBK_UNSUPPORTED, model->path.text, "the name that starts \"%.200s\" has a NUL",
+                    weight->name);
+  }
+  nbk_view view;
+  NBK_TRY(nbk_safetensors_view(&view, model->safetensors, weight->name));
+  if (weight->rank > 0) NBK_TRY(nbk_view_slice(&view, &view, 0, first, count, 1));
+  *out = (nbk_quantized){.struct_size = sizeof *out, .codes = view};
+  return NBK_OK;
+}
+
+nbk_status nbk_model_load(nbk_quantized *out, nbk_tensor *backing, const nbk_model *model,
+                          int64_t index, int64_t first, int64_t count) {
+  NBK_REQUIRE_POINTER(__func__, backing);
+  *backing = (nbk_tensor){0};
+  NBK_REQUIRE_POINTER(__func__, out);
+  NBK_REQUIRE_POINTER(__func__, model);
+  if (index < 0 || index >= model->contents.tensor_count) {
+    return NBK_FAIL(NBK_INVALID, __func__,
+                    "index is %" PRId64 ", but there are %" PRId64 " weights", index,
+                    model->contents.tensor_count);
+  }
+  const nbk_safetensors_entry *weight = &model->contents.tensors[index];
+  const int64_t extent = weight->rank > 0 ? weight->shape[0] : 1;
+  if (first < 0 || count < (weight->rank == 0) || count > extent - first) {
+    return NBK_FAIL(NBK_INVALID, __func__,
+                    "%" PRId64 " indices from %" PRId64
+                    " do not fit the first axis of \"%.200s\", which has %" PRId64,
+                    count, first, weight->name, extent);
+  }
+  if (model->gguf) return nbk_gguf_load(out, backing, model->gguf, index, first, count);
+  if (weight->data) return load_plain(out, model, weight, first, count);
+  return nbk_load_layer(out, backing, model->safetensors, model->weights.items[index].owned, first,
+                        count);
+}
+
+void nbk_model_evict(const nbk_model *model, int64_t index) {
+  if (!model || index < 0 || index >= model->contents.tensor_count) return;
+  const nbk_safetensors_entry *weight = &model->contents.tensors[index];
+  if (model->gguf) {
+    nbk_gguf_evict(model->gguf, nbk_gguf_list(model->gguf)->tensors[index].data, weight->bytes);
+  } else if (weight->data) {
+    nbk_safetensors_evict(model->safetensors, weight->data, weight->bytes);
+  } else {
+    nbk_evict_layer(model->safetensors, model->weights.items[index].owned);
+  }
+}
+
+bool nbk_model_has_file(const nbk_model *model, const char *path) {
+  if (!model || !path) return false;
+  if (model->gguf) return nbk_gguf_has_file(model->gguf, path);
+  return nbk_safetensors_has_file(model->safetensors, path) ||
+         (model->is_folder && nbk_is_config(model->path.text, path));
+}

@@ -1,0 +1,45 @@
+// A model's weights, however they are stored: a folder that is plain or quantized, a safetensors
+// file or index, or a GGUF file. These functions allocate and block. docs/checkpoints.md lists the
+// quantization schemes.
+#ifndef NIBKERN_IO_MODEL_H
+#define NIBKERN_IO_MODEL_H
+
+#include <nibkern/io/safetensors.h>
+#include <nibkern/tensor/quantized.h>
+#include <nibkern/tensor/tensor.h>
+
+NBK_BEGIN_C
+
+// An open model. Any number of threads may read one.
+typedef struct nbk_model nbk_model;
+
+// Maps and checks a model. A folder or an index takes its scheme from the folder's config, and is
+// NBK_UNSUPPORTED if that names a scheme not known here. One safetensors file is taken as stored.
+NBK_API nbk_status nbk_model_open(nbk_model **out, const char *path);
+
+// Ends every pointer that came from it, and every view but those of a `backing`. NULL is allowed.
+NBK_API void nbk_model_close(nbk_model *model);
+
+// The weights and the metadata, each sorted by name. A quantized weight is one entry, with its
+// logical shape: `type` names its scheme, `dtype` is NBK_DTYPE_NONE, `data` is NULL, and `bytes`
+// counts all the stored tensors that make it up. Of GGUF's keys, those with one value are listed.
+NBK_API const nbk_safetensors_contents *nbk_model_list(const nbk_model *model);
+
+// Gives `count` indices of the first axis of tensors[index], from `first`, as read-only host views.
+// They point into the file where its layout fits, and otherwise into `backing`. A weight that is
+// not quantized is out->codes alone, with no scales; a scalar counts as one index. The range of a
+// quantized GGUF tensor of rank 1 must be whole blocks, as multiples of 256 always are.
+//
+// The caller destroys `backing`. What it held is overwritten; if it is not needed it is zeroed.
+NBK_API nbk_status nbk_model_load(nbk_quantized *out, nbk_tensor *backing, const nbk_model *model,
+                                  int64_t index, int64_t first, int64_t count);
+
+// Gives back the memory that reading tensors[index] made resident. The data stays readable.
+NBK_API void nbk_model_evict(const nbk_model *model, int64_t index);
+
+// Whether `path` is, or links to, one of the files that the model was read from.
+NBK_API bool nbk_model_has_file(const nbk_model *model, const char *path);
+
+NBK_END_C
+
+#endif  // NIBKERN_IO_MODEL_H
