@@ -4,7 +4,9 @@
 
 #include <nibkern/io/model.h>
 
-// A tensor to store. Its shape ends at the first 0, and NULL data is all zero.
+// A tensor to store. Its shape ends at the first 0, and NULL data is all zero, so tests leave out
+// what they do not need.
+#pragma GCC diagnostic ignored "-Wmissing-field-initializers"
 typedef struct test_stored {
   const char *name;
   nbk_dtype dtype;

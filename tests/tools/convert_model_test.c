@@ -5,6 +5,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include "tests/io/gguf_files.h"
 #include "tests/io/models.h"
 #include "tests/support/files.h"
 #include "tests/support/harness.h"
@@ -42,7 +43,7 @@ static void check_folder(const char *folder, const nbk_safetensors *expected) {
 
 Test(convert_model, writes_the_owners_values) { test_each_checkpoint(check_folder); }
 
-// The tool's output has, in its order, the values of the model's weights when each is loaded whole.
+// The tool's output has the values of the model's weights when each is loaded whole.
 static void check_against_library(const char *path, nbk_dtype to) {
   char options[32];
   snprintf(options, sizeof options, "--to %s", nbk_dtype_name(to));
@@ -85,6 +86,30 @@ Test(convert_model, batches_join_up) {
   free(codes);
   check_against_library("m", NBK_BF16);
   check_against_library("m", NBK_F4_E2M1);
+}
+
+Test(convert_model, gguf) {
+  check_against_library(golden_path("tiny.gguf"), NBK_F32);
+  cr_assert_eq(symlink(golden_path("tiny.gguf"), "no_suffix"), 0);
+  expect_shell(NIBKERN "inspect no_suffix", 0, "q4_k  Q4_K         [2, 256]\n");
+  expect_shell(NIBKERN "inspect out", 0,
+               "metadata: test.bool = true\nmetadata: test.f32 = 1.5\nmetadata: test.f64 = -2.25\n"
+               "metadata: test.i16 = -30000\n");
+  expect_shell(NIBKERN "convert no_suffix no_suffix --to f32", 1, "also the input");
+  test_write_text("cut.gguf", "GG");
+  expect_shell(NIBKERN "inspect cut.gguf", 1, "GGUF");
+}
+
+Test(convert_model, a_gguf_type_that_cannot_be_loaded_is_still_listed) {
+  gguf_start(1, 0);
+  ADD_RECORD("w", GGML_Q2_K, 0, 256, 1);
+  gguf_add_data(32, NULL, 84);
+  nbk_gguf *file;
+  REQUIRE_OK(gguf_finish(&file));
+  nbk_gguf_close(file);
+  expect_shell(NIBKERN "inspect f", 0, "w  Q2_K         [1, 256]");
+  expect_shell(NIBKERN "convert f out --to f32", 1, "Q2_K");
+  cr_assert_eq(test_count_files("."), 1);
 }
 
 Test(convert_model, messages) {

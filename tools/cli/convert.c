@@ -1,4 +1,5 @@
 #include <inttypes.h>
+#include <malloc.h>
 #include <nibkern/io/model.h>
 #include <stdlib.h>
 #include <string.h>
@@ -173,6 +174,10 @@ static int convert(conversion *self) {
 }
 
 int run_convert(int argc, char **argv) {
+#ifdef M_MMAP_THRESHOLD
+  // In its heap, glibc reuses freed aligned blocks so poorly that batches would triple the memory.
+  mallopt(M_MMAP_THRESHOLD, 1 << 20);
+#endif
   conversion self = {0};
   int status = parse_convert_options(&self.options, argc, argv);
   if (status == 0) status = convert(&self);
