@@ -1,7 +1,7 @@
 // The config of compressed-tensors, which describes its schemes in parts rather than by name.
 #include <inttypes.h>
 #include <nibkern/tensor/quantized.h>
-#include <string.h>
+#include <strings.h>
 
 #include "cpp/io/json.h"
 #include "cpp/io/settings.h"
@@ -38,7 +38,8 @@ static const known_format formats[] = {
 };
 // clang-format on
 
-static bool is(const char *word, const char *wanted) { return strcmp(word, wanted) == 0; }
+// The package ignores the case of a strategy or a type.
+static bool is(const char *word, const char *wanted) { return strcasecmp(word, wanted) == 0; }
 
 static nbk_status read_format(nbk_scheme *scheme, const nbk_config *config, const json_t *group,
                               const json_t *weights) {
