@@ -7,6 +7,7 @@
 
 enum { EXIT_USAGE = 2 };
 
+// For statuses, and for exit statuses, whose success is 0 too.
 #define TRY(call)                      \
   do {                                 \
     const nbk_status tried = (call);   \
@@ -17,11 +18,18 @@ enum { EXIT_USAGE = 2 };
 int run_info(int argc, char **argv);
 int run_inspect(int argc, char **argv);
 int run_convert(int argc, char **argv);
+int run_quantize(int argc, char **argv);
 int print_version(void);
 
 // Each prints one message to standard error, and returns the exit status for it.
 int usage_error(const char *format, ...) __attribute__((format(printf, 1, 2)));
 int failure(const char *format, ...) __attribute__((format(printf, 1, 2)));
+
+// Words errno as "<path>: cannot <action>: <reason>".
+int system_failure(const char *path, const char *action);
+
+// A message on standard error about something that is no failure.
+void notice(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
 // Prints text from a file, with the control characters that could drive a terminal escaped.
 void print_text(FILE *stream, const char *text, size_t bytes);

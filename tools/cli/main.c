@@ -1,3 +1,4 @@
+#include <errno.h>
 #include <limits.h>
 #include <nibkern/io/safetensors.h>
 #include <signal.h>
@@ -13,13 +14,21 @@ static const char usage[] =
     "\n"
     "  info              Show the version, the devices and the compiled architectures\n"
     "  inspect FILE      List a checkpoint's tensors and metadata\n"
-    "  convert IN OUT    Convert the floating tensors, copy the rest, and write one file\n"
+    "  convert IN OUT    Write one file with the floating and quantized tensors as TYPE\n"
     "    --to TYPE                       The type to convert to (required)\n"
     "    --overflow saturate|nonfinite   What a value too large for TYPE becomes. By default\n"
     "                                    infinity if TYPE has one, else its largest value\n"
     "    --device cpu|cuda               Where to convert (default: cpu)\n"
+    "  quantize IN OUT   Quantize a model folder into a new one, in the compressed-tensors layout\n"
+    "    --scheme SCHEME                 int4, int8, fp8 or fp8-dynamic (required)\n"
+    "    --group-size N|row              Weights that share an integer scale. By default a row "
+    "for\n"
+    "                                    int8; for int4, the largest of 128, 64 and 32 that fits\n"
+    "    --keep TEXT                     Copy the tensors with TEXT in their names (repeatable)\n"
+    "    --device cpu|cuda               Where to quantize (default: cpu)\n"
     "\n"
-    "FILE and IN are a .safetensors file, a sharded model's index, or a folder with either.\n"
+    "inspect and convert take a .safetensors file, a sharded model's index, a folder with either,\n"
+    "a quantized model's folder, or a GGUF file.\n"
     "TYPE is one of:";
 
 void print_text(FILE *stream, const char *text, size_t bytes) {
@@ -68,6 +77,17 @@ int failure(const char *format, ...) {
   return EXIT_FAILURE;
 }
 
+int system_failure(const char *path, const char *action) {
+  return failure("%s: cannot %s: %s", path, action, strerror(errno));
+}
+
+void notice(const char *format, ...) {
+  va_list arguments;
+  va_start(arguments, format);
+  report(format, arguments);
+  va_end(arguments);
+}
+
 static bool wants_help(int argc, char **argv) {
   for (int i = 1; i < argc && strcmp(argv[i], "--") != 0; ++i) {
     if (strcmp(argv[i], "--help") == 0 || strcmp(argv[i], "-h") == 0) return true;
@@ -89,6 +109,7 @@ static int run(int argc, char **argv) {
   if (strcmp(command, "info") == 0) return run_info(argc - 1, argv + 1);
   if (strcmp(command, "inspect") == 0) return run_inspect(argc - 1, argv + 1);
   if (strcmp(command, "convert") == 0) return run_convert(argc - 1, argv + 1);
+  if (strcmp(command, "quantize") == 0) return run_quantize(argc - 1, argv + 1);
   return usage_error("there is no command \"%s\"", command);
 }
 

@@ -60,15 +60,27 @@ static int parse_device(nbk_device *device, const char *text) {
   return 0;
 }
 
-static int parse_option(convert_options *options, int option, const char *typed) {
+// For what getopt_long has refused.
+static int bad_option(const char *command, int option, const char *typed) {
+  if (option == ':') return usage_error("%s needs a value", typed);
+  if (optopt) return usage_error("%s has no option -%c", command, optopt);
+  return usage_error("%s has no option %s", command, typed);
+}
+
+static int parse_paths(const char **in, const char **out, int argc, char **argv) {
+  if (argc - optind != 2)
+    return usage_error("%s takes two paths, IN and OUT, and got %d", argv[0], argc - optind);
+  *in = argv[optind];
+  *out = argv[optind + 1];
+  return 0;
+}
+
+static int parse_convert_option(convert_options *options, int option, const char *typed) {
   switch (option) {
     case 't': return parse_type(&options->to, optarg);
     case 'o': return parse_overflow(&options->overflow, optarg);
     case 'd': return parse_device(&options->device, optarg);
-    case ':': return usage_error("%s needs a value", typed);
-    default:
-      if (optopt) return usage_error("convert has no option -%c", optopt);
-      return usage_error("convert has no option %s", typed);
+    default: return bad_option("convert", option, typed);
   }
 }
 
@@ -79,17 +91,56 @@ int parse_convert_options(convert_options *options, int argc, char **argv) {
                                         {0}};
   *options = (convert_options){0};
   for (int option; (option = getopt_long(argc, argv, ":", known, NULL)) != -1;) {
-    const int status = parse_option(options, option, argv[optind - 1]);
-    if (status != 0) return status;
+    TRY(parse_convert_option(options, option, argv[optind - 1]));
   }
-  if (argc - optind != 2)
-    return usage_error("convert takes two paths, IN and OUT, and got %d", argc - optind);
+  TRY(parse_paths(&options->in, &options->out, argc, argv));
   if (options->to == NBK_DTYPE_NONE) return usage_error("convert needs --to TYPE");
   if (options->overflow == NBK_OVERFLOW_NONFINITE && !nbk_has_nan(nbk_format_of(options->to))) {
     return usage_error("--overflow is nonfinite, but %s has no infinity or NaN",
                        nbk_dtype_name(options->to));
   }
-  options->in = argv[optind];
-  options->out = argv[optind + 1];
+  return 0;
+}
+
+static int parse_group_size(int64_t *size, const char *text) {
+  const size_t digits = strspn(text, "0123456789");
+  *size = digits < 10 && text[digits] == '\0' ? strtol(text, NULL, 10) : 0;
+  if (*size > 0 || strcmp(text, "row") == 0) return 0;
+  return usage_error("--group-size is \"%s\", not a positive number or row", text);
+}
+
+static int parse_quantize_option(quantize_options *options, int option, const char *typed) {
+  switch (option) {
+    case 's':
+      options->scheme = find_scheme(optarg);
+      if (options->scheme) return 0;
+      return usage_error("--scheme is \"%s\", not int4, int8, fp8 or fp8-dynamic", optarg);
+    case 'g': return parse_group_size(&options->group_size, optarg);
+    case 'k':
+      if (options->keep_count == MOST_KEPT)
+        return usage_error("--keep is given over %d times", MOST_KEPT);
+      options->keep[options->keep_count++] = optarg;
+      return 0;
+    case 'd': return parse_device(&options->device, optarg);
+    default: return bad_option("quantize", option, typed);
+  }
+}
+
+int parse_quantize_options(quantize_options *options, int argc, char **argv) {
+  static const struct option known[] = {{"scheme", required_argument, NULL, 's'},
+                                        {"group-size", required_argument, NULL, 'g'},
+                                        {"keep", required_argument, NULL, 'k'},
+                                        {"device", required_argument, NULL, 'd'},
+                                        {0}};
+  *options = (quantize_options){.group_size = GROUP_SIZE_UNSET};
+  for (int option; (option = getopt_long(argc, argv, ":", known, NULL)) != -1;) {
+    TRY(parse_quantize_option(options, option, argv[optind - 1]));
+  }
+  TRY(parse_paths(&options->in, &options->out, argc, argv));
+  if (!options->scheme) return usage_error("quantize needs --scheme");
+  if (options->group_size > 0 && !scheme_is_packed(options->scheme)) {
+    return usage_error("--group-size is for int4 and int8; %s has one scale for each row",
+                       options->scheme->name);
+  }
   return 0;
 }

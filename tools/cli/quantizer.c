@@ -1,0 +1,118 @@
+#include "tools/cli/quantizer.h"
+
+#include <math.h>
+
+#include "tools/cli/commands.h"
+
+static nbk_status create_buffers(quantizer_buffers *buffers, nbk_device device) {
+  const int64_t shape[] = {QUANTIZER_ELEMENTS};
+  TRY(nbk_tensor_create(&buffers->originals, NBK_F32, device, 1, shape, NULL));
+  TRY(nbk_tensor_create(&buffers->codes, NBK_U8, device, 1, shape, NULL));
+  TRY(nbk_tensor_create(&buffers->scales, NBK_F32, device, 1, shape, NULL));
+  return nbk_tensor_create(&buffers->restored, NBK_F32, device, 1, shape, NULL);
+}
+
+static void destroy_buffers(quantizer_buffers *buffers) {
+  nbk_tensor_destroy(&buffers->originals);
+  nbk_tensor_destroy(&buffers->codes);
+  nbk_tensor_destroy(&buffers->scales);
+  nbk_tensor_destroy(&buffers->restored);
+}
+
+nbk_status quantizer_open(quantizer *self, const scheme *chosen, int64_t group_size,
+                          nbk_device device) {
+  *self = (quantizer){.scheme = chosen, .group_size = group_size};
+  if (device.kind == NBK_DEVICE_CUDA) TRY(create_buffers(&self->gpu, device));
+  return create_buffers(&self->host, nbk_cpu());
+}
+
+void quantizer_close(quantizer *self) {
+  destroy_buffers(&self->host);
+  destroy_buffers(&self->gpu);
+}
+
+// A stored row is padded to at most a multiple of eight codes.
+int64_t quantizer_rows(int64_t width) { return QUANTIZER_ELEMENTS / nbk_round_up(width, 8); }
+
+static nbk_status matrix_in(nbk_view *out, const nbk_tensor *buffer, nbk_dtype dtype,
+                            const int64_t *shape, const int64_t *strides) {
+  return nbk_view_init(out, buffer->view.data, dtype, buffer->view.device, 2, shape, strides);
+}
+
+// Fills the codes, scales and restored values of buffers that are on the device of `rows`.
+static nbk_status round_trip(const quantizer *self, const quantizer_buffers *buffers,
+                             const nbk_view *rows) {
+  const nbk_dtype dtype = self->scheme->dtype;
+  const int64_t width = rows->shape[1];
+  const int64_t strides[] = {scheme_row_bytes(self->scheme, width) * 8 / nbk_dtype_bits(dtype), 1};
+  const int64_t groups[] = {rows->shape[0], self->group_size ? width / self->group_size : 1};
+  nbk_quantized result = {.struct_size = sizeof result, .group = {1, self->group_size}};
+  nbk_view restored;
+  TRY(matrix_in(&result.codes, &buffers->codes, dtype, rows->shape, strides));
+  TRY(matrix_in(&result.scales, &buffers->scales, rows->dtype, groups, NULL));
+  TRY(matrix_in(&restored, &buffers->restored, NBK_F32, rows->shape, NULL));
+
+  // The rules by which compressed-tensors computes its own scales.
+  const nbk_quantize_options options = {
+      .struct_size = sizeof options,
+      .rule = scheme_is_packed(self->scheme) ? NBK_SCALE_FULL_RANGE : NBK_SCALE_DEFAULT};
+  nbk_exec exec = {.struct_size = sizeof exec};
+  nbk_tensor workspace;
+  TRY(nbk_quantize_workspace(&exec.workspace_bytes, &result, &options));
+  TRY(nbk_tensor_create(&workspace, NBK_U8, rows->device, 1,
+                        (int64_t[]){(int64_t)exec.workspace_bytes}, NULL));
+  exec.workspace = workspace.view.data;
+  nbk_status status = nbk_quantize(&exec, &result, rows, &options);
+  if (status == NBK_OK) status = nbk_dequantize(NULL, &restored, &result, NULL);
+  if (status == NBK_OK && self->gpu.codes.storage) status = nbk_synchronize(rows->device, NULL);
+  nbk_tensor_destroy(&workspace);
+  return status;
+}
+
+static nbk_status round_trip_on_gpu(const quantizer *self, const quantized_rows *sizes,
+                                    const nbk_view *rows) {
+  const quantizer_buffers *host = &self->host;
+  const quantizer_buffers *gpu = &self->gpu;
+  const int64_t scale_words = nbk_div_ceil((int64_t)sizes->scale_bytes, 4);
+  nbk_view input;
+  TRY(matrix_in(&input, &gpu->originals, rows->dtype, rows->shape, NULL));
+  TRY(nbk_copy(NULL, &input, rows));
+  TRY(round_trip(self, gpu, &input));
+  TRY(nbk_copy_first(NULL, &host->codes.view, &gpu->codes.view, (int64_t)sizes->code_bytes));
+  TRY(nbk_copy_first(NULL, &host->scales.view, &gpu->scales.view, scale_words));
+  TRY(nbk_copy_first(NULL, &host->restored.view, &gpu->restored.view, nbk_view_count(rows)));
+  return nbk_synchronize(input.device, NULL);
+}
+
+static nbk_status add_errors(error_sums *sums, const quantizer_buffers *host,
+                             const nbk_view *rows) {
+  nbk_view widened;
+  TRY(matrix_in(&widened, &host->originals, NBK_F32, rows->shape, NULL));
+  TRY(nbk_cast(NULL, &widened, rows, NULL));
+  const float *originals = widened.data;
+  const float *restored = host->restored.view.data;
+  error_sums total = *sums;
+  for (int64_t i = 0, count = nbk_view_count(rows); i < count; ++i) {
+    const float error = fabsf(restored[i] - originals[i]);
+    total.squared_errors += (double)error * error;
+    total.squared_values += (double)originals[i] * originals[i];
+    if (error > total.largest_error) total.largest_error = error;
+  }
+  *sums = total;
+  return NBK_OK;
+}
+
+nbk_status quantizer_run(quantizer *self, quantized_rows *out, error_sums *sums,
+                         const nbk_view *rows) {
+  const int64_t width = rows->shape[1];
+  const int64_t scales = nbk_view_count(rows) / (self->group_size ? self->group_size : width);
+  *out = (quantized_rows){
+      .codes = self->host.codes.view.data,
+      .code_bytes = (uint64_t)(rows->shape[0] * scheme_row_bytes(self->scheme, width)),
+      .scales = self->host.scales.view.data,
+      .scale_bytes = (uint64_t)(scales * nbk_dtype_bits(rows->dtype) / 8)};
+  TRY(self->gpu.codes.storage ? round_trip_on_gpu(self, out, rows)
+                              : round_trip(self, &self->host, rows));
+  scheme_store_rows(self->scheme, self->host.codes.view.data, rows->shape[0], width);
+  return add_errors(sums, &self->host, rows);
+}

@@ -1,0 +1,52 @@
+// Quantizes rows of host memory, on the CPU or through a GPU, in fixed buffers.
+#ifndef TOOLS_CLI_QUANTIZER_H
+#define TOOLS_CLI_QUANTIZER_H
+
+#include "tools/cli/scheme.h"
+
+// The most elements in one run, and so in a row.
+enum { QUANTIZER_ELEMENTS = 1 << 21 };
+
+// How far the dequantized values are from the originals.
+typedef struct error_sums {
+  double squared_errors;
+  double squared_values;  // Not finite if a value is not.
+  float largest_error;
+} error_sums;
+
+typedef struct quantizer_buffers {
+  nbk_tensor originals;
+  nbk_tensor codes;
+  nbk_tensor scales;
+  nbk_tensor restored;
+} quantizer_buffers;
+
+typedef struct quantizer {
+  const scheme *scheme;
+  int64_t group_size;  // 0 is the whole row.
+  quantizer_buffers host;
+  quantizer_buffers gpu;
+} quantizer;
+
+// As the file stores them, in the quantizer's own buffers. Scales have the input's format.
+typedef struct quantized_rows {
+  const void *codes;
+  uint64_t code_bytes;
+  const void *scales;
+  uint64_t scale_bytes;
+} quantized_rows;
+
+// Close the quantizer whether or not this succeeds.
+nbk_status quantizer_open(quantizer *self, const scheme *chosen, int64_t group_size,
+                          nbk_device device);
+
+// How many rows of this width fit one run.
+int64_t quantizer_rows(int64_t width);
+
+// `rows` is a contiguous matrix of f32, f16 or bf16. Its errors are added to `sums`.
+nbk_status quantizer_run(quantizer *self, quantized_rows *out, error_sums *sums,
+                         const nbk_view *rows);
+
+void quantizer_close(quantizer *self);
+
+#endif  // TOOLS_CLI_QUANTIZER_H
