@@ -86,8 +86,8 @@ static void gather_scales(uint8_t *out, const nbk_layer *layer, const scale_rows
 static uint8_t zero_point(const nbk_layer *layer, int64_t n, int64_t g) {
   const nbk_scheme *scheme = layer->scheme;
   const nbk_safetensors_entry *zeros = layer->parts[NBK_PART_ZEROS];
-  const int32_t bits = nbk_dtype_bits(scheme->codes);
-  const int32_t per_word = nbk_codes_per_word(scheme);
+  const int32_t bits = scheme->codes == NBK_U4 ? 4 : 8;
+  const int32_t per_word = 32 / bits;
   const uint32_t mask = (1U << bits) - 1;
   const uint32_t middle = scheme->layout == NBK_LAYOUT_ROW_WORDS ? 1U << (bits - 1) : 0;
   if (!scheme->has_zeros) return (uint8_t)middle;

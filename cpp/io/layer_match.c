@@ -10,7 +10,7 @@ typedef struct matcher {
   nbk_layer *layer;
   const nbk_scheme *scheme;
   const char *path;
-  const char *name;  // The layer's, with no NUL after it.
+  const char *name;  // That of the codes, of which the first `name_bytes` are the layer's.
   size_t name_bytes;
 } matcher;
 
@@ -44,8 +44,8 @@ static int compare_name(const void *key, const void *item) {
 static nbk_status require(const matcher *self, nbk_part part) {
   if (self->layer->parts[part]) return NBK_OK;
   return NBK_BAD(self->path, "\"%.200s\" is %s by the config, but \"%.*s%s\" is missing",
-                 self->layer->parts[NBK_PART_CODES]->name, self->scheme->name,
-                 (int)nbk_min(self->name_bytes, 200U), self->name, self->scheme->suffixes[part]);
+                 self->name, self->scheme->name, (int)nbk_min(self->name_bytes, 200U), self->name,
+                 self->scheme->suffixes[part]);
 }
 
 static nbk_status wrong_type(const matcher *self, nbk_part part, const char *wanted) {
