@@ -43,10 +43,11 @@ Test(quantize_folder, only_linear_layers_change_and_the_config_lists_the_rest) {
                          "\"model.layers.0.mlp.gate_proj.weight\":[\"BF16\",[1,4],[32,40]],"
                          "\"model.layers.0.mlp.gate_proj.bias\":[\"BF16\",[4],[40,48]],"
                          "\"model.layers.1.down_proj.weight\":[\"BF16\",[1,4],[48,56]],"
-                         "\"odd\\\"name.weight\":[\"BF16\",[1,4],[56,64]]}",
-                         NULL, 64);
+                         "\"odd\\\"name.weight\":[\"BF16\",[1,4],[56,64]],"
+                         "\"visual.0.fc.weight\":[\"BF16\",[1,4],[64,72]]}",
+                         NULL, 72);
   expect_shell(QUANTIZE "--scheme int4 --group-size 2 --keep down_proj", 0,
-               "out: 1 quantized to int4 in groups of 2, 7 copied");
+               "out: 1 quantized to int4 in groups of 2, 8 copied");
   const outcome config = run_shell(FLAT_CONFIG);
   cr_expect_str_eq(
       config.output,
@@ -54,8 +55,9 @@ Test(quantize_folder, only_linear_layers_change_and_the_config_lists_the_rest) {
       "\"format\":\"pack-quantized\",\"quantization_status\":\"compressed\",\"config_groups\":{"
       "\"group_0\":{\"weights\":{\"type\":\"int\",\"num_bits\":4,\"strategy\":\"group\","
       "\"group_size\":2,\"symmetric\":true,\"dynamic\":false},\"targets\":[\"Linear\"]}},"
-      "\"ignore\":[\"lm_head\",\"model.embed_tokens\",\"model.layers.0.mlp.gate\","
-      "\"model.layers.1.down_proj\",\"odd\\u0022name\"]}}");
+      "\"ignore\":[\"lm_head\",\"re:.*visual.*\",\"model.embed_tokens\",\"model.layers.0.mlp."
+      "gate\","
+      "\"model.layers.1.down_proj\",\"odd\\u0022name\",\"visual.0.fc\"]}}");
   // The data of the three tensors that sort first, which the writer keeps together.
   expect_shell("od -An -v -tx1 out/model.safetensors | tr -d ' \\n'", 0,
                "000102030405060708090a0b0c0d0e0f1011121314151617");

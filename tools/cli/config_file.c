@@ -127,6 +127,10 @@ static void print_rule(FILE *stream, const char *of, const scheme *chosen, const
 static void print_ignored(FILE *stream, const quantize_options *options,
                           const nbk_safetensors_contents *model) {
   fputs("    \"ignore\": [\n      \"lm_head\"", stream);
+  // transformers moves an encoder's layers as it loads them, so their stored names would miss.
+  for (const char *const *word = encoder_words; *word; ++word) {
+    if (names_a_tensor(*word, model)) fprintf(stream, ",\n      \"re:.*%s.*\"", *word);
+  }
   for (int64_t i = 0; i < model->tensor_count; ++i) {
     const nbk_safetensors_entry *tensor = &model->tensors[i];
     if (!is_weight_matrix(tensor) || should_quantize(tensor, options)) continue;

@@ -7,18 +7,19 @@
 #include "tools/cli/commands.h"
 #include "tools/cli/quantizer.h"
 
-// The group sizes that vLLM's kernels take are these and the power of two between them.
+// vLLM's Marlin kernels take groups of 32, 64 and 128.
 enum { LARGEST_USUAL_GROUP = 128, SMALLEST_USUAL_GROUP = 32 };
 
 // Embeddings and output heads lie outside the numbered blocks.
 static const char in_a_block[] = "*.[0-9]*.*";
 
-// What engines expect unquantized even inside one: tables, norms, the routers of expert layers,
-// and the encoders of images and sound.
+// What engines expect unquantized even inside one: tables, norms and the routers of expert layers.
 static const char *const left_alone[] = {
     "*embed*",       "*lm_head*", "*norm.weight",        "*attention_bias.weight",
-    "*.gate.weight", "*router*",  "*expert_gate.weight", "*vision*",
-    "*visual*",      "*audio*",   "*projector*",         NULL};
+    "*.gate.weight", "*router*",  "*expert_gate.weight", NULL,
+};
+
+const char *const encoder_words[] = {"vision", "visual", "audio", "projector", NULL};
 
 static const char *const of_quantized_models[] = {"*.qweight", "*.weight_packed", "*.weight_scale*",
                                                   "*.weight.absmax", NULL};
@@ -41,12 +42,18 @@ size_t layer_name_bytes(const nbk_safetensors_entry *tensor) {
   return tensor->name_bytes - strlen(".weight");
 }
 
+static bool is_in_encoder(const nbk_safetensors_entry *tensor) {
+  const char *const *word = encoder_words;
+  while (*word && !strstr(tensor->name, *word)) ++word;
+  return *word;
+}
+
 bool should_quantize(const nbk_safetensors_entry *tensor, const quantize_options *options) {
   for (int i = 0; i < options->keep_count; ++i) {
     if (strstr(tensor->name, options->keep[i])) return false;
   }
   return is_weight_matrix(tensor) && tensor->count > 0 && matches(tensor->name, in_a_block) &&
-         !matches_any(tensor->name, left_alone);
+         !matches_any(tensor->name, left_alone) && !is_in_encoder(tensor);
 }
 
 static int check_tensor(const nbk_safetensors_entry *tensor, const quantize_options *options) {
@@ -69,7 +76,7 @@ static int check_tensor(const nbk_safetensors_entry *tensor, const quantize_opti
                  QUANTIZER_ELEMENTS);
 }
 
-static bool names_a_tensor(const char *text, const nbk_safetensors_contents *model) {
+bool names_a_tensor(const char *text, const nbk_safetensors_contents *model) {
   for (int64_t i = 0; i < model->tensor_count; ++i) {
     if (strstr(model->tensors[i].name, text)) return true;
   }

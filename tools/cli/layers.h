@@ -14,6 +14,12 @@ bool is_weight_matrix(const nbk_safetensors_entry *tensor);
 // The length of such a tensor's "<layer>".
 size_t layer_name_bytes(const nbk_safetensors_entry *tensor);
 
+// What marks the encoders of images and sound, which are left alone. NULL ends the list.
+extern const char *const encoder_words[];
+
+// Whether the text is in any tensor's name.
+bool names_a_tensor(const char *text, const nbk_safetensors_contents *model);
+
 bool should_quantize(const nbk_safetensors_entry *tensor, const quantize_options *options);
 
 // Both return 0, or the exit status after printing what is wrong.
