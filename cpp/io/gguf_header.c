@@ -70,8 +70,8 @@ static nbk_status read_string(parser *self, nbk_gguf_string *out) {
 
 // Zeroed memory that lives as long as the header.
 static nbk_status allocate(parser *self, void **out, uint64_t count, size_t bytes_each) {
-  if (count > memory_limit ||
-      (self->allocated += sizeof(piece) + count * bytes_each) > memory_limit) {
+  self->allocated += sizeof(piece) + nbk_min(count, memory_limit) * bytes_each;
+  if (self->allocated > memory_limit) {
     return NBK_FAIL(NBK_TOO_LARGE, self->path,
                     "with %s, listing the file would take over %" PRIu64 " MiB", self->place,
                     memory_limit >> 20);

@@ -69,7 +69,7 @@ static nbk_status unpack(nbk_quantized *out, nbk_tensor *backing, const nbk_gguf
     type->unpack(parts, stored + i * type->block_bytes);
     parts.codes += code_step;
     parts.scales = (uint8_t *)parts.scales + scale_step;
-    if (parts.offsets) parts.offsets += groups;
+    if (type->has_offsets) parts.offsets += groups;
   }
   return NBK_OK;
 }

@@ -18,10 +18,10 @@ typedef struct nbk_gguf_type {
   int32_t block_bytes;
   nbk_dtype dtype;  // Of plain numbers, or of the unpacked codes.
   // The rest is for the quantized types that load.
-  void (*unpack)(nbk_gguf_parts out, const uint8_t *block);
   int32_t group;
   nbk_dtype scale_dtype;
   bool has_offsets;
+  void (*unpack)(nbk_gguf_parts out, const uint8_t *block);
 } nbk_gguf_type;
 
 // NULL for an id that ggml has dropped, or added since.

@@ -40,7 +40,7 @@ Test(gguf_header, keys_of_every_type) {
   cr_expect_eq(nbk_gguf_list(file)->key_count, 15);
   for (int i = 0; i < COUNT_OF(numbers); ++i) {
     const nbk_gguf_key *key = key_of(file, numbers[i].name, numbers[i].type, 0, 1);
-    double value;
+    double value = 0;
     nbk_view in;
     nbk_view out;
     REQUIRE_OK(nbk_view_init(&in, key->values, key->dtype, nbk_cpu(), 0, NULL, NULL));

@@ -42,7 +42,7 @@ static void check_range(const nbk_gguf *file, int64_t index, int64_t first, int6
   const nbk_gguf_entry *entry = &nbk_gguf_list(file)->tensors[index];
   const int64_t each = entry->count / entry->shape[0];
   const nbk_dequantize_options as_ggml = {sizeof as_ggml, NBK_OVERFLOW_NONFINITE};
-  float got[GOLDEN_ELEMENTS];
+  float got[GOLDEN_ELEMENTS] = {0};
   nbk_quantized loaded;
   nbk_tensor backing;
   nbk_view out;
@@ -73,7 +73,7 @@ Test(gguf_load, every_type_rank_and_range) {
                 {2, {256, 16}, 16, 0}};
   for (int type = 0; type < COUNT_OF(types); ++type) {
     uint8_t blocks[2 * GOLDEN_ELEMENTS];
-    float values[GOLDEN_ELEMENTS];
+    float values[GOLDEN_ELEMENTS] = {0};
     const size_t bytes = read_golden(blocks, types[type].file, types[type].name, ".bytes");
     read_golden(values, types[type].file, types[type].name, ".dequant");
     for (int i = 0; i < COUNT_OF(shapes); ++i) {
@@ -91,7 +91,7 @@ Test(gguf_load, every_type_rank_and_range) {
 
 Test(gguf_load, a_file_that_the_gguf_package_wrote) {
   static const nbk_dtype plain[] = {NBK_BF16, NBK_F16, NBK_F32};
-  float values[GOLDEN_ELEMENTS];
+  float values[GOLDEN_ELEMENTS] = {0};
   nbk_gguf *file;
   REQUIRE_OK(nbk_gguf_open(&file, golden_path("tiny.gguf")));
   cr_assert_eq(nbk_gguf_list(file)->tensor_count, 8);

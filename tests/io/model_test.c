@@ -117,7 +117,8 @@ Test(model, the_nvfp4_tensor_scale_multiplies_or_divides) {
 Test(model, a_symmetric_layer_may_keep_its_zero_points) {
   WRITE_MODEL(
       "{'quant_method': 'compressed-tensors', 'format': 'pack-quantized', 'config_groups': "
-      "{'g': {'weights': {'num_bits': 4, 'group_size': 2, 'strategy': 'GROUP'}}, 'kv': {'weights': null}}}",
+      "{'g': {'weights': {'num_bits': 4, 'group_size': 2, 'strategy': 'GROUP'}}, 'kv': {'weights': "
+      "null}}}",
       {"a.weight_packed", NBK_I32, {1, 1}, (uint32_t[]){0xF08}},
       {"a.weight_scale", NBK_F32, {1, 2}, (float[]){1, 3}}, {"a.weight_zero_point", NBK_I8, {1, 2}},
       {"a.weight_shape", NBK_I32, {2}, (int32_t[]){1, 3}});

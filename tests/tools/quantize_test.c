@@ -73,7 +73,7 @@ static double level_at(const quantize_case *c, const nbk_view *codes, int64_t ro
   if (c->codes == NBK_F8_E4M3) return value_at(codes, row * c->width + column);
   const int bits = oracle_bits(c->codes);
   const uint64_t word = test_get(codes, row * codes->shape[1] + column * bits / 32);
-  return (double)(word >> (column * bits % 32) & nbk_low_bits(bits)) - (1 << (bits - 1));
+  return (double)(word >> (column * bits % 32) & nbk_low_bits(bits)) - ldexp(1, bits - 1);
 }
 
 static nbk_view stored_codes(const quantize_case *c, const nbk_safetensors *out) {
@@ -82,7 +82,7 @@ static nbk_view stored_codes(const quantize_case *c, const nbk_safetensors *out)
   const int64_t words = nbk_div_ceil(c->width, per_word);
   const nbk_view codes = matrix(out, LAYER ".weight_packed", NBK_I32, c->rows, words);
   for (int64_t column = c->width; column < words * per_word; ++column)
-    cr_expect_eq(level_at(c, &codes, 0, column), -(1 << (oracle_bits(c->codes) - 1)), "padding");
+    cr_expect_eq(level_at(c, &codes, 0, column), -ldexp(1, oracle_bits(c->codes) - 1), "padding");
   nbk_view shape;
   REQUIRE_OK(nbk_safetensors_view(&shape, out, LAYER ".weight_shape"));
   cr_expect(shape.dtype == NBK_I64 && value_at(&shape, 0) == c->rows &&

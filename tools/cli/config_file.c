@@ -74,7 +74,7 @@ static int scan(config_file *self, const char *path) {
   return 0;
 }
 
-static int read_text(config_file *self, const char *path) {
+static int read_and_scan(config_file *self, const char *path) {
   struct stat about;
   if (stat(path, &about) != 0)
     return failure("%s: cannot open it: %s; IN must be a model folder", path, strerror(errno));
@@ -87,7 +87,8 @@ static int read_text(config_file *self, const char *path) {
   if (!stream) return system_failure(path, "open it");
   const bool whole = fread(self->text, 1, bytes, stream) == bytes;
   fclose(stream);
-  return whole && strlen(self->text) == bytes ? 0 : failure("%s: cannot read it as text", path);
+  if (!whole || strlen(self->text) != bytes) return failure("%s: cannot read it as text", path);
+  return scan(self, path);
 }
 
 int config_file_read(config_file *self, const char *folder) {
@@ -99,9 +100,7 @@ int config_file_read(config_file *self, const char *folder) {
     if (access(path_in(folder, older[i]).text, F_OK) == 0)
       return failure("the model is already quantized: %s has a %s", folder, older[i]);
   }
-  const file_path path = path_in(folder, "config.json");
-  TRY(read_text(self, path.text));
-  return scan(self, path.text);
+  return read_and_scan(self, path_in(folder, "config.json").text);
 }
 
 void config_file_free(config_file *self) { free(self->text); }
