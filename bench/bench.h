@@ -31,6 +31,7 @@ typedef struct bench_case {
 
 // Each op's list ends with a case that has no name.
 extern const bench_case cast_cases[];
+extern const bench_case fill_cases[];
 
 // Exits with the library's message on failure.
 void require(nbk_status status);

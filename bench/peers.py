@@ -37,10 +37,37 @@ class Cast:
             sets.append((torch.empty(source.shape, dtype=self.target, device="cuda"), source))
         return sets
 
+    def run(self, out: torch.Tensor, source: torch.Tensor) -> None:
+        out.copy_(source)
+
+    def is_correct(self, out: torch.Tensor, source: torch.Tensor) -> bool:
+        return bool(torch.equal(out.float(), source.to(out.dtype).float()))
+
+
+@dataclass(frozen=True)
+class Fill:
+    """`draw` is torch.rand or the like. A fill has no input, so each set holds its output twice."""
+
+    draw: Callable[..., torch.Tensor]
+    target: torch.dtype
+    deviation: float
+    bounds: tuple[int, ...] = ()
+
+    def make_sets(self) -> list[tuple[torch.Tensor, torch.Tensor]]:
+        sets = math.ceil(COLD_BYTES / (self.target.itemsize << 28))
+        outs = [torch.empty(1 << 28, dtype=self.target, device="cuda") for _ in range(sets)]
+        return [(out, out) for out in outs]
+
+    def run(self, out: torch.Tensor, _: torch.Tensor) -> None:
+        self.draw(*self.bounds, out.shape, dtype=out.dtype, device=out.device, out=out)
+
+    def is_correct(self, out: torch.Tensor, _: torch.Tensor) -> bool:
+        return math.isclose(float(out.float().std()), self.deviation, rel_tol=0.01)
+
 
 F32, F16, BF16, E4M3 = torch.float32, torch.float16, torch.bfloat16, torch.float8_e4m3fn
 
-CASES = {
+CASES: dict[str, Cast | Fill] = {
     "cast/f16-f32": Cast(F16, F32),
     "cast/bf16-f32": Cast(BF16, F32),
     "cast/f32-bf16": Cast(F32, BF16),
@@ -51,14 +78,16 @@ CASES = {
     "cast/bf16-f32/transposed": Cast(BF16, F32, (8192, 8192), (1, 0)),
     "cast/bf16-f32/permuted": Cast(BF16, F32, (8, 4096, 32, 128), (0, 2, 1, 3)),
     "cast/bf16-f32/offset": Cast(BF16, F32, (1 << 26,), offset=1),
+    "fill/uniform/f32": Fill(torch.rand, F32, 12**-0.5),
+    "fill/uniform/f16": Fill(torch.rand, F16, 12**-0.5),
+    "fill/normal/bf16": Fill(torch.randn, BF16, 1),
+    "fill/uniform/i8": Fill(torch.randint, torch.int8, 256 * 12**-0.5, (-128, 128)),
 }
 
 
-def cast(out: torch.Tensor, source: torch.Tensor) -> None:
-    out.copy_(source)
-
-
-def median_us(operation: Operation, sets: list[tuple[torch.Tensor, torch.Tensor]]) -> float:
+def median_us(
+    case: Cast | Fill, operation: Operation, sets: list[tuple[torch.Tensor, torch.Tensor]]
+) -> float:
     for out, source in sets:
         operation(out, source)
         out.zero_()
@@ -73,7 +102,7 @@ def median_us(operation: Operation, sets: list[tuple[torch.Tensor, torch.Tensor]
         mark.record()
     torch.cuda.synchronize()
     for out, source in sets:
-        if not torch.equal(out.float(), source.to(out.dtype).float()):
+        if not case.is_correct(out, source):
             sys.exit("peers: PyTorch gave a wrong result")
     times = [float(marks[i].elapsed_time(marks[i + 1])) for i in range(REPEATS)]
     return 1e3 * statistics.median(times) / calls
@@ -98,8 +127,8 @@ def main() -> None:
         sets = case.make_sets()
         # Past a few shapes of one function, PyTorch would quietly stop compiling it.
         torch.compiler.reset()
-        eager = median_us(cast, sets)
-        compiled = median_us(torch.compile(cast, dynamic=False, fullgraph=True), sets)
+        eager = median_us(case, case.run, sets)
+        compiled = median_us(case, torch.compile(case.run, dynamic=False, fullgraph=True), sets)
         if arguments.json:
             for peer, us in (("PyTorch", eager), ("torch.compile", compiled)):
                 print(

@@ -5,6 +5,7 @@
 #define NIBKERN_H
 
 #include <nibkern/kernels/cast/cast.h>
+#include <nibkern/kernels/fill/fill.h>
 #include <nibkern/kernels/warm_up.h>
 #include <nibkern/tensor/copy.h>
 #include <nibkern/tensor/device.h>

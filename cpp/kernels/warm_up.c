@@ -1,10 +1,13 @@
 #include <nibkern/kernels/warm_up.h>
 
 #include "cpp/kernels/cast/plan.h"
+#include "cpp/kernels/fill/plan.h"
 #include "cpp/tensor/check.h"
 
 nbk_status nbk_warm_up(nbk_device device) {
   NBK_TRY(nbk_check_device(__func__, "device", device));
   if (device.kind != NBK_DEVICE_CUDA) return NBK_OK;
-  return nbk_cast_cuda_load((nbk_queue){__func__, NULL, device.index});
+  const nbk_queue queue = {__func__, NULL, device.index};
+  NBK_TRY(nbk_fill_cuda_load(queue));
+  return nbk_cast_cuda_load(queue);
 }

@@ -1,7 +1,7 @@
-#include <inttypes.h>
 #include <nibkern/kernels/cast/cast.h>
 
 #include "cpp/kernels/cast/plan.h"
+#include "cpp/kernels/common/run.h"
 
 enum { FIRST_OPTIONS_SIZE = 12, SHORTEST_TILE_SIDE = 16 };
 
@@ -37,26 +37,6 @@ static void copy_bits_if_unchanged(nbk_cast_plan *plan) {
   }
 }
 
-// Refuses a sub-byte output in which two GPU threads would share a byte.
-static nbk_status find_run(const nbk_view *out, nbk_cast_plan *plan) {
-  const nbk_walk *walk = &plan->walk;
-  int32_t axis = 0;
-  plan->run = 1;
-  while (axis < walk->rank && walk->axes[axis].step.out == plan->run) {
-    plan->run *= walk->axes[axis++].extent;
-  }
-  if (axis == walk->rank) return NBK_OK;
-  bool aligned = walk->start.out * plan->to.bits % 8 == 0;
-  for (; axis < walk->rank; ++axis) aligned &= walk->axes[axis].step.out * plan->to.bits % 8 == 0;
-  if (aligned) return NBK_OK;
-  return NBK_FAIL(NBK_UNSUPPORTED, op,
-                  "out is %s with offset %" PRId64
-                  " and strides %s; a sub-byte output must be "
-                  "contiguous, or have contiguous rows that each start a byte",
-                  nbk_dtype_name(out->dtype), out->offset,
-                  nbk_list_text(out->strides, out->rank).text);
-}
-
 static int32_t find_transposed_axis(const nbk_walk *walk) {
   const nbk_axis *inner = &walk->axes[0];
   if (inner->step.out != 1 || inner->step.in == 1 || inner->extent < SHORTEST_TILE_SIDE) return 0;
@@ -86,7 +66,7 @@ nbk_status nbk_cast(const nbk_exec *exec, const nbk_view *out, const nbk_view *i
 
   plan.walk = nbk_walk_of(out, in);
   plan.transposed_axis = find_transposed_axis(&plan.walk);
-  NBK_TRY(find_run(out, &plan));
+  NBK_TRY(nbk_find_run(op, out, &plan.walk, &plan.run));
   copy_bits_if_unchanged(&plan);
   if (site.on_gpu) return nbk_cast_cuda(&plan, &site);
   nbk_cast_cpu(&plan);

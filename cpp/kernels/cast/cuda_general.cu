@@ -6,7 +6,7 @@
 // packet where they are contiguous and aligned. Otherwise groups of one keep a warp's accesses
 // close.
 #include "cpp/kernels/cast/variant.cuh"
-#include "cpp/kernels/common/element.h"
+#include "cpp/kernels/common/element.cuh"
 
 namespace nbk::cast {
 namespace {
@@ -30,29 +30,6 @@ struct General {
   int64_t in_step;
   Walker walk;
 };
-
-__device__ __forceinline__ bool is_natural(const void *data, int bits) {
-  return bits >= 8 && (reinterpret_cast<uintptr_t>(data) & (bits / 8 - 1)) == 0;
-}
-
-__device__ __forceinline__ uint64_t read(const uint8_t *data, int64_t position, int bits) {
-  if (!is_natural(data, bits) || bits == 8) return nbk_read_element(data, position, bits);
-  if (bits == 16) return reinterpret_cast<const uint16_t *>(data)[position];
-  if (bits == 32) return reinterpret_cast<const uint32_t *>(data)[position];
-  return reinterpret_cast<const uint64_t *>(data)[position];
-}
-
-__device__ __forceinline__ void write(uint8_t *data, int64_t position, int bits, uint64_t code) {
-  if (!is_natural(data, bits) || bits == 8) {
-    nbk_write_bits(data, position * bits, bits, code);
-  } else if (bits == 16) {
-    reinterpret_cast<uint16_t *>(data)[position] = static_cast<uint16_t>(code);
-  } else if (bits == 32) {
-    reinterpret_cast<uint32_t *>(data)[position] = static_cast<uint32_t>(code);
-  } else {
-    reinterpret_cast<uint64_t *>(data)[position] = code;
-  }
-}
 
 __device__ __forceinline__ void cast_packet(const General &job, int64_t first) {
   const Conversion &how = job.conversion;
@@ -84,10 +61,10 @@ __device__ __forceinline__ void cast_elements(const General &job, int64_t first,
 #pragma unroll 1
   for (int i = count - 1; i >= 0; --i) {
     at = job.walk.at(first + i);
-    const uint64_t code = nbk_convert(how.to, how.from, read(job.in, at.in, how.from.bits),
+    const uint64_t code = nbk_convert(how.to, how.from, read_element(job.in, at.in, how.from.bits),
                                       how.overflow, how.rounding);
     if (bits >= 8) {
-      write(job.out, at.out, bits, code);
+      write_element(job.out, at.out, bits, code);
     } else {
       packed = packed << bits | code;
     }
