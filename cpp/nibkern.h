@@ -6,6 +6,7 @@
 
 #include <nibkern/kernels/cast/cast.h>
 #include <nibkern/kernels/dequantize/dequantize.h>
+#include <nibkern/kernels/fill/fill.h>
 #include <nibkern/kernels/quantize/quantize.h>
 #include <nibkern/kernels/warm_up.h>
 #include <nibkern/tensor/copy.h>

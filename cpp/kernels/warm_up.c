@@ -2,6 +2,7 @@
 
 #include "cpp/kernels/cast/plan.h"
 #include "cpp/kernels/dequantize/plan.h"
+#include "cpp/kernels/fill/plan.h"
 #include "cpp/kernels/quantize/plan.h"
 #include "cpp/tensor/check.h"
 
@@ -10,6 +11,7 @@ nbk_status nbk_warm_up(nbk_device device) {
   if (device.kind != NBK_DEVICE_CUDA) return NBK_OK;
   const nbk_queue queue = {__func__, NULL, device.index};
   NBK_TRY(nbk_cast_cuda_load(queue));
+  NBK_TRY(nbk_fill_cuda_load(queue));
   NBK_TRY(nbk_quantize_cuda_load(queue));
   return nbk_dequantize_cuda_load(queue);
 }
