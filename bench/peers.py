@@ -14,6 +14,7 @@ import torch
 COLD_BYTES = 400_000_000
 FEWEST_CALLS = 8
 REPEATS = 15
+ROWS, COLUMNS = 16384, 4096
 
 Operation = Callable[[torch.Tensor, torch.Tensor], None]
 
@@ -65,9 +66,52 @@ class Fill:
         return math.isclose(float(out.float().std()), self.deviation, rel_tol=0.01)
 
 
+@dataclass
+class Quantize:
+    """bf16 to E4M3, with an f32 scale for each `group` columns. All sets share the scales."""
+
+    group: int
+
+    def make_sets(self) -> list[tuple[torch.Tensor, torch.Tensor]]:
+        self.scales = torch.empty(ROWS, COLUMNS // self.group, 1, device="cuda")
+        return Cast(BF16, E4M3, (ROWS, COLUMNS // self.group, self.group), (0, 1, 2)).make_sets()
+
+    def run(self, out: torch.Tensor, source: torch.Tensor) -> None:
+        scales = source.abs().amax(dim=2, keepdim=True).float() / 448
+        self.scales.copy_(scales)
+        out.copy_(source.float() / scales)
+
+    def is_correct(self, out: torch.Tensor, source: torch.Tensor) -> bool:
+        return bool(torch.allclose(out.float() * self.scales, source.float(), 0.07, 1e-4))
+
+
+class Dequantize:
+    """Packed int4 to bf16, with a scale for each 128 columns. All sets share the scales."""
+
+    def make_sets(self) -> list[tuple[torch.Tensor, torch.Tensor]]:
+        self.scales = torch.rand(ROWS, COLUMNS // 128, 1, dtype=BF16, device="cuda")
+        groups = self.scales.shape[:2]
+        return [
+            (
+                torch.empty(*groups, 128, dtype=BF16, device="cuda"),
+                torch.randint(-128, 128, (*groups, 64), dtype=torch.int8, device="cuda"),
+            )
+            for _ in range(math.ceil(COLD_BYTES / (ROWS * COLUMNS / 2)))
+        ]
+
+    def run(self, out: torch.Tensor, source: torch.Tensor) -> None:
+        codes = torch.stack((source << 4 >> 4, source >> 4), dim=3).flatten(2)
+        out.copy_(codes * self.scales)
+
+    def is_correct(self, out: torch.Tensor, source: torch.Tensor) -> bool:
+        return bool(torch.equal(out[..., 1::2], (source >> 4) * self.scales))
+
+
+Case = Cast | Fill | Quantize | Dequantize
+
 F32, F16, BF16, E4M3 = torch.float32, torch.float16, torch.bfloat16, torch.float8_e4m3fn
 
-CASES: dict[str, Cast | Fill] = {
+CASES: dict[str, Case] = {
     "cast/f16-f32": Cast(F16, F32),
     "cast/bf16-f32": Cast(BF16, F32),
     "cast/f32-bf16": Cast(F32, BF16),
@@ -82,11 +126,14 @@ CASES: dict[str, Cast | Fill] = {
     "fill/uniform/f16": Fill(torch.rand, F16, 12**-0.5),
     "fill/normal/bf16": Fill(torch.randn, BF16, 1),
     "fill/uniform/i8": Fill(torch.randint, torch.int8, 256 * 12**-0.5, (-128, 128)),
+    "quantize/f8_e4m3/row": Quantize(COLUMNS),
+    "quantize/f8_e4m3/g128": Quantize(128),
+    "dequantize/int4/g128": Dequantize(),
 }
 
 
 def median_us(
-    case: Cast | Fill, operation: Operation, sets: list[tuple[torch.Tensor, torch.Tensor]]
+    case: Case, operation: Operation, sets: list[tuple[torch.Tensor, torch.Tensor]]
 ) -> float:
     for out, source in sets:
         operation(out, source)

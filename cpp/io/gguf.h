@@ -1,13 +1,12 @@
-// Reads GGUF files. These functions allocate and block. docs/gguf.md lists the limits.
-#ifndef NIBKERN_IO_GGUF_H
-#define NIBKERN_IO_GGUF_H
+// Reads GGUF files, for nbk_model. docs/gguf.md lists the limits.
+#ifndef CPP_IO_GGUF_H
+#define CPP_IO_GGUF_H
 
 #include <nibkern/tensor/quantized.h>
 #include <nibkern/tensor/tensor.h>
 
 NBK_BEGIN_C
 
-// The four structs are frozen.
 typedef struct nbk_gguf_entry {
   const char *name;
   const char *type;  // As ggml names it: "F16", "Q4_K", "IQ2_XS"... or "type 99" if it is unknown.
@@ -45,13 +44,13 @@ typedef struct nbk_gguf_contents {
 typedef struct nbk_gguf nbk_gguf;
 
 // Maps and checks a file. As with any mapping, it must not shrink while it is open.
-NBK_API nbk_status nbk_gguf_open(nbk_gguf **out, const char *path);
+nbk_status nbk_gguf_open(nbk_gguf **out, const char *path);
 
 // Ends every pointer that came from it, and every view but those of a `backing`. NULL is allowed.
-NBK_API void nbk_gguf_close(nbk_gguf *file);
+void nbk_gguf_close(nbk_gguf *file);
 
 // Tensors and keys, each sorted by name.
-NBK_API const nbk_gguf_contents *nbk_gguf_list(const nbk_gguf *file);
+const nbk_gguf_contents *nbk_gguf_list(const nbk_gguf *file);
 
 // Gives `count` indices of the first axis of tensors[index], from `first`, as host views.
 //
@@ -62,16 +61,16 @@ NBK_API const nbk_gguf_contents *nbk_gguf_list(const nbk_gguf *file);
 // A tensor of plain numbers is out->codes alone, a read-only view of the file with no scales.
 //
 // The caller destroys `backing`. What it held is overwritten; if it is not needed it is zeroed.
-NBK_API nbk_status nbk_gguf_load(nbk_quantized *out, nbk_tensor *backing, const nbk_gguf *file,
-                                 int64_t index, int64_t first, int64_t count);
+nbk_status nbk_gguf_load(nbk_quantized *out, nbk_tensor *backing, const nbk_gguf *file,
+                         int64_t index, int64_t first, int64_t count);
 
 // Gives back the memory that reading this range of an entry's data made resident. The data stays
 // readable.
-NBK_API void nbk_gguf_evict(const nbk_gguf *file, const void *data, uint64_t bytes);
+void nbk_gguf_evict(const nbk_gguf *file, const void *data, uint64_t bytes);
 
 // Whether `path` is, or links to, this file.
-NBK_API bool nbk_gguf_has_file(const nbk_gguf *file, const char *path);
+bool nbk_gguf_has_file(const nbk_gguf *file, const char *path);
 
 NBK_END_C
 
-#endif  // NIBKERN_IO_GGUF_H
+#endif  // CPP_IO_GGUF_H

@@ -2,7 +2,7 @@
 #ifndef CPP_IO_GGUF_HEADER_H
 #define CPP_IO_GGUF_HEADER_H
 
-#include <nibkern/io/gguf.h>
+#include "cpp/io/gguf.h"
 
 #include "cpp/io/gguf_types.h"
 #include "cpp/io/mapping.h"

@@ -2,7 +2,7 @@
 #ifndef CPP_IO_MODEL_LISTING_H
 #define CPP_IO_MODEL_LISTING_H
 
-#include <nibkern/io/gguf.h>
+#include "cpp/io/gguf.h"
 
 #include "cpp/io/layer.h"
 

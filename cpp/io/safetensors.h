@@ -61,9 +61,6 @@ NBK_API nbk_status nbk_safetensors_view(nbk_view *out, const nbk_safetensors *ch
 NBK_API void nbk_safetensors_evict(const nbk_safetensors *checkpoint, const void *data,
                                    uint64_t bytes);
 
-// Whether `path` is, or links to, one of the checkpoint's files.
-NBK_API bool nbk_safetensors_has_file(const nbk_safetensors *checkpoint, const char *path);
-
 // A file being written. Its path keeps what it held until nbk_safetensors_commit succeeds.
 typedef struct nbk_safetensors_writer nbk_safetensors_writer;
 

@@ -20,6 +20,9 @@ nbk_status nbk_path_beside(nbk_path *out, const char *file, const char *name);
 // The file to open for a path: itself, or for a folder its one checkpoint or index.
 nbk_status nbk_find_checkpoint(nbk_path *out, const char *path);
 
+// Whether `path` is, or links to, one of the checkpoint's shards or its index.
+bool nbk_safetensors_has_file(const nbk_safetensors *checkpoint, const char *path);
+
 typedef struct nbk_index {
   nbk_records shards;   // Their paths, in order of first mention.
   nbk_records tensors;  // `file` counts in `shards`.

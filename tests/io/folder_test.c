@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "cpp/io/safetensors_index.h"
 #include "tests/support/files.h"
 #include "tests/support/harness.h"
 

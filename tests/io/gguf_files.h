@@ -2,7 +2,7 @@
 #ifndef TESTS_IO_GGUF_FILES_H
 #define TESTS_IO_GGUF_FILES_H
 
-#include <nibkern/io/gguf.h>
+#include "cpp/io/gguf.h"
 
 #include "tests/support/expect.h"
 

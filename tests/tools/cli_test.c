@@ -54,6 +54,12 @@ Test(cli, a_failed_conversion_changes_nothing) {
   cr_assert_eq(test_count_files("."), 2);
 }
 
+Test(cli, the_output_may_not_hide_the_shards) {
+  test_write_text("model.safetensors.index.json", "{\"weight_map\": {\"w\": \"in\"}}");
+  expect_shell(NIBKERN "convert . ./model.safetensors --to f32", 1, "would hide");
+  expect_shell(NIBKERN "convert . ./other.safetensors --to f32", 0, "1 converted");
+}
+
 Test(cli, progress_shows_only_on_a_terminal) {
   expect_shell("script -qec '" NIBKERN "convert in out --to f32' /dev/null </dev/null", 0,
                "100% of");

@@ -1,4 +1,5 @@
 #include <inttypes.h>
+#include <limits.h>
 #include <malloc.h>
 #include <nibkern/io/model.h>
 #include <stdlib.h>
@@ -111,8 +112,9 @@ static nbk_status write_file(conversion *self, const nbk_safetensors_contents *i
     const nbk_safetensors_entry *tensor = &inputs->tensors[i];
     if (is_quantized(tensor)) TRY(check_loadable(self, i));
     self->outputs[i] = *tensor;
-    if (is_quantized(tensor) || is_float(tensor))
+    if (is_quantized(tensor) || is_float(tensor)) {
       self->outputs[i].type = nbk_safetensors_type(self->options.to);
+    }
     bytes += tensor->bytes;
   }
   TRY(nbk_safetensors_create(&self->writer, self->options.out, &contents));
@@ -150,12 +152,24 @@ static void print_summary(const convert_options *options, const nbk_safetensors_
   }
 }
 
+// Loaders take a folder's model.safetensors before its index, so the shards would seem replaced.
+static bool would_hide_input(const nbk_model *input, const char *out) {
+  const char *slash = strrchr(out, '/');
+  char index[PATH_MAX];
+  snprintf(index, sizeof index, "%s.index.json", out);
+  return strcmp(slash ? slash + 1 : out, "model.safetensors") == 0 &&
+         nbk_model_has_file(input, index);
+}
+
 static int convert(conversion *self) {
   const convert_options *options = &self->options;
   if (nbk_model_open(&self->input, options->in) != NBK_OK) return failure("%s", nbk_last_error());
   if (nbk_model_has_file(self->input, options->out)) {
     return failure("%s is also the input, which converting would replace; name another OUT",
                    options->out);
+  }
+  if (would_hide_input(self->input, options->out)) {
+    return failure("%s would hide the input's shards from loaders; name another OUT", options->out);
   }
   if (converter_open(&self->converter, options->to, options->overflow, options->device) != NBK_OK) {
     const bool on_gpu = options->device.kind == NBK_DEVICE_CUDA;
