@@ -82,6 +82,17 @@ static nbk_status add_layer(const lister *self, const nbk_layer *layer) {
   return NBK_OK;
 }
 
+// Whether <layer>.weight has a <layer>.scale or <layer>.scales, which would sort just before it.
+static bool has_scale(const lister *self, const nbk_safetensors_entry *weight) {
+  const size_t prefix = strlen(weight->name) - strlen("weight");
+  for (const nbk_safetensors_entry *other = weight; other > self->stored; --other) {
+    const char *name = other[-1].name;
+    if (strncmp(name, weight->name, prefix) != 0) break;
+    if (strcmp(name + prefix, "scale") == 0 || strcmp(name + prefix, "scales") == 0) return true;
+  }
+  return false;
+}
+
 // Passing such a tensor on as plain numbers would give a wrong model and no sign of it.
 static bool is_part_of_a_quantized_weight(const lister *self, const nbk_safetensors_entry *tensor) {
   static const char *const suffixes[] = {".qweight",
@@ -91,6 +102,8 @@ static bool is_part_of_a_quantized_weight(const lister *self, const nbk_safetens
                                          ".weight_scale_2",
                                          ".weight_zero_point",
                                          ".weight_global_scale",
+                                         ".weight.absmax",
+                                         ".SCB",
                                          "_scale_inv"};
   for (size_t i = 0; i < sizeof suffixes / sizeof *suffixes; ++i) {
     if (nbk_ends_with(tensor->name, suffixes[i])) return true;
@@ -99,8 +112,13 @@ static bool is_part_of_a_quantized_weight(const lister *self, const nbk_safetens
       (nbk_ends_with(tensor->name, "_blocks") || nbk_ends_with(tensor->name, ".blocks"))) {
     return true;
   }
-  return self->schemes && tensor->rank >= 2 && tensor->count > 1 &&
-         nbk_dtype_bits(tensor->dtype) == 8;
+  // Old attention masks are bytes too, but have rank 4.
+  if (tensor->rank < 2 || tensor->rank > 3 || tensor->count <= 1) return false;
+  const nbk_format format = nbk_format_of(tensor->dtype);
+  if (self->schemes && format.bits == 8) return true;
+  if (!nbk_ends_with(tensor->name, ".weight") || format.kind == NBK_KIND_NONE) return false;
+  // A plain cast to a narrow format has no scale beside it.
+  return (format.kind != NBK_KIND_FLOAT || format.bits <= 8) && has_scale(self, tensor);
 }
 
 static nbk_status add_plain(const lister *self, const nbk_safetensors_entry *tensor) {

@@ -66,7 +66,10 @@ static nbk_status read_format(nbk_scheme *scheme, const nbk_config *config, cons
 
 static nbk_status read_strategy(int64_t group[2], const nbk_config *config, const json_t *weights) {
   int64_t size = 0;
-  NBK_TRY(nbk_read_integer(&size, config, weights, "group_size"));
+  // Its owner allows 0 for none.
+  const json_t *given = nbk_setting(weights, "group_size");
+  if (!json_is_number(given) || json_number_value(given) != 0)
+    NBK_TRY(nbk_read_integer(&size, config, weights, "group_size"));
   const char *strategy = size > 0 ? "group" : size < 0 ? "channel" : "tensor";
   NBK_TRY(nbk_read_word(&strategy, config, weights, "strategy"));
   if (is(strategy, "tensor")) return NBK_OK;

@@ -1,5 +1,6 @@
 #include "cpp/io/settings.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 static bool same_text(const char *a, const char *b) { return a && b ? strcmp(a, b) == 0 : a == b; }
@@ -69,10 +70,23 @@ nbk_status nbk_read_word(const char **value, const nbk_config *config, const jso
   return NBK_OK;
 }
 
+// compressed-tensors used to write "128x128".
+static bool read_block_text(int64_t value[2], const char *text) {
+  for (int axis = 0; axis < 2; ++axis) {
+    char *end;
+    value[axis] = strtol(text, &end, 10);
+    if (value[axis] < 1 || value[axis] > INT32_MAX || *end != (axis == 0 ? 'x' : '\0'))
+      return false;
+    text = end + 1;
+  }
+  return true;
+}
+
 nbk_status nbk_read_block(int64_t value[2], const nbk_config *config, const json_t *object,
                           const char *key) {
   const json_t *setting = nbk_setting(object, key);
   if (!setting) return NBK_OK;
+  if (json_is_string(setting) && read_block_text(value, json_string_value(setting))) return NBK_OK;
   for (size_t axis = 0; axis < 2; ++axis) {
     const json_t *extent = json_array_get(setting, axis);
     if (json_array_size(setting) != 2 || !is_positive_integer(extent)) {

@@ -7,6 +7,7 @@
 //   scale = scales[group] * tensor_scale, or / tensor_scale with NBK_QUANTIZED_DIVIDES
 //   value = (level - zero_points[group]) * scale + offsets[group]
 //
+// If both factors are finite, so is the scale: it saturates, and 0 / 0 is 0.
 // NBK_U1 codes with no table and no zero points are signs: 0 is -1 and 1 is +1.
 #ifndef NIBKERN_TENSOR_QUANTIZED_H
 #define NIBKERN_TENSOR_QUANTIZED_H

@@ -23,7 +23,7 @@ enum {
 NBK_API const char *nbk_status_name(nbk_status status);
 
 // Why this thread's last failing call failed: the function, the argument, its value and the rule.
-// Calls that succeed leave the text alone. Never NULL.
+// Read it before the next call. Never NULL.
 NBK_API const char *nbk_last_error(void);
 
 NBK_END_C

@@ -139,3 +139,33 @@ Test(model_refusal, other_tensors_that_do_not_fit) {
               {"a_scales", NBK_U8, {1, 3, 1}});
   expect_refusal(NBK_BAD_FILE, "needs [2, 3, 1]");
 }
+
+Test(model_refusal, other_tools_codes_are_not_taken_for_plain_numbers) {
+  WRITE_MODEL(NULL, {"l.weight", NBK_U32, {4, 2}}, {"l.scales", NBK_F16, {4, 1}});
+  expect_refusal(NBK_BAD_FILE, "\"l.weight\" is part of a quantized weight");
+  WRITE_MODEL(NULL, {"l.weight", NBK_F8_E4M3, {4, 2}}, {"l.scale", NBK_F32});
+  expect_refusal(NBK_BAD_FILE, "\"l.weight\" is part of a quantized weight");
+  WRITE_MODEL(NULL, {"l.weight", NBK_U8, {4, 1}}, {"l.weight.absmax", NBK_F32, {1}});
+  expect_refusal(NBK_BAD_FILE, "absmax\" is part of a quantized weight");
+}
+
+static void expect_one_weight(void) {
+  nbk_model *model;
+  REQUIRE_OK(nbk_model_open(&model, "m"));
+  cr_expect_eq(nbk_model_list(model)->tensor_count, 1);
+  nbk_model_close(model);
+}
+
+Test(model_refusal, look_alikes_and_older_spellings_are_not_refused) {
+  WRITE_MODEL(NULL, {"l.weight", NBK_F8_E4M3, {4, 2}});
+  expect_one_weight();
+  WRITE_MODEL(GPTQ(""), {"h.0.attn.bias", NBK_U8, {1, 1, 4, 4}});
+  expect_one_weight();
+  WRITE_MODEL(
+      CT("float-quantized", "'type': 'float', 'strategy': 'block', 'block_structure': '2x4'"),
+      {"l.weight", NBK_F8_E4M3, {4, 4}}, {"l.weight_scale", NBK_F32, {2, 1}});
+  expect_one_weight();
+  WRITE_MODEL(CT("int-quantized", "'strategy': 'channel', 'group_size': 0"),
+              {"l.weight", NBK_I8, {4, 4}}, {"l.weight_scale", NBK_F32, {4, 1}});
+  expect_one_weight();
+}

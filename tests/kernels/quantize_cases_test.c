@@ -135,6 +135,13 @@ Test(quantize_cases, empty_tensors) {
   }
 }
 
+static test_tensor cleared_status(void) {
+  test_tensor status = test_tensor_create(NBK_U32, CONTIGUOUS(1));
+  memset(status.expected_buffer.view.data, 0, (size_t)status.buffer.view.shape[0]);
+  test_tensor_upload(&status);
+  return status;
+}
+
 Test(quantize_cases, a_bad_group_index_touches_no_other_memory) {
   scheme_tensors_init(&tensors, scheme_named("supplied act-order"), NBK_F32, CONTIGUOUS(1, 3),
                       CONTIGUOUS(1, 3), false);
@@ -142,9 +149,7 @@ Test(quantize_cases, a_bad_group_index_touches_no_other_memory) {
   upload(SCALES, (float[]){2});
   upload(ZERO_POINTS, (float[]){1});
   upload(GROUP_INDEX, (float[]){0, 2e9F, -1});
-  test_tensor status = test_tensor_create(NBK_U32, CONTIGUOUS(1));
-  memset(status.expected_buffer.view.data, 0, (size_t)status.buffer.view.shape[0]);
-  test_tensor_upload(&status);
+  test_tensor status = cleared_status();
   nbk_exec exec = nbk_exec_on(NULL);
   exec.device_status = status.view.data;
   if (test_on_gpu()) {
@@ -210,5 +215,55 @@ Test(quantize_cases, refusals) {
   scheme_tensors_init(&tensors, scheme_named("nvfp4"), NBK_F16, CONTIGUOUS(300, 256),
                       CONTIGUOUS(300, 256), false);
   if (test_on_gpu()) EXPECT_QUANTIZE_REFUSED(, NBK_INVALID, "exec->workspace has 0 bytes");
+  scheme_tensors_destroy(&tensors);
+}
+
+Test(quantize_cases, a_subnormal_f16_scale_does_not_clip) {
+  round_trip(scheme_named("int4"), NBK_F32, (float[16]){10 * 0x1p-24F, 8 * 0x1p-24F}, 16);
+  EXPECT_VALUES(PLAIN, 10 * 0x1p-24F, 8 * 0x1p-24F);
+  scheme_tensors_destroy(&tensors);
+}
+
+static void round_trip_again(const float *values) {
+  upload(PLAIN, values);
+  REQUIRE_OK(as_quantize(&tensors)->run(&tensors.call, NULL));
+  REQUIRE_OK(as_dequantize(&tensors)->run(&tensors.call, NULL));
+  download(PLAIN);
+}
+
+Test(quantize_cases, any_finite_tensor_scale_gives_finite_values) {
+  const float factors[] = {0, 1e36F, 1e-38F};
+  for (int i = 0; i < 2 * COUNT_OF(factors); ++i) {
+    scheme_tensors_init(&tensors, scheme_named("nvfp4, calibrated"), NBK_F32, CONTIGUOUS(1, 32),
+                        CONTIGUOUS(1, 32), false);
+    tensors.on_backend.flags = i % 2 ? NBK_QUANTIZED_DIVIDES : 0;
+    upload(TENSOR_SCALE, &factors[i / 2]);
+    round_trip_again((float[32]){0, 1, 3.4e38F});
+    for (int j = 0; j < 32; ++j)
+      REQUIRE(j == 1 || j == 2 ? isfinite(value_of(PLAIN, j)) : value_of(PLAIN, j) == 0, "case %d",
+              i);
+    scheme_tensors_destroy(&tensors);
+  }
+}
+
+Test(quantize_cases, nan_becomes_the_zero_point) {
+  round_trip(scheme_named("uint4"), NBK_F32, (float[16]){-8, 7}, 16);
+  tensors.options.rule = NBK_SCALE_SUPPLIED;
+  round_trip_again((float[16]){NAN, 3});
+  EXPECT_VALUES(PLAIN, 0, 3);
+  scheme_tensors_destroy(&tensors);
+}
+
+Test(quantize_cases, a_table_must_ascend) {
+  round_trip(scheme_named("nf4"), NBK_F32, (float[16]){1}, 16);
+  upload(TABLE, (float[16]){1, -1});
+  test_tensor status = cleared_status();
+  nbk_exec exec = nbk_exec_on(NULL);
+  exec.device_status = status.view.data;
+  cr_expect_eq(as_quantize(&tensors)->run(&tensors.call, &exec),
+               test_on_gpu() ? NBK_OK : NBK_INVALID);
+  test_set(&status.expected, 0, test_on_gpu() ? NBK_DEVICE_BAD_TABLE : 0);
+  test_tensor_verify(&status, "the status word");
+  test_tensor_destroy(&status);
   scheme_tensors_destroy(&tensors);
 }

@@ -51,8 +51,10 @@ static int64_t group_of(const nbk_quantized *q, int64_t index) {
 static float scale_of(const nbk_quantized *q, int64_t group) {
   const float scale = get(&q->scales, group);
   if (!q->tensor_scale.dtype) return scale;
-  return q->flags & NBK_QUANTIZED_DIVIDES ? scale / get(&q->tensor_scale, 0)
-                                          : scale * get(&q->tensor_scale, 0);
+  const float factor = get(&q->tensor_scale, 0);
+  const float both = q->flags & NBK_QUANTIZED_DIVIDES ? scale / factor : scale * factor;
+  if (!isfinite(scale) || !isfinite(factor)) return both;
+  return isnan(both) ? 0 : fminf(fmaxf(both, -FLT_MAX), FLT_MAX);
 }
 
 void oracle_dequantize(const nbk_view *out, const nbk_quantized *in) {
@@ -103,6 +105,8 @@ static void choose_scale(const nbk_quantized *out, int64_t group, summary found,
     const float factor = get(&out->tensor_scale, 0);
     scale = out->flags & NBK_QUANTIZED_DIVIDES ? scale * factor : scale / factor;
   }
+  if (out->scales.dtype == NBK_F16 && !is_signs(out) && scale < 0x1p-14F)
+    scale = ldexpf(ceilf(ldexpf(scale, 24)), -24);
   const float least = is_signs(out) ? 0 : fmaxf((float)oracle_value(out->scales.dtype, 1), FLT_MIN);
   set(&out->scales, group, bounded(scale, least, extreme_of(out->scales.dtype, INFINITY)));
   if (!out->zero_points.dtype) return;

@@ -55,7 +55,8 @@ Test(quantize_folder, only_linear_layers_change_and_the_config_lists_the_rest) {
       "\"format\":\"pack-quantized\",\"quantization_status\":\"compressed\",\"config_groups\":{"
       "\"group_0\":{\"weights\":{\"type\":\"int\",\"num_bits\":4,\"strategy\":\"group\","
       "\"group_size\":2,\"symmetric\":true,\"dynamic\":false},\"targets\":[\"Linear\"]}},"
-      "\"ignore\":[\"lm_head\",\"re:.*visual.*\",\"model.embed_tokens\",\"model.layers.0.mlp."
+      "\"ignore\":[\"lm_head\",\"re:(?!.*[.][0-9].*[.])\",\"re:.*[.](gate|router)$\",\"re:.*visual."
+      "*\",\"model.embed_tokens\",\"model.layers.0.mlp."
       "gate\","
       "\"model.layers.1.down_proj\",\"odd\\u0022name\",\"visual.0.fc\"]}}");
   // The data of the three tensors that sort first, which the writer keeps together.
@@ -70,10 +71,11 @@ Test(quantize_folder, the_rest_of_the_config_stays_as_it_was) {
   expect_shell(QUANTIZE "--scheme fp8-dynamic && cat out/config.json", 0,
                "{\"a\": [1e-05, Infinity], \"b\": \"\\\"quantization_config\\\": {\",\n"
                "\"quantization_config\" : {\n");
-  expect_shell(FLAT_CONFIG, 0,
-               "\"input_activations\":{\"type\":\"float\",\"num_bits\":8,\"strategy\":\"token\","
-               "\"symmetric\":true,\"dynamic\":true},\"targets\":[\"Linear\"]}},"
-               "\"ignore\":[\"lm_head\"]},\"c\":{}}");
+  expect_shell(
+      FLAT_CONFIG, 0,
+      "\"input_activations\":{\"type\":\"float\",\"num_bits\":8,\"strategy\":\"token\","
+      "\"symmetric\":true,\"dynamic\":true},\"targets\":[\"Linear\"]}},"
+      "\"ignore\":[\"lm_head\",\"re:(?!.*[.][0-9].*[.])\",\"re:.*[.](gate|router)$\"]},\"c\":{}}");
   test_write_text("in/config.json", " { } ");
   expect_shell("rm -r out && " QUANTIZE "--scheme fp8 && " FLAT_CONFIG, 0,
                "\n{\"quantization_config\":{\"quant_method\":\"compressed-tensors\","

@@ -126,6 +126,8 @@ static void print_rule(FILE *stream, const char *of, const scheme *chosen, const
 static void print_ignored(FILE *stream, const quantize_options *options,
                           const nbk_safetensors_contents *model) {
   fputs("    \"ignore\": [\n      \"lm_head\"", stream);
+  // Whatever a loader calls them: all outside the numbered blocks, and the routers of experts.
+  fputs(",\n      \"re:(?!.*[.][0-9].*[.])\",\n      \"re:.*[.](gate|router)$\"", stream);
   // transformers moves an encoder's layers as it loads them, so their stored names would miss.
   for (const char *const *word = encoder_words; *word; ++word) {
     if (names_a_tensor(*word, model)) fprintf(stream, ",\n      \"re:.*%s.*\"", *word);

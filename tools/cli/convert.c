@@ -137,15 +137,24 @@ static void print_summary(const convert_options *options, const nbk_safetensors_
   int64_t dequantized = 0;
   int64_t converted = 0;
   bool has_scales = false;
+  bool scales_activations = false;
   for (int64_t i = 0; i < inputs->tensor_count; ++i) {
     dequantized += is_quantized(&inputs->tensors[i]);
     converted += is_float(&inputs->tensors[i]);
     has_scales |= is_weight_scale(&inputs->tensors[i]);
+    scales_activations |= strstr(inputs->tensors[i].name, ".act.scales") ||
+                          strstr(inputs->tensors[i].name, ".pre_quant_scale");
   }
   printf("%s: ", options->out);
   if (dequantized > 0) printf("%" PRId64 " dequantized and ", dequantized);
   printf("%" PRId64 " converted to %s, %" PRId64 " copied\n", converted,
          nbk_dtype_name(options->to), inputs->tensor_count - dequantized - converted);
+  if (scales_activations) {
+    fputs(
+        "nibkern: the weights are right only with the activations scaled by the *.act.scales or "
+        "*.pre_quant_scale tensors, which a plain model ignores\n",
+        stderr);
+  }
   if (has_scales) {
     fputs("nibkern: the input's scales were not applied; to dequantize, name the model's folder\n",
           stderr);

@@ -45,7 +45,8 @@ NBK_API nbk_status nbk_fill_bits(const nbk_exec *exec, const nbk_view *out,
                                  const nbk_fill_options *options);
 
 // Uniform in [low, high), rounded to the nearest value of the format that is in that interval.
-// There must be one, and the bounds may pass a float format's largest value by at most one step.
+// There must be one, and the bounds may pass a float format's largest value by at most one step,
+// but never that of f32, or for f64 its own.
 // w is 16 for floats of up to 16 bits, else their size. An integer format gets nbk_fill_integers
 // from ceil(low) to ceil(high) - 1.
 NBK_API nbk_status nbk_fill_uniform(const nbk_exec *exec, const nbk_view *out, double low,

@@ -46,7 +46,7 @@ static void write_scales(const nbk_quantize_plan *plan) {
 
 static void to_codes(const nbk_quantized_layout *layout, nbk_group group, float *values,
                      int64_t count) {
-  for (int64_t i = 0; i < count; ++i) values[i] = nbk_level_for(group, values[i]);
+  for (int64_t i = 0; i < count; ++i) values[i] = nbk_level_for(layout, group, values[i]);
   for (int64_t i = 0; !nbk_has_plain_codes(layout) && i < count; ++i)
     values[i] = nbk_nearest_code(layout, values[i]);
 }

@@ -24,6 +24,13 @@ nbk_status preload_packets(nbk_queue queue);
 nbk_status preload_elements(nbk_queue queue);
 nbk_status preload_scales(nbk_queue queue);
 
+__device__ __forceinline__ void report_bad_table(const nbk_quantized_layout &layout) {
+  if (layout.parts[NBK_PART_TABLE].data && layout.device_status && blockIdx.x == 0 &&
+      threadIdx.x == 0 && !nbk_table_ascends(&layout)) {
+    atomicOr(layout.device_status, NBK_DEVICE_BAD_TABLE);
+  }
+}
+
 // The highest of some magnitudes, for every thread of a team. A team is a power of two within a
 // warp, or the whole block. The bits of a magnitude order as it does, with NaN on top.
 __device__ __forceinline__ float team_highest(float magnitude, uint32_t team,

@@ -23,6 +23,7 @@ __global__ void __launch_bounds__(kThreads)
   const int bits = codes.format.bits;
   allow_next_kernel();
   wait_for_earlier_kernels();
+  report_bad_table(*layout);
   int64_t run = int64_t{blockIdx.x} * kThreads + threadIdx.x;
   if (run >= job.threads) return;
   const int64_t unclipped = job.threads_per_run.split(run) * kGroup - job.lead;
@@ -39,7 +40,7 @@ __global__ void __launch_bounds__(kThreads)
     nbk_row place = row;
     const nbk_group group = nbk_enter_column(layout, &place, column);
     float level = nbk_level_for(
-        group, nbk_read_float(&layout->parts[NBK_PART_PLAIN], place.at[NBK_PART_PLAIN]));
+        layout, group, nbk_read_float(&layout->parts[NBK_PART_PLAIN], place.at[NBK_PART_PLAIN]));
     if (!nbk_has_plain_codes(layout)) level = nbk_nearest_code(layout, level);
     nbk_write_bits(codes.data, place.at[NBK_PART_CODES] * bits, bits,
                    nbk_encode(codes.format, level, NBK_OVERFLOW_SATURATE, NBK_ROUND_NEAREST_EVEN));

@@ -109,7 +109,7 @@ __device__ __forceinline__ void to_levels(const nbk_quantized_layout &layout, nb
     return;
   }
 #pragma unroll
-  for (float &value : values) value = nbk_level_for(group, value);
+  for (float &value : values) value = nbk_level_for(&layout, group, value);
   if (nbk_has_plain_codes(&layout)) return;
 #pragma unroll
   for (float &value : values) value = nbk_nearest_code(&layout, value);
@@ -134,6 +134,7 @@ __global__ void __launch_bounds__(kLargestTeam)
     if (share.exists[i]) prefetch(in[i]);
   }
   wait_for_earlier_kernels();
+  report_bad_table(layout);
   Packet<kPlainBits, kPacket> packets[kCount];
 #pragma unroll
   for (int i = 0; i < kCount; ++i) {

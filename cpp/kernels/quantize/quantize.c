@@ -1,7 +1,7 @@
 #include <nibkern/kernels/quantize/quantize.h>
 #include <nibkern/types/arithmetic.h>
 
-#include "cpp/kernels/quantize/plan.h"
+#include "cpp/kernels/quantize/rules.h"
 
 enum {
   FIRST_OPTIONS_SIZE = 12,
@@ -167,6 +167,9 @@ nbk_status nbk_quantize(const nbk_exec *exec, const nbk_quantized *out, const nb
   NBK_TRY(nbk_plan_quantized(__func__, exec, &self.operands, outputs, &plan.layout, &site));
   if (plan.layout.rows == 0) return NBK_OK;
 
+  if (!site.on_gpu && !nbk_table_ascends(&plan.layout)) {
+    return NBK_FAIL(NBK_INVALID, __func__, "out->table does not ascend");
+  }
   NBK_TRY(find_run(&self, &plan));
   NBK_TRY(find_shares(&self, &site, &plan));
   find_limits(&self, &plan);

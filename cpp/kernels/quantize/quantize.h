@@ -10,19 +10,22 @@
 //   signs               the mean magnitude
 //   with tensor_scale   that is chosen to give the tensor's amax the largest scale that the scales'
 //                       format holds, and the scales are relative to it, as in NVFP4
-// A scale is rounded to its format and kept inside that format's positive, finite range.
+// A scale is rounded to its format and kept inside that format's positive, finite range. It rounds
+// to nearest, except that a subnormal f16 scale of codes other than signs rounds up.
 //
 // Codes. (x - offset) / scale + zero_point, with the stored scale, goes to the nearest code or
-// table level, and saturates. A table must ascend. A supplied scale of 0 gives a quotient of 0.
+// table level, and saturates. A supplied scale of 0 gives a quotient of 0.
 //
 // NaN, infinity  A computed scale is NaN if its group has either, so the group comes back as NaN;
 //                a computed tensor scale spreads that to the whole tensor. With supplied scales an
-//                infinity saturates, and NaN stays NaN or becomes the code of 0.
+//                infinity saturates, and NaN stays NaN in fp8 or else gives a quotient of 0.
 // Empty          With no elements nothing is written, not even a scale.
 // Strides        Any, and any alignment. Sub-byte codes are contiguous, or have contiguous rows
-// that
-//                each start a byte. Computed zero points are whole bytes. Outputs overlap nothing.
+//                that each start a byte. Computed zero points are whole bytes. Outputs overlap
+//                nothing.
 // Indices        As for nbk_dequantize; on a GPU a bad index gives the code of a NaN scale.
+// Tables         One that does not ascend is refused on the CPU. On a GPU it gives wrong codes and
+//                sets NBK_DEVICE_BAD_TABLE in exec->device_status.
 // Workspace      Only on a GPU, to compute a scale or tensor scale that covers more than 65,536
 //                elements. Ask nbk_quantize_workspace. It needs no alignment.
 #ifndef NIBKERN_KERNELS_QUANTIZE_QUANTIZE_H

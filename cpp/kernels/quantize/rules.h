@@ -104,6 +104,12 @@ NBK_INLINE float nbk_ideal_scale(const nbk_quantize_plan *plan, nbk_range range,
   if (layout->parts[NBK_PART_TENSOR_SCALE].data) {
     const float factor = nbk_tensor_scale(layout);
     scale = layout->divides ? nbk_product(scale, factor) : scale / factor;
+    if (factor == 0 && scale != scale) scale = 0;
+  }
+  // Ordinary weights reach f16's subnormals, so coarse that rounding down would clip.
+  if (layout->parts[NBK_PART_SCALES].format.dtype == NBK_F16 && scale < 0x1p-14F &&
+      !layout->is_signs) {
+    scale = ceilf(scale * 0x1p24F) * 0x1p-24F;
   }
   return amax <= FLT_MAX ? nbk_clamp(scale, plan->least_scale, plan->greatest_scale) : NAN;
 }
@@ -148,10 +154,21 @@ NBK_INLINE void nbk_write_tensor_scale(const nbk_quantize_plan *plan, nbk_range 
 }
 
 // Subtracting +0 and adding -0 change nothing, so absent parts keep the sign of a zero.
-NBK_INLINE float nbk_level_for(nbk_group group, float value) {
-  const float quotient =
+NBK_INLINE float nbk_level_for(const nbk_quantized_layout *layout, nbk_group group, float value) {
+  float quotient =
       nbk_can_divide(group.scale) ? (value - (group.offset + 0.0F)) / group.scale : 0.0F;
+  if (quotient != quotient && !nbk_has_nan(layout->parts[NBK_PART_CODES].format)) quotient = 0;
   return quotient - (0.0F - group.zero_point);
+}
+
+// The search below needs this. True if there is no table.
+NBK_INLINE bool nbk_table_ascends(const nbk_quantized_layout *layout) {
+  const int32_t levels =
+      layout->parts[NBK_PART_TABLE].data ? 1 << layout->parts[NBK_PART_CODES].format.bits : 0;
+  for (int32_t code = 1; code < levels; ++code) {
+    if (!(nbk_table_level(layout, code - 1) <= nbk_table_level(layout, code))) return false;
+  }
+  return true;
 }
 
 // For signs and tables: the code of the nearest level. A tie takes the lower one, but 0 is
