@@ -82,7 +82,8 @@ class Quantize:
         out.copy_(source.float() / scales)
 
     def is_correct(self, out: torch.Tensor, source: torch.Tensor) -> bool:
-        return bool(torch.allclose(out.float() * self.scales, source.float(), 0.07, 1e-4))
+        scales = source.abs().amax(dim=2, keepdim=True).float() / 448
+        return bool(torch.allclose(out.float() * scales, source.float(), 0.07, 1e-4))
 
 
 class Dequantize:

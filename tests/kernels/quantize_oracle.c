@@ -166,6 +166,9 @@ void oracle_quantize(const nbk_quantized *out, const nbk_view *in,
     float level = get(in, i);
     if (out->offsets.dtype) level -= get(&out->offsets, group);
     level = scale == 0 || isnan(scale) ? 0 : level / scale;
+    const bool keeps_nan =
+        isnan(oracle_value(out->codes.dtype, oracle_code(out->codes.dtype, NAN, 0, 0)));
+    if (isnan(level) && !keeps_nan) level = 0;
     if (out->zero_points.dtype) level += get(&out->zero_points, group);
     if (is_signs(out)) level = level < 0 ? 0 : 1;
     set(&out->codes, i, out->table.dtype ? table_code(&out->table, level) : level);

@@ -46,6 +46,9 @@ Test(quantize, every_size_of_group_in_every_way) {
   check_contiguous(scheme_named("fp8 blocks"), NBK_BF16, CONTIGUOUS(130, 144), test_every_way, 4);
   check_contiguous(scheme_named("fp8 per row"), NBK_F32, CONTIGUOUS(2, 32784), test_directly, 5);
   check_contiguous(scheme_named("int8 per row"), NBK_F16, CONTIGUOUS(2, 32768), test_directly, 8);
+  check_contiguous(scheme_named("signs per tensor"), NBK_F16, CONTIGUOUS(5, 64), test_directly, 9);
+  check_contiguous(scheme_named("uint2, odd groups"), NBK_F16, CONTIGUOUS(50, 130), test_every_way,
+                   10);
   check_contiguous(scheme_named("nvfp4"), NBK_BF16, CONTIGUOUS(257, 256), test_every_way, 6);
   check_contiguous(scheme_named("signs per tensor"), NBK_F16, CONTIGUOUS(257, 257), test_every_way,
                    7);

@@ -11,6 +11,7 @@ namespace {
 constexpr int kMostThreads = 256;
 constexpr int kChunk = 8;
 constexpr int kChunksInFlight = 4;
+constexpr int kLargestTinyGroup = 64;
 constexpr int64_t kMostBlocks = 1 << 20;
 
 // A launch finds what the earlier ones have not, up to its last step.
@@ -126,6 +127,34 @@ __global__ void __launch_bounds__(kMostThreads) measure_groups(const __grid_cons
   }
 }
 
+// A block would idle on a tiny group, so a thread takes it.
+__global__ void __launch_bounds__(kMostThreads)
+    measure_tiny_groups(const __grid_constant__ Scales job) {
+  const nbk_quantized_layout *layout = &job.plan.layout;
+  const nbk_part &plain = layout->parts[NBK_PART_PLAIN];
+  allow_next_kernel();
+  wait_for_earlier_kernels();
+  const int64_t group = int64_t{blockIdx.x} * kMostThreads + threadIdx.x;
+  if (group >= job.groups) return;
+  const nbk_box box = nbk_box_of(layout, group);
+  const auto each_value = [&](auto visit) {
+    for (int64_t row = 0; row < box.rows; ++row) {
+      const int64_t start = nbk_box_row(layout, &box, row);
+      for (int64_t i = 0; i < box.extents[0]; ++i)
+        visit(nbk_read_float(&plain, start + i * plain.step));
+    }
+  };
+  nbk_range range = {0, 0};
+  uint64_t weight = 0;
+  each_value([&](float value) { range = nbk_include(range, value); });
+  if (layout->is_signs)
+    each_value([&](float value) { weight += nbk_weight(value, nbk_amax(range)); });
+  nbk_choose_group(&job.plan, &box.corner, range,
+                   nbk_mean_magnitude(weight, box.rows * box.extents[0], nbk_amax(range)), true);
+}
+
+constexpr Kernel<Scales> kTinyKernel = measure_tiny_groups;
+
 Kernel<Scales> kernel_for(nbk_dtype plain) {
   switch (plain) {
     case NBK_F32: return measure_groups<NBK_F32>;
@@ -141,6 +170,9 @@ nbk_status launch_steps(const nbk_quantize_plan &plan, bool is_tensor_scale, con
   Scales job = {
       plan,           nbk_count_groups(&plan.layout), nbk_quantize_shares(size), kRange, kScale,
       is_tensor_scale};
+  if (size <= kLargestTinyGroup && !is_tensor_scale) {
+    return launch(site, kTinyKernel, nbk_div_ceil(job.groups, kMostThreads), kMostThreads, job);
+  }
   const nbk_dtype plain = plan.layout.parts[NBK_PART_PLAIN].format.dtype;
   const Kernel<Scales> kernel =
       kernel_for(nbk_has_packets(&plan.layout, kChunk) ? plain : NBK_DTYPE_NONE);
@@ -171,7 +203,7 @@ nbk_status launch_tensor_scale(const nbk_quantize_plan &plan, const nbk_site &si
 nbk_status preload_scales(nbk_queue queue) {
   for (const nbk_dtype plain : {NBK_F32, NBK_F16, NBK_BF16, NBK_DTYPE_NONE})
     NBK_TRY(preload(queue, kernel_for(plain)));
-  return NBK_OK;
+  return preload(queue, kTinyKernel);
 }
 
 }  // namespace nbk::quantize
