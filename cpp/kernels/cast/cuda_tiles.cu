@@ -77,7 +77,8 @@ __global__ void __launch_bounds__(kThreads) cast_tiles(const __grid_constant__ T
   auto *out = reinterpret_cast<typename P::Out *>(job.out) + start.out +
               (left + column) * job.across.step.out + top + row;
   // The run-time codec is too long to repeat.
-#pragma unroll(P::kIsSpecialised ? kStores : 1)
+  constexpr int kUnrolled = P::kIsSpecialised ? kStores : 1;
+#pragma unroll kUnrolled
   for (int i = 0; i < kStores; ++i) {
     const int beyond = i * (kThreads / kPerColumn);
     Packet<P::kInBits, kStore> packet;

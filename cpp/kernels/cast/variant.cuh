@@ -96,6 +96,7 @@ struct FormatPair : SizePair<nbk_dtype_bits(kFrom), nbk_dtype_bits(kTo)> {
 
 // A table with Entry::of<Pair>() for every pair, the specialised ones first.
 #define NBK_FORMAT_PAIR(from, to) Entry::template of<FormatPair<NBK_##from, NBK_##to>>(),
+// NOLINTNEXTLINE(bugprone-macro-parentheses): these are template arguments.
 #define NBK_SIZE_PAIR(from, to) Entry::template of<SizePair<from, to>>(),
 template <class Entry>
 constexpr Entry kVariants[] = {NBK_CAST_VARIANTS(NBK_FORMAT_PAIR)
