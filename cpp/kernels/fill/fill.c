@@ -1,7 +1,7 @@
-#include <fenv.h>
 #include <inttypes.h>
 #include <nibkern/kernels/fill/fill.h>
 
+#include "cpp/kernels/common/cpu_mode.h"
 #include "cpp/kernels/common/run.h"
 #include "cpp/kernels/fill/plan.h"
 
@@ -107,9 +107,7 @@ static nbk_status plan_and_run(const request *call, const nbk_exec *exec, const 
 // must reach neither back end.
 static nbk_status fill(request call, const nbk_exec *exec, const nbk_view *out,
                        const nbk_fill_options *options) {
-  fenv_t callers;
-  fegetenv(&callers);
-  fesetenv(FE_DFL_ENV);
+  const fenv_t callers = nbk_enter_default_mode();
   const nbk_status status = plan_and_run(&call, exec, out, options);
   fesetenv(&callers);
   return status;
