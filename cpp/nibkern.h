@@ -7,8 +7,10 @@
 #include <nibkern/kernels/cast/cast.h>
 #include <nibkern/kernels/dequantize/dequantize.h>
 #include <nibkern/kernels/fill/fill.h>
+#include <nibkern/kernels/matmul/matmul.h>
 #include <nibkern/kernels/quantize/quantize.h>
 #include <nibkern/kernels/warm_up.h>
+#include <nibkern/kernels/weight/weight.h>
 #include <nibkern/tensor/copy.h>
 #include <nibkern/tensor/device.h>
 #include <nibkern/tensor/exec.h>

@@ -3,7 +3,9 @@
 #include "cpp/kernels/cast/plan.h"
 #include "cpp/kernels/dequantize/plan.h"
 #include "cpp/kernels/fill/plan.h"
+#include "cpp/kernels/matmul/plan.h"
 #include "cpp/kernels/quantize/plan.h"
+#include "cpp/kernels/weight/plan.h"
 #include "cpp/tensor/check.h"
 
 nbk_status nbk_warm_up(nbk_device device) {
@@ -13,5 +15,8 @@ nbk_status nbk_warm_up(nbk_device device) {
   NBK_TRY(nbk_cast_cuda_load(queue));
   NBK_TRY(nbk_fill_cuda_load(queue));
   NBK_TRY(nbk_quantize_cuda_load(queue));
-  return nbk_dequantize_cuda_load(queue);
+  NBK_TRY(nbk_dequantize_cuda_load(queue));
+  NBK_TRY(nbk_pack_cuda_load(queue));
+  NBK_TRY(nbk_unpack_cuda_load(queue));
+  return nbk_matmul_cuda_load(queue);
 }

@@ -153,11 +153,38 @@ nbk_status nbk_runtime_load(nbk_queue queue, const void *kernel) {
   RETURN_ON_DEVICE(queue, cudaFuncGetAttributes(&attributes, kernel));
 }
 
+// Also lets the kernel have that much shared memory. Every caller sets the same value, so none
+// race.
+static cudaError_t find_resources(int device, const void *kernel, nbk_resources *resources) {
+  struct cudaFuncAttributes attributes;
+  cudaError_t error = cudaFuncGetAttributes(&attributes, kernel);
+  if (error != cudaSuccess) return error;
+  resources->architecture = attributes.ptxVersion;
+  error =
+      cudaDeviceGetAttribute(&resources->multiprocessors, cudaDevAttrMultiProcessorCount, device);
+  if (error != cudaSuccess) return error;
+  error = cudaDeviceGetAttribute(&resources->shared_bytes, cudaDevAttrMaxSharedMemoryPerBlockOptin,
+                                 device);
+  if (error != cudaSuccess) return error;
+  resources->shared_bytes -= (int32_t)attributes.sharedSizeBytes;
+  if (attributes.maxDynamicSharedSizeBytes == resources->shared_bytes) return cudaSuccess;
+  error = cudaFuncSetAttribute(kernel, cudaFuncAttributePreferredSharedMemoryCarveout,
+                               cudaSharedmemCarveoutMaxShared);
+  if (error != cudaSuccess) return error;
+  return cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                              resources->shared_bytes);
+}
+
+nbk_status nbk_runtime_resources(nbk_queue queue, const void *kernel, nbk_resources *resources) {
+  RETURN_ON_DEVICE(queue, find_resources(queue.device, kernel, resources));
+}
+
 static cudaError_t launch_kernel(const nbk_launch *launch, cudaStream_t stream) {
   cudaLaunchAttribute overlap = {.id = cudaLaunchAttributeProgrammaticStreamSerialization,
                                  .val = {.programmaticStreamSerializationAllowed = 1}};
   cudaLaunchConfig_t config = {.gridDim = {(unsigned)launch->blocks, 1, 1},
                                .blockDim = {(unsigned)launch->threads, 1, 1},
+                               .dynamicSmemBytes = (size_t)launch->shared_bytes,
                                .stream = stream,
                                .attrs = &overlap};
   if (launch->overlap) {

@@ -33,7 +33,15 @@ typedef struct nbk_launch {
   int64_t blocks;
   int32_t threads;
   bool overlap;
+  int32_t shared_bytes;
 } nbk_launch;
+
+// What a kernel has to work with on a device.
+typedef struct nbk_resources {
+  int32_t multiprocessors;
+  int32_t shared_bytes;  // The most that one block can have.
+  int32_t architecture;  // That the kernel was compiled for, which may be older than the card's.
+} nbk_resources;
 
 nbk_status nbk_runtime_count(const char *op, int32_t *count);
 nbk_status nbk_runtime_describe(const char *op, int32_t device, nbk_cuda_info *info);
@@ -42,6 +50,7 @@ nbk_status nbk_runtime_allocate(nbk_queue queue, nbk_memory memory, uint64_t byt
 void nbk_runtime_release(nbk_queue queue, nbk_memory memory, void *data);
 nbk_status nbk_runtime_copy(nbk_queue queue, const nbk_block_copy *copy);
 nbk_status nbk_runtime_load(nbk_queue queue, const void *kernel);
+nbk_status nbk_runtime_resources(nbk_queue queue, const void *kernel, nbk_resources *resources);
 nbk_status nbk_runtime_launch(nbk_queue queue, const nbk_launch *launch);
 
 // Refuses a stream that is being captured, for work that must wait on it.

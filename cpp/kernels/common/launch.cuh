@@ -11,9 +11,13 @@ using Kernel = void (*)(Arguments);
 
 template <class Arguments>
 nbk_status launch(const nbk_site &site, Kernel<Arguments> kernel, int64_t blocks, int threads,
-                  const Arguments &arguments) {
-  const nbk_launch request = {reinterpret_cast<const void *>(kernel), &arguments, blocks, threads,
-                              site.overlap};
+                  const Arguments &arguments, int shared_bytes = 0) {
+  const nbk_launch request = {reinterpret_cast<const void *>(kernel),
+                              &arguments,
+                              blocks,
+                              threads,
+                              site.overlap,
+                              shared_bytes};
   return nbk_runtime_launch(site.queue, &request);
 }
 

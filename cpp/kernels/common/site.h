@@ -25,6 +25,9 @@ typedef struct nbk_site {
 nbk_status nbk_find_site(const char *op, const nbk_exec *exec, const nbk_operand *operands,
                          int count, nbk_site *site);
 
+// That the first operand can be written, and overlaps none of the others.
+nbk_status nbk_check_output(const char *op, const nbk_operand *operands, int count);
+
 // That the workspace has `bytes`, apart from the operands. An operand may have no view.
 nbk_status nbk_check_workspace(const nbk_site *site, uint64_t bytes, const nbk_operand *operands,
                                int count);

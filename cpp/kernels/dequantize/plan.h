@@ -11,6 +11,12 @@ typedef struct nbk_dequantize_plan {
   nbk_overflow overflow;  // Never the default.
 } nbk_dequantize_plan;
 
+// Checks the options, and the format of a checked `out`.
+struct nbk_dequantize_options;
+nbk_status nbk_check_dequantized(const char *op, const nbk_view *out,
+                                 const struct nbk_dequantize_options *options,
+                                 nbk_overflow *overflow);
+
 void nbk_dequantize_cpu(const nbk_dequantize_plan *plan);
 nbk_status nbk_dequantize_cuda(const nbk_dequantize_plan *plan, const nbk_site *site);
 nbk_status nbk_dequantize_cuda_load(nbk_queue queue);

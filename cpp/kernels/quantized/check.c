@@ -43,6 +43,18 @@ static nbk_status check_formats(const char *op, const nbk_operand *parts) {
   return NBK_OK;
 }
 
+const nbk_view *nbk_view_of_part(const nbk_quantized *quantized, int part) {
+  const nbk_view *const views[NBK_PARTS] = {NULL,
+                                            &quantized->codes,
+                                            &quantized->scales,
+                                            &quantized->zero_points,
+                                            &quantized->offsets,
+                                            &quantized->tensor_scale,
+                                            &quantized->group_index,
+                                            &quantized->table};
+  return views[part];
+}
+
 int64_t nbk_group_extent(const nbk_quantized *quantized, int32_t axis) {
   const int64_t whole = nbk_max(quantized->codes.shape[axis], 1);
   return quantized->group[axis] == 0 ? whole : nbk_min(quantized->group[axis], whole);

@@ -65,6 +65,14 @@ nbk_status nbk_plan_quantized(const char *op, const nbk_exec *exec,
                               const nbk_quantized_operands *operands, unsigned outputs,
                               nbk_quantized_layout *layout, nbk_site *site);
 
+// The last step of nbk_plan_quantized, for operands that were checked before. Any part may be
+// absent.
+void nbk_lay_out_quantized(const nbk_quantized_operands *operands, const nbk_site *site,
+                           nbk_quantized_layout *layout);
+
+// The view of any part but the plain one, present or not.
+const nbk_view *nbk_view_of_part(const nbk_quantized *quantized, int part);
+
 // The size of a group along one axis of a checked struct.
 int64_t nbk_group_extent(const nbk_quantized *quantized, int32_t axis);
 

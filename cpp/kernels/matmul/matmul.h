@@ -1,0 +1,62 @@
+// out = activation(x * weight^T + bias) * (x * up^T + up_bias) + residual, where each option that
+// is absent is left out. With a norm, x first becomes x * norm / sqrt(mean(x^2) + epsilon) along
+// each row, computed in f32 and rounded once to x's format.
+//
+// Shapes     x is [M, K] and out [M, N], for any M; or x is [K] and out [N].
+// Formats    x is f16 or bf16, and so is a weight that is not quantized: the same as x. `out` and
+//            each optional view is f16, bf16 or f32.
+// Precision  Weights are not rounded, except that a table's levels are rounded to x's format. Sums
+//            and the steps after them are f32, rounded once to `out`; overflow gives infinity.
+// Same bits  A row of `out` depends on that row of x and of the residual only: not on M, the other
+//            rows, strides or flags. The order of summation follows from N, K, the weight's format
+//            and whether there is an `up`. The CPU has an order of its own.
+// Strides    Any, and any alignment. `out` overlaps nothing, but may be exactly the residual.
+// Workspace  For a norm, a group index, or groups that are no multiple of 16; on a GPU only.
+#ifndef NIBKERN_KERNELS_MATMUL_MATMUL_H
+#define NIBKERN_KERNELS_MATMUL_MATMUL_H
+
+#include <nibkern/kernels/weight/weight.h>
+
+NBK_BEGIN_C
+
+typedef int32_t nbk_activation;
+enum {
+  NBK_ACTIVATION_NONE = 0,
+  NBK_ACTIVATION_SILU = 1,
+  NBK_ACTIVATION_GELU = 2,
+  NBK_ACTIVATION_GELU_TANH = 3,  // The tanh approximation.
+};
+
+enum {
+  // A promise that no work still in flight writes the weights, their packing included. With
+  // NBK_EXEC_OVERLAP they are then read while the kernels before this one are running.
+  NBK_MATMUL_CONSTANT_WEIGHTS = 1,
+};
+
+// NULL pointers are absent.
+typedef struct nbk_matmul_options {
+  uint32_t struct_size;  // sizeof(nbk_matmul_options)
+  uint32_t flags;
+  const nbk_view *bias;      // [N]
+  const nbk_view *residual;  // Shaped as `out`.
+  // The second matrix of a gated pair, of the same shape and scheme as the first, and packed if
+  // that is. Their tables, and their group indices, must be equal. The CPU refuses others; a GPU
+  // gives NaN and sets NBK_DEVICE_BAD_TABLE or NBK_DEVICE_BAD_INDEX.
+  const nbk_weight *up;
+  const nbk_view *up_bias;  // [N]
+  const nbk_view *norm;     // [K]
+  float epsilon;            // Finite and not negative; 0 without a norm.
+  nbk_activation activation;
+} nbk_matmul_options;
+
+// The workspace for any call of up to `rows` rows of x. It may have any alignment and contents.
+NBK_API nbk_status nbk_matmul_workspace(uint64_t *bytes, int64_t rows, const nbk_weight *weight,
+                                        const nbk_matmul_options *options);
+
+// `exec` and `options` may be NULL, for the defaults.
+NBK_API nbk_status nbk_matmul(const nbk_exec *exec, const nbk_view *out, const nbk_view *x,
+                              const nbk_weight *weight, const nbk_matmul_options *options);
+
+NBK_END_C
+
+#endif  // NIBKERN_KERNELS_MATMUL_MATMUL_H

@@ -1,0 +1,37 @@
+// A validated matmul whose output has elements, as both back ends take it.
+#ifndef CPP_KERNELS_MATMUL_PLAN_H
+#define CPP_KERNELS_MATMUL_PLAN_H
+
+#include <nibkern/kernels/matmul/matmul.h>
+
+#include "cpp/kernels/common/rows.h"
+#include "cpp/kernels/weight/form.h"
+
+NBK_BEGIN_C
+
+typedef struct nbk_matmul_plan {
+  int64_t tokens;   // M
+  int32_t rows;     // N
+  int32_t columns;  // K, which may be 0.
+  nbk_rows out;
+  nbk_rows x;
+  nbk_rows residual;
+  nbk_rows norm;
+  float epsilon;
+  nbk_activation activation;
+  int32_t matrices;  // 2 with an `up`, which is the second.
+  nbk_matrix matrix[2];
+  nbk_rows bias[2];
+  nbk_tiling tiling;  // Of both.
+  bool constant_weights;
+} nbk_matmul_plan;
+
+// Refuses a pair whose tables or group indices differ.
+nbk_status nbk_matmul_cpu(const char *op, const nbk_matmul_plan *plan);
+
+nbk_status nbk_matmul_cuda(const nbk_matmul_plan *plan, const nbk_site *site);
+nbk_status nbk_matmul_cuda_load(nbk_queue queue);
+
+NBK_END_C
+
+#endif  // CPP_KERNELS_MATMUL_PLAN_H

@@ -1,0 +1,116 @@
+#include "cpp/kernels/weight/tiling.h"
+
+#include <inttypes.h>
+#include <nibkern/types/arithmetic.h>
+#include <nibkern/types/scalar.h>
+
+// bf16 holds every integer up to this.
+enum { MOST_EXACT = 256 };
+
+static nbk_codec codec_of(const nbk_quantized *in) {
+  const nbk_format format = nbk_format_of(in->codes.dtype);
+  if (format.bits == 16) return NBK_CODEC_PLAIN;
+  if (format.dtype == NBK_F8_E4M3) return NBK_CODEC_E4M3;
+  const bool is_signs = format.dtype == NBK_U1 && !in->zero_points.dtype;
+  const bool is_integer = format.kind != NBK_KIND_FLOAT && !in->table.dtype && !is_signs;
+  if (format.bits <= 4) return is_integer ? NBK_CODEC_INT4 : NBK_CODEC_TABLE4;
+  return is_integer ? NBK_CODEC_INT8 : NBK_CODEC_TABLE8;
+}
+
+static bool has_integer_codes(const nbk_tiling *tiling) {
+  return tiling->codec == NBK_CODEC_INT4 || tiling->codec == NBK_CODEC_INT8;
+}
+
+static bool subtracts_exactly(const nbk_tiling *tiling, nbk_format zero_points) {
+  const nbk_format codes = nbk_format_of(tiling->codes);
+  return has_integer_codes(tiling) && zero_points.kind != NBK_KIND_FLOAT && zero_points.bits <= 8 &&
+         (int64_t)nbk_int_max(codes) - nbk_int_min(zero_points) <= MOST_EXACT &&
+         (int64_t)nbk_int_max(zero_points) - nbk_int_min(codes) <= MOST_EXACT;
+}
+
+static nbk_section append(nbk_tiling *tiling, nbk_dtype dtype) {
+  const nbk_section section = {dtype, tiling->record_bytes};
+  tiling->record_bytes += tiling->step / tiling->span * NBK_TILE * nbk_dtype_bits(dtype) / 8;
+  return section;
+}
+
+static void place_factors(const nbk_quantized *in, bool in_place, nbk_tiling *tiling) {
+  nbk_dtype zero_points = in->zero_points.dtype ? NBK_F32 : NBK_DTYPE_NONE;
+  if (zero_points && subtracts_exactly(tiling, nbk_format_of(in->zero_points.dtype))) {
+    zero_points = NBK_U8;
+    tiling->least_zero_point = (int32_t)nbk_int_min(nbk_format_of(in->zero_points.dtype));
+  }
+  nbk_dtype scales = in->scales.dtype;
+  nbk_dtype offsets = in->offsets.dtype;
+  // bf16 holds both one-byte formats, which spares the kernel two cases for each record.
+  if (tiling->span == tiling->step && nbk_dtype_bits(scales) == 8) scales = NBK_BF16;
+  if (in_place && scales) scales = NBK_F32;
+  if (in_place && offsets) offsets = NBK_F32;
+  tiling->scales = append(tiling, scales);
+  tiling->zero_points = append(tiling, zero_points);
+  tiling->offsets = append(tiling, offsets);
+}
+
+static nbk_status check_in_place(const char *op, const nbk_quantized *in, bool has_map) {
+  static const char remedy[] = "cannot be used in place; use nbk_weight_pack";
+  if (nbk_dtype_bits(in->codes.dtype) < 8) {
+    return NBK_FAIL(NBK_UNSUPPORTED, op, "in->codes is %s, which %s",
+                    nbk_dtype_name(in->codes.dtype), remedy);
+  }
+  if (in->group_index.dtype) {
+    return NBK_FAIL(NBK_UNSUPPORTED, op, "a matrix with in->group_index %s", remedy);
+  }
+  if (!has_map) return NBK_OK;
+  return NBK_FAIL(NBK_UNSUPPORTED, op, "in->group[1] is %" PRId64 ", no multiple of 16, which %s",
+                  in->group[1], remedy);
+}
+
+nbk_status nbk_choose_tiling(const char *op, const nbk_quantized *in, bool in_place,
+                             nbk_tiling *tiling) {
+  const int64_t *shape = in->codes.shape;
+  if (shape[0] > NBK_MOST_WEIGHT_EXTENT || shape[1] > NBK_MOST_WEIGHT_EXTENT) {
+    return NBK_FAIL(NBK_TOO_LARGE, op, "in has shape %s; the limit is 2^30 for each axis",
+                    nbk_list_text(shape, 2).text);
+  }
+  const int64_t group = nbk_group_extent(in, 1);
+  const int64_t groups = in->scales.dtype && shape[1] > 0 ? in->scales.shape[1] : 1;
+  if (groups > 1 && group < NBK_TILE) {
+    return NBK_FAIL(NBK_UNSUPPORTED, op,
+                    "in has groups of %" PRId64 " columns, and needs 16 or more, or whole rows",
+                    group);
+  }
+  const bool has_map = in->group_index.dtype || (groups > 1 && group % NBK_TILE != 0);
+  if (in_place) NBK_TRY(check_in_place(op, in, has_map));
+  const int64_t group_slots = nbk_round_up(group, NBK_TILE);
+  if (has_map && groups > NBK_MOST_WEIGHT_EXTENT / group_slots) {
+    return NBK_FAIL(NBK_TOO_LARGE, op,
+                    "in has %" PRId64 " groups of %" PRId64 " columns; the limit is 2^30 in all",
+                    groups, group_slots);
+  }
+  *tiling = (nbk_tiling){.codec = codec_of(in), .codes = in->codes.dtype};
+  tiling->step = tiling->codec == NBK_CODEC_PLAIN ? NBK_STEP / 2 : NBK_STEP;
+  tiling->span = groups > 1 ? (int32_t)nbk_gcd(group_slots, NBK_STEP) : tiling->step;
+  tiling->group_slots = has_map ? (int32_t)group_slots : 0;
+  const int64_t slots = has_map && shape[1] > 0 ? groups * group_slots : shape[1];
+  tiling->steps = (int32_t)nbk_div_ceil(slots, tiling->step);
+  if (has_integer_codes(tiling))
+    tiling->code_bias = (int32_t)-nbk_int_min(nbk_format_of(tiling->codes));
+  tiling->code_bytes = NBK_TILE * tiling->step * nbk_codec_bits(tiling->codec) / 8;
+  tiling->record_bytes = tiling->code_bytes;
+  place_factors(in, in_place, tiling);
+  return NBK_OK;
+}
+
+static int64_t after(int64_t at, int64_t words) {
+  return nbk_round_up(at + words * 4, NBK_BUFFER_ALIGNMENT);
+}
+
+nbk_sections nbk_find_sections(const nbk_tiling *tiling, int64_t rows, int64_t columns) {
+  const bool has_map = tiling->group_slots > 0;
+  nbk_sections at = {.tensor_scale = 0, .table = 4};
+  at.column_of_slot = after(at.table, NBK_MOST_LEVELS);
+  at.slot_of_column = after(at.column_of_slot, has_map ? (int64_t)tiling->steps * tiling->step : 0);
+  at.records = after(at.slot_of_column, has_map ? columns : 0);
+  at.end = at.records + nbk_div_ceil(rows, NBK_TILE) * tiling->steps * tiling->record_bytes;
+  return at;
+}

@@ -1,0 +1,50 @@
+// An [N, K] matrix made ready for nbk_matmul: described where it lies, or packed into a buffer.
+// N and K are at most 2^30 each.
+#ifndef NIBKERN_KERNELS_WEIGHT_WEIGHT_H
+#define NIBKERN_KERNELS_WEIGHT_WEIGHT_H
+
+#include <nibkern/kernels/dequantize/dequantize.h>
+
+NBK_BEGIN_C
+
+// Only the functions below make one, and ops refuse one that was changed. It borrows its memory, as
+// a view does, and may be copied. Neither it nor a packed buffer is a storage format: both hold
+// only in the process that made them, and at the same address. This layout is frozen.
+typedef struct nbk_weight {
+  int64_t rows;     // N
+  int64_t columns;  // K
+  uint64_t opaque[254];
+} nbk_weight;
+
+// An f16 or bf16 matrix, used in place. Any strides work. On a GPU, rows that are contiguous and
+// start at multiples of 16 bytes are several times faster than others.
+NBK_API nbk_status nbk_weight_init(nbk_weight *out, const nbk_view *in);
+
+// The same for a quantized matrix. NBK_UNSUPPORTED means that it must be packed: in place, codes
+// have 8 bits, there is no group index, and a group is a multiple of 16 columns or a whole row.
+NBK_API nbk_status nbk_weight_init_quantized(nbk_weight *out, const nbk_quantized *in);
+
+// The size of the buffer for packing `in` on a device. It reads formats, shapes and groups only.
+NBK_API nbk_status nbk_weight_packed_size(uint64_t *bytes, const nbk_quantized *in,
+                                          nbk_device device);
+
+// Copies any quantized matrix whose groups have 16 columns or more, or are whole rows, into
+// `buffer`: contiguous u8 of any alignment, apart from `in`. Nothing is lost, and once the op has
+// run `in` may be freed. A weight packed on the CPU is for the CPU, and one packed on a GPU for it.
+//
+// Indices    With a group index, no group may have more than in->group[1] columns. On a GPU a bad
+//            index or a fuller group makes the whole weight NaN and sets NBK_DEVICE_BAD_INDEX; the
+//            CPU refuses both.
+// Workspace  None.
+NBK_API nbk_status nbk_weight_pack(const nbk_exec *exec, nbk_weight *out, const nbk_view *buffer,
+                                   const nbk_quantized *in);
+
+// What nbk_dequantize gives for the matrix that the weight was made from, bit for bit, under the
+// same contract; for an f16 or bf16 matrix, its cast.
+NBK_API nbk_status nbk_weight_dequantize(const nbk_exec *exec, const nbk_view *out,
+                                         const nbk_weight *in,
+                                         const nbk_dequantize_options *options);
+
+NBK_END_C
+
+#endif  // NIBKERN_KERNELS_WEIGHT_WEIGHT_H
