@@ -101,13 +101,16 @@ NBK_INLINE float nbk_tensor_scale(const nbk_quantized_layout *layout) {
   return nbk_read_narrow(part, part->start);
 }
 
-NBK_INLINE float nbk_with_tensor_scale(const nbk_quantized_layout *layout, float scale) {
-  if (!layout->parts[NBK_PART_TENSOR_SCALE].data) return scale;
-  const float factor = nbk_tensor_scale(layout);
-  const float both = layout->divides ? scale / factor : nbk_product(scale, factor);
+NBK_INLINE float nbk_combine_scales(float scale, float factor, bool divides) {
+  const float both = divides ? scale / factor : nbk_product(scale, factor);
   if (fabsf(both) <= FLT_MAX || !(fabsf(scale) <= FLT_MAX && fabsf(factor) <= FLT_MAX)) return both;
   // Finite factors stay finite, or a code of 0 would come back as NaN.
   return both != both ? 0.0F : copysignf(FLT_MAX, both);
+}
+
+NBK_INLINE float nbk_with_tensor_scale(const nbk_quantized_layout *layout, float scale) {
+  if (!layout->parts[NBK_PART_TENSOR_SCALE].data) return scale;
+  return nbk_combine_scales(scale, nbk_tensor_scale(layout), layout->divides);
 }
 
 // The group at a place that has been advanced along every axis.

@@ -17,13 +17,9 @@ static nbk_codec codec_of(const nbk_quantized *in) {
   return is_integer ? NBK_CODEC_INT8 : NBK_CODEC_TABLE8;
 }
 
-static bool has_integer_codes(const nbk_tiling *tiling) {
-  return tiling->codec == NBK_CODEC_INT4 || tiling->codec == NBK_CODEC_INT8;
-}
-
 static bool subtracts_exactly(const nbk_tiling *tiling, nbk_format zero_points) {
   const nbk_format codes = nbk_format_of(tiling->codes);
-  return has_integer_codes(tiling) && zero_points.kind != NBK_KIND_FLOAT && zero_points.bits <= 8 &&
+  return nbk_is_integer(tiling->codec) && zero_points.kind != NBK_KIND_FLOAT && zero_points.bits <= 8 &&
          (int64_t)nbk_int_max(codes) - nbk_int_min(zero_points) <= MOST_EXACT &&
          (int64_t)nbk_int_max(zero_points) - nbk_int_min(codes) <= MOST_EXACT;
 }
@@ -90,10 +86,11 @@ nbk_status nbk_choose_tiling(const char *op, const nbk_quantized *in, bool in_pl
   *tiling = (nbk_tiling){.codec = codec_of(in), .codes = in->codes.dtype};
   tiling->step = tiling->codec == NBK_CODEC_PLAIN ? NBK_STEP / 2 : NBK_STEP;
   tiling->span = groups > 1 ? (int32_t)nbk_gcd(group_slots, NBK_STEP) : tiling->step;
+  tiling->span_shift = __builtin_ctz((unsigned)tiling->span);
   tiling->group_slots = has_map ? (int32_t)group_slots : 0;
   const int64_t slots = has_map && shape[1] > 0 ? groups * group_slots : shape[1];
   tiling->steps = (int32_t)nbk_div_ceil(slots, tiling->step);
-  if (has_integer_codes(tiling))
+  if (nbk_is_integer(tiling->codec))
     tiling->code_bias = (int32_t)-nbk_int_min(nbk_format_of(tiling->codes));
   tiling->code_bytes = NBK_TILE * tiling->step * nbk_codec_bits(tiling->codec) / 8;
   tiling->record_bytes = tiling->code_bytes;

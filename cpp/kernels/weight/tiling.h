@@ -40,6 +40,7 @@ typedef struct nbk_tiling {
   nbk_dtype codes;
   int32_t step;
   int32_t span;  // The slots that share factors: a power of two from 16 to the step.
+  int32_t span_shift;
   nbk_section scales;
   nbk_section zero_points;  // U8, counted from `least_zero_point`, or else F32.
   nbk_section offsets;
@@ -64,6 +65,14 @@ typedef struct nbk_sections {
 NBK_CONSTEXPR int32_t nbk_codec_bits(nbk_codec codec) {
   if (codec == NBK_CODEC_PLAIN) return 16;
   return codec == NBK_CODEC_INT4 || codec == NBK_CODEC_TABLE4 ? 4 : 8;
+}
+
+NBK_CONSTEXPR bool nbk_is_integer(nbk_codec codec) {
+  return codec == NBK_CODEC_INT4 || codec == NBK_CODEC_INT8;
+}
+
+NBK_CONSTEXPR bool nbk_uses_table(nbk_codec codec) {
+  return codec == NBK_CODEC_TABLE4 || codec == NBK_CODEC_TABLE8;
 }
 
 // Whether a group adds a multiple of the sum of its x: for offsets, and for zero points that

@@ -1,0 +1,120 @@
+// Copies into shared memory that run in the background, and the barriers that they complete.
+#ifndef CPP_KERNELS_COMMON_ASYNC_COPY_CUH
+#define CPP_KERNELS_COMMON_ASYNC_COPY_CUH
+
+#include <nibkern/types/arithmetic.h>
+
+#include "cpp/kernels/common/shared.cuh"
+
+namespace nbk {
+
+// Eight bytes of shared memory. A phase ends when its warps have arrived and its copies are done.
+struct Barrier {
+  uint32_t address;
+
+  // For one thread, ahead of a __syncthreads.
+  __device__ __forceinline__ void init(int warps) const {
+    asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(address), "r"(warps) : "memory");
+  }
+
+  // For a whole warp.
+  __device__ __forceinline__ void arrive() const {
+    __syncwarp();
+    if (lane_index() == 0)
+      asm volatile("{.reg .b64 state; mbarrier.arrive.shared.b64 state, [%0];}" ::"r"(address) : "memory");
+  }
+
+  // Until the latest phase with this parity has ended. The first has parity 0.
+  __device__ __forceinline__ void wait(uint32_t parity) const {
+#if __CUDA_ARCH__ >= 900
+#define NBK_POLL "try_wait"
+#else
+#define NBK_POLL "test_wait"
+#endif
+    asm volatile(
+        "{.reg .pred done;\n"
+        "again: mbarrier." NBK_POLL ".parity.shared.b64 done, [%0], %1;\n"
+        "@!done bra again;}" ::"r"(address), "r"(parity) : "memory");
+#undef NBK_POLL
+  }
+};
+
+// Rows in global memory, and where they go. `to`, `to_pitch` and `padded_bytes` are multiples of 16.
+struct RowCopy {
+  uint32_t to;
+  int to_pitch;
+  const uint8_t *from;
+  int64_t from_pitch;
+  int rows;
+  int bytes;
+  int padded_bytes;  // The rest is filled with zeros.
+  bool bulk = true;
+};
+
+#if __CUDA_ARCH__ >= 900
+// True in one lane. Under it the compiler issues a bulk copy as it is, without a loop over lanes.
+__device__ __forceinline__ bool is_elected() {
+  uint32_t elected;
+  asm volatile("{.reg .pred p; elect.sync _|p, 0xFFFFFFFF; selp.b32 %0, 1, 0, p;}" : "=r"(elected));
+  return elected;
+}
+#endif
+
+// For a whole warp, which then arrives at `done`. The source rows start at multiples of 16 bytes.
+__device__ __forceinline__ void start_rows(const RowCopy &copy, Barrier done) {
+#if __CUDA_ARCH__ >= 900
+  if (copy.bulk && copy.bytes == copy.padded_bytes) {
+    if (!is_elected()) return;
+    asm volatile("mbarrier.expect_tx.shared.b64 [%0], %1;" ::"r"(done.address),
+                 "r"(copy.rows * copy.bytes) : "memory");
+    uint32_t to = copy.to;
+    const uint8_t *from = copy.from;
+#pragma unroll 2
+    for (int row = 0; row < copy.rows; ++row, to += copy.to_pitch, from += copy.from_pitch) {
+      asm volatile(
+          "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
+          ::"r"(to), "l"(from), "r"(copy.bytes), "r"(done.address) : "memory");
+    }
+    return;
+  }
+#endif
+  // Eight lanes take a row.
+#pragma unroll 1
+  for (int row = lane_index() / 8; row < copy.rows; row += kWarp / 8) {
+    const uint8_t *from = copy.from + row * copy.from_pitch;
+#pragma unroll 2
+    for (int at = lane_index() % 8 * 16; at < copy.padded_bytes; at += 8 * 16) {
+      asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(copy.to + row * copy.to_pitch + at),
+                   "l"(from + at), "r"(nbk_max(nbk_min(copy.bytes - at, 16), 0)) : "memory");
+    }
+  }
+  asm volatile("cp.async.mbarrier.arrive.shared.b64 [%0];" ::"r"(done.address) : "memory");
+}
+
+// A thread that started copies calls this before it exits.
+__device__ __forceinline__ void finish_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
+
+// The same copy at once, for elements of one or two bytes with any stride and alignment. It is
+// slow, so it stays out of line.
+static __device__ __noinline__ void gather_rows(RowCopy copy, int element_bytes, int64_t stride) {
+  const int pieces = copy.padded_bytes / 16;
+#pragma unroll 1
+  for (int piece = lane_index(); piece < copy.rows * pieces; piece += kWarp) {
+    const int row = piece / pieces;
+    const int at = piece % pieces * 16;
+    const uint8_t *from = copy.from + row * copy.from_pitch + (at >> element_bytes / 2) * stride;
+    uint32_t words[4] = {};
+#pragma unroll
+    for (int i = 0; i < 16; i += 2) {
+      const uint8_t *second = element_bytes == 2 ? from + 1 : from + stride;
+      if (at + i < copy.bytes) words[i / 4] |= uint32_t{*from} << i % 4 * 8;
+      if (at + i + 1 < copy.bytes) words[i / 4] |= uint32_t{*second} << (i + 1) % 4 * 8;
+      from += element_bytes == 2 ? stride : 2 * stride;
+    }
+    shared<uint4>(copy.to + row * copy.to_pitch + at) = {words[0], words[1], words[2], words[3]};
+  }
+}
+
+}  // namespace nbk
+
+#endif  // CPP_KERNELS_COMMON_ASYNC_COPY_CUH

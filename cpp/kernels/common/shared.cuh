@@ -1,0 +1,61 @@
+// Warps, and shared memory by 32-bit address.
+#ifndef CPP_KERNELS_COMMON_SHARED_CUH
+#define CPP_KERNELS_COMMON_SHARED_CUH
+
+#include <cstdint>
+
+namespace nbk {
+
+constexpr int kWarp = 32;
+
+__device__ __forceinline__ int lane_index() { return static_cast<int>(threadIdx.x % kWarp); }
+
+// The shuffle tells the compiler that all lanes agree, which frees registers.
+__device__ __forceinline__ int warp_index() {
+  return __shfl_sync(~0U, static_cast<int>(threadIdx.x / kWarp), 0);
+}
+
+// Every lane gets the same bits.
+__device__ __forceinline__ float warp_sum(float value) {
+#pragma unroll
+  for (int distance = kWarp / 2; distance > 0; distance /= 2)
+    value += __shfl_xor_sync(~0U, value, distance);
+  return value;
+}
+
+// __syncthreads for the block's first warps only.
+__device__ __forceinline__ void sync_first_warps(int warps) {
+  asm volatile("bar.sync 1, %0;" ::"r"(warps * kWarp) : "memory");
+}
+
+// Keeps a value in a register. The compiler would rather work it out again inside a loop, from
+// kernel arguments whose every load is a stall.
+template <class T>
+__device__ __forceinline__ T kept(T value) {
+  asm volatile("" : "+r"(value));
+  return value;
+}
+
+// The start of the block's dynamic shared memory.
+__device__ __forceinline__ uint32_t shared_memory() {
+  extern __shared__ __align__(128) uint8_t dynamic[];
+  return static_cast<uint32_t>(__cvta_generic_to_shared(dynamic));
+}
+
+template <class T>
+__device__ __forceinline__ T &shared(uint32_t address) {
+  return *static_cast<T *>(__cvta_shared_to_generic(address));
+}
+
+// Four matrices of 8 rows by 16 bytes, whose rows the lanes name in order. Of each, a lane gets
+// word lane % 4 of row lane / 4.
+__device__ __forceinline__ void load_matrices(uint32_t (&words)[4], uint32_t row) {
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
+               : "r"(row)
+               : "memory");
+}
+
+}  // namespace nbk
+
+#endif  // CPP_KERNELS_COMMON_SHARED_CUH

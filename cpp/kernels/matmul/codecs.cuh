@@ -1,0 +1,132 @@
+// Turns the codes of a record in shared memory into operands for the tensor cores.
+#ifndef CPP_KERNELS_MATMUL_CODECS_CUH
+#define CPP_KERNELS_MATMUL_CODECS_CUH
+
+#include "cpp/kernels/common/pairs.cuh"
+#include "cpp/kernels/common/shared.cuh"
+#include "cpp/kernels/matmul/job.cuh"
+#include "cpp/kernels/weight/record.cuh"
+
+namespace nbk {
+
+// For the multiplying warps together. The entry of a byte is the pair of its two nibbles'
+// levels, or twice its own. Each lane has a copy in its own bank, so no look-ups collide.
+template <nbk_dtype kX>
+__device__ __forceinline__ void build_table(const Job &job) {
+  const auto level_of = [&](uint32_t code) {
+    code &= static_cast<uint32_t>(nbk_low_bits(job.codes.bits));
+    if (job.is_signs) return code ? 1.0F : -1.0F;
+    if (!job.matrix[0].table.data) return nbk_decode(job.codes, code);
+    const auto read = [&](const nbk_part &table) {
+      return nbk_read_as(NBK_F32, &table, table.start + code * table.step);
+    };
+    const float level = read(job.matrix[0].table);
+    if (nbk_f32_bits(level) == nbk_f32_bits(read(job.matrix[job.matrices - 1].table))) return level;
+    if (job.device_status) atomicOr(job.device_status, NBK_DEVICE_BAD_TABLE);
+    return NAN;
+  };
+#pragma unroll 1
+  for (uint32_t byte = threadIdx.x; byte < NBK_MOST_LEVELS; byte += job.geometry.warps * kWarp) {
+    const float high = level_of(job.tiling.codec == NBK_CODEC_TABLE4 ? byte >> 4 : byte);
+    const uint32_t pair =
+        nbk_encode_pair(nbk_format_of(kX), level_of(byte), high, NBK_OVERFLOW_NONFINITE);
+#pragma unroll
+    for (int i = 0; i < 8; ++i)
+      shared<uint4>(shared_memory() + NBK_TABLE_AT + byte * 128 + (byte + i) % 8 * 16) = {pair, pair, pair, pair};
+  }
+  sync_first_warps(job.geometry.warps);
+}
+
+template <nbk_dtype kX, nbk_codec kCodec>
+class Codec {
+ public:
+  static constexpr int kBits = nbk_codec_bits(kCodec);
+  static constexpr int kChunks = (kBits == 16 ? NBK_STEP / 2 : NBK_STEP) / NBK_TILE;
+  static constexpr int kChunksInWords = 16 / kBits;  // In the four words of one read.
+  static constexpr bool kIsInteger = nbk_is_integer(kCodec);
+  // What a level of 1 becomes.
+  static constexpr float kUnit = kIsInteger ? SmallIntegers<kX>::kUnit : 1.0F;
+
+  __device__ __forceinline__ explicit Codec(const Job &job) {
+    if constexpr (kBits == 16) jump_ = kept(job.geometry.tile_bytes / 2);
+    if constexpr (kBits == 8) jump_ = kept(job.is_packed ? byte_offset(0, NBK_TILE) : NBK_TILE);
+    if constexpr (kCodec == NBK_CODEC_INT8) flip_ = kept(job.tiling.code_bias * 0x01010101U);
+    if constexpr (nbk_uses_table(kCodec))
+      table_ = kept(shared_memory() + NBK_TABLE_AT + lane_index() * 4);
+  }
+
+  // From a tile's first code to the lane's. In place, codes stay in rows.
+  __device__ __forceinline__ static int lane_offset(const Job &job) {
+    const int lane = lane_index();
+    const int pitch = job.geometry.tile_bytes / NBK_TILE;
+    if (kBits == 16) return lane / 4 * pitch + lane % 4 * 8;
+    if (kBits == 4 || job.is_packed) return lane * 16;
+    return lane % NBK_TILE * pitch + lane / NBK_TILE * 16;
+  }
+
+  // Chunk first + next, where a chunk is 16 slots. They are taken in order with the same `words`,
+  // `first` is a multiple of kChunksInWords, and `next` is a constant after unrolling.
+  __device__ __forceinline__ void widen(uint32_t codes, int first, int next,
+                                        const uint32_t (&zeros)[2], uint32_t (&words)[4],
+                                        uint32_t (&pairs)[4]) const {
+    if (next % kChunksInWords == 0) read_words(codes, first + next, words);
+    const uint32_t *own = &words[next % kChunksInWords * (kBits / 4)];
+    pairs[0] = pair<0>(own, zeros[0]);
+    pairs[1] = pair<1>(own, zeros[1]);
+    pairs[2] = pair<2>(own, zeros[0]);
+    pairs[3] = pair<3>(own, zeros[1]);
+  }
+
+ private:
+  __device__ __forceinline__ void read_words(uint32_t codes, int chunk,
+                                             uint32_t (&words)[4]) const {
+    if constexpr (kBits == 4) {
+      const uint4 run = shared<uint4>(codes + chunk * (nibble_word_offset(0, 64) / 4));
+      __builtin_memcpy(words, &run, sizeof run);
+    } else if constexpr (kBits == 8) {
+      load_matrices(words, codes + chunk * jump_);
+    } else {
+#pragma unroll
+      for (int half = 0; half < 2; ++half) {
+        const uint2 run = shared<uint2>(codes + half * jump_ + chunk * NBK_TILE * 2);
+        words[half] = run.x;
+        words[half + 2] = run.y;
+      }
+    }
+  }
+
+  // A dot product picks the byte, scales it and adds the lane's address in one instruction.
+  template <int kByte>
+  __device__ __forceinline__ uint32_t look_up(uint32_t word) const {
+    return shared<uint32_t>(__dp4a(word, 128U << 8 * kByte, table_));
+  }
+
+  // In the order of multiply_tile. 8-bit codes have a word for each of the two rows.
+  template <int kIndex>
+  __device__ __forceinline__ uint32_t pair(const uint32_t *words, uint32_t zero) const {
+    constexpr int kRow = kIndex % 2;
+    constexpr int kSide = kIndex / 2;
+    if constexpr (kCodec == NBK_CODEC_INT4) {
+      return SmallIntegers<kX>::template nibbles<kIndex>(words[0], zero);
+    } else if constexpr (kCodec == NBK_CODEC_TABLE4) {
+      return look_up<kIndex>(words[0]);
+    } else if constexpr (kCodec == NBK_CODEC_INT8) {
+      return SmallIntegers<kX>::template bytes<kSide>(words[kRow] ^ flip_, zero);
+    } else if constexpr (kCodec == NBK_CODEC_E4M3) {
+      return widen_e4m3<kX>(words[kRow] >> 16 * kSide);
+    } else if constexpr (kCodec == NBK_CODEC_TABLE8) {
+      return __byte_perm(look_up<2 * kSide>(words[kRow]), look_up<2 * kSide + 1>(words[kRow]),
+                         0x7610);
+    } else {
+      return words[kIndex];
+    }
+  }
+
+  int jump_ = 0;  // Bytes to the next chunk of 8-bit codes, or to row 8 of 16-bit ones.
+  uint32_t flip_ = 0;
+  uint32_t table_ = 0;
+};
+
+}  // namespace nbk
+
+#endif  // CPP_KERNELS_MATMUL_CODECS_CUH
