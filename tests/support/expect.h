@@ -12,6 +12,12 @@
     if (!(condition)) cr_assert_fail(__VA_ARGS__); \
   } while (0)
 
+// The test goes on, to show which other cases fail.
+#define EXPECT(condition, ...)                     \
+  do {                                             \
+    if (!(condition)) cr_expect_fail(__VA_ARGS__); \
+  } while (0)
+
 #define REQUIRE_OK(call) REQUIRE((call) == NBK_OK, "%s: %s", #call, nbk_last_error())
 
 // The call fails with that status, and its message contains `words`.

@@ -16,6 +16,12 @@ static void complement_elements(const nbk_view *view) {
 
 // An element that the op leaves unwritten must not pass, not even as some other NaN.
 static void upload_poisoned(test_tensor *output) {
+  if (output->estimates) {
+    for (int64_t i = 0; i < nbk_view_count(&output->view); ++i)
+      test_set(&output->expected, i, UINT64_MAX);
+    test_tensor_upload(output);
+    return;
+  }
   complement_elements(&output->expected);
   test_tensor_upload(output);
   complement_elements(&output->expected);
@@ -31,11 +37,12 @@ static void prepare(const test_call *call, uint64_t seed) {
 }
 
 static void run(const test_call *call, const nbk_exec *exec) {
-  REQUIRE(call->run(call, exec) == NBK_OK, "%s: %s", call->label, nbk_last_error());
+  EXPECT(call->run(call, exec) == NBK_OK, "%s: %s", call->label, nbk_last_error());
 }
 
 static void verify(const test_call *call, void *stream) {
-  REQUIRE_OK(nbk_synchronize(test_device(), stream));
+  REQUIRE(nbk_synchronize(test_device(), stream) == NBK_OK, "%s: %s", call->label,
+          nbk_last_error());
   EACH(output, call->outputs) test_tensor_verify(*output, call->label);
   EACH(input, call->inputs) test_tensor_verify(*input, call->label);
 }
@@ -46,25 +53,22 @@ void test_directly(const test_call *call, uint64_t seed) {
   verify(call, NULL);
 }
 
-// Each input in turn holds noise until the kernel just before the op, which ends late, restores it.
-static void test_overlapped(const test_call *call, uint64_t seed, void *stream) {
+void test_overlapped(const test_call *call, test_tensor *late, uint64_t seed, void *stream) {
   nbk_exec exec = nbk_exec_on(stream);
   exec.flags = NBK_EXEC_OVERLAP;
-  EACH(input, call->inputs) {
-    prepare(call, seed);
-    const nbk_view *buffer = &(*input)->buffer.view;
-    test_tensor noise = test_tensor_create_on(nbk_cpu(), NBK_U8, CONTIGUOUS(buffer->shape[0]));
-    nbk_tensor saved;
-    test_tensor_scramble(&noise, &seed);
-    REQUIRE_OK(nbk_tensor_create(&saved, NBK_U8, test_device(), 1, buffer->shape, NULL));
-    REQUIRE_OK(nbk_copy(&exec, &saved.view, buffer));
-    REQUIRE_OK(nbk_copy(&exec, buffer, &noise.expected));
-    test_copy_late(stream, buffer->data, saved.view.data, buffer->shape[0]);
-    run(call, &exec);
-    verify(call, stream);
-    nbk_tensor_destroy(&saved);
-    test_tensor_destroy(&noise);
-  }
+  prepare(call, seed);
+  const nbk_view *buffer = &late->buffer.view;
+  test_tensor noise = test_tensor_create_on(nbk_cpu(), NBK_U8, CONTIGUOUS(buffer->shape[0]));
+  nbk_tensor saved;
+  test_tensor_scramble(&noise, &seed);
+  REQUIRE_OK(nbk_tensor_create(&saved, NBK_U8, test_device(), 1, buffer->shape, NULL));
+  REQUIRE_OK(nbk_copy(&exec, &saved.view, buffer));
+  REQUIRE_OK(nbk_copy(&exec, buffer, &noise.expected));
+  test_copy_late(stream, buffer->data, saved.view.data, buffer->shape[0]);
+  run(call, &exec);
+  verify(call, stream);
+  nbk_tensor_destroy(&saved);
+  test_tensor_destroy(&noise);
 }
 
 static void test_replayed(const test_call *call, uint64_t seed, void *stream) {
@@ -86,7 +90,7 @@ static void test_replayed(const test_call *call, uint64_t seed, void *stream) {
 void test_every_way(const test_call *call, uint64_t seed) {
   test_directly(call, seed);
   void *stream = test_stream_create();
-  test_overlapped(call, seed + 1, stream);
+  EACH(input, call->inputs) test_overlapped(call, *input, seed + 1, stream);
   if (test_on_gpu()) test_replayed(call, seed + 2, stream);
   test_stream_destroy(stream);
 }

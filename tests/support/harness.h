@@ -17,6 +17,12 @@ typedef struct test_layout {
 test_layout contiguous(int32_t rank, const int64_t *shape);
 #define CONTIGUOUS(...) contiguous(COUNT_OF(((int64_t[]){__VA_ARGS__})), (int64_t[]){__VA_ARGS__})
 
+// What a reduction should give for one element. NaN passes only where `value` is NaN.
+typedef struct test_estimate {
+  double value;
+  double bound;
+} test_estimate;
+
 // A tensor on the back end between guard bytes, with a host copy of what its buffer should hold.
 // With NBK_TEST_EXACT_BUFFERS set there are no guards, so that a sanitizer sees stray reads too.
 typedef struct test_tensor {
@@ -24,6 +30,7 @@ typedef struct test_tensor {
   nbk_view expected;
   nbk_tensor buffer;
   nbk_tensor expected_buffer;
+  test_estimate *estimates;  // Optional, and owned. They stand in for the expected elements.
 } test_tensor;
 
 test_tensor test_tensor_create(nbk_dtype dtype, test_layout layout);
@@ -34,8 +41,12 @@ void test_tensor_destroy(test_tensor *tensor);
 void test_tensor_scramble(test_tensor *tensor, uint64_t *random);
 void test_tensor_upload(test_tensor *tensor);
 
-// Fails unless the whole buffer is as expected, where in an element any NaN matches any NaN.
+// Fails unless the whole buffer is as expected, where in an element any NaN matches any NaN. A test
+// goes on after elements that miss their estimates.
 void test_tensor_verify(test_tensor *tensor, const char *label);
+
+// For contiguous memory whose contents are the op's own business: checks only the bytes around it.
+void test_tensor_verify_guards(test_tensor *tensor, const char *label);
 
 // Elements of a host view, by row-major index.
 uint64_t test_get(const nbk_view *view, int64_t index);
@@ -44,7 +55,7 @@ void test_set(const nbk_view *view, int64_t index, uint64_t code);
 enum { TEST_MOST_OPERANDS = 8 };
 
 typedef struct test_call {
-  char label[256];
+  char label[384];
   const void *parameters;
   test_tensor *inputs[TEST_MOST_OPERANDS];  // Each list ends at the first NULL.
   test_tensor *outputs[TEST_MOST_OPERANDS];
@@ -53,8 +64,13 @@ typedef struct test_call {
   nbk_status (*run)(const struct test_call *call, const nbk_exec *exec);
 } test_call;
 
-// Once, on the default stream. Every output element starts as the complement of its right value.
+// Once, on the default stream. Every output element starts as the complement of its right value, or
+// as NaN if it has an estimate.
 void test_directly(const test_call *call, uint64_t seed);
+
+// With launch overlap. `late` holds noise until the kernel just before the op, which ends late,
+// restores it.
+void test_overlapped(const test_call *call, test_tensor *late, uint64_t seed, void *stream);
 
 // Also on its own stream, overlapped with a late producer, and replayed from a graph with new data.
 void test_every_way(const test_call *call, uint64_t seed);

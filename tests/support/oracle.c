@@ -1,6 +1,7 @@
 #include "tests/support/oracle.h"
 
 #include <float.h>
+#include <string.h>
 
 #include "tests/support/random.h"
 
@@ -115,6 +116,32 @@ uint64_t oracle_code(nbk_dtype dtype, long double value, nbk_overflow overflow,
   const uint64_t fields = ((uint64_t)(exponent + format->bias - 1) << format->mantissa_bits) +
                           (uint64_t)ldexpl(magnitude, format->mantissa_bits - exponent);
   return sign | fields << ignored_bits(format);
+}
+
+double oracle_double(nbk_dtype dtype, uint64_t code) {
+  static float known[NBK_DTYPE_END][1 << 16];
+  if (dtype == NBK_F32) {
+    float value;
+    memcpy(&value, &(uint32_t){(uint32_t)code}, sizeof value);
+    return value;
+  }
+  if (definitions[dtype].bits > 16) return (double)oracle_value(dtype, code);
+  if (known[dtype][code] == 0) known[dtype][code] = (float)oracle_value(dtype, code);
+  return known[dtype][code];
+}
+
+double oracle_spacing(nbk_dtype dtype, double value) {
+  const definition *format = &definitions[dtype];
+  const int exponent = isnormal(value) ? nbk_max(ilogb(value), 1 - format->bias) : 1 - format->bias;
+  return ldexp(1, exponent - format->mantissa_bits);
+}
+
+uint64_t oracle_code_near(nbk_dtype dtype, int exponent, uint64_t bits) {
+  const definition *format = &definitions[dtype];
+  const int field = nbk_min(nbk_max(exponent + format->bias, 1), (1 << format->exponent_bits) - 2);
+  if (dtype == NBK_F8_E8M0) return (uint64_t)field;
+  const uint64_t one = UINT64_C(1) << format->mantissa_bits;
+  return (bits >> 63) * sign_bit(format) | (uint64_t)field * one | (bits & (one - 1));
 }
 
 bool oracle_same(nbk_dtype dtype, uint64_t a, uint64_t b) {

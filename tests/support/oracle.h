@@ -10,6 +10,16 @@ long double oracle_value(nbk_dtype dtype, uint64_t code);
 uint64_t oracle_code(nbk_dtype dtype, long double value, nbk_overflow overflow,
                      nbk_rounding rounding);
 
+// oracle_value, quick enough for whole matrices. For one thread only.
+double oracle_double(nbk_dtype dtype, uint64_t code);
+
+// The distance between a float format's values around `value`, as if it had no greatest one.
+double oracle_spacing(nbk_dtype dtype, double value);
+
+// A normal number from 2^exponent up to twice that, or in the nearest binade below the format's
+// top one. Its sign is the top bit of `bits` and its mantissa the lowest ones.
+uint64_t oracle_code_near(nbk_dtype dtype, int exponent, uint64_t bits);
+
 // Equal bits, or both NaN.
 bool oracle_same(nbk_dtype dtype, uint64_t a, uint64_t b);
 

@@ -32,7 +32,7 @@ test_tensor test_tensor_create_on(nbk_device device, nbk_dtype dtype, test_layou
   }
   const int64_t guard = getenv("NBK_TEST_EXACT_BUFFERS") ? 0 : GUARD_BYTES;
   const int64_t bytes = 2 * guard + layout.byte_shift + nbk_div_ceil(span * oracle_bits(dtype), 8);
-  test_tensor tensor;
+  test_tensor tensor = {0};
   REQUIRE_OK(nbk_tensor_create(&tensor.buffer, NBK_U8, device, 1, &bytes, NULL));
   REQUIRE_OK(nbk_tensor_create(&tensor.expected_buffer, NBK_U8, nbk_cpu(), 1, &bytes, NULL));
   const int64_t start = guard + layout.byte_shift;
@@ -48,6 +48,8 @@ test_tensor test_tensor_create_on(nbk_device device, nbk_dtype dtype, test_layou
 void test_tensor_destroy(test_tensor *tensor) {
   nbk_tensor_destroy(&tensor->buffer);
   nbk_tensor_destroy(&tensor->expected_buffer);
+  free(tensor->estimates);
+  tensor->estimates = NULL;
 }
 
 void test_tensor_scramble(test_tensor *tensor, uint64_t *random) {
@@ -94,6 +96,34 @@ void test_set(const nbk_view *view, int64_t index, uint64_t code) {
   }
 }
 
+// Reports the first miss and the box around all of them, then takes the elements as expected.
+static void check_estimates(test_tensor *tensor, const nbk_view *elements, const char *label) {
+  const int64_t columns = elements->rank > 0 ? elements->shape[elements->rank - 1] : 1;
+  int64_t misses = 0;
+  int64_t first = 0;
+  int64_t last = 0;
+  int64_t left = columns;
+  int64_t right = 0;
+  for (int64_t i = 0; i < nbk_view_count(elements); ++i) {
+    const uint64_t code = test_get(elements, i);
+    const double got = oracle_double(elements->dtype, code);
+    const test_estimate wanted = tensor->estimates[i];
+    test_set(&tensor->expected, i, code);
+    if (got == wanted.value || fabs(got - wanted.value) <= wanted.bound) continue;
+    if (isnan(got) && isnan(wanted.value)) continue;
+    if (misses++ == 0) first = i;
+    last = i;
+    left = nbk_min(left, i % columns);
+    right = nbk_max(right, i % columns);
+  }
+  EXPECT(misses == 0,
+         "%s: [%" PRId64 ", %" PRId64 "] is %.9g, not %.9g within %.2g; %" PRId64
+         " wrong in [%" PRId64 "..%" PRId64 ", %" PRId64 "..%" PRId64 "]",
+         label, first / columns, first % columns,
+         oracle_double(elements->dtype, test_get(elements, first)), tensor->estimates[first].value,
+         tensor->estimates[first].bound, misses, first / columns, last / columns, left, right);
+}
+
 void test_tensor_verify(test_tensor *tensor, const char *label) {
   const nbk_view *wanted = &tensor->expected_buffer.view;
   const size_t bytes = (size_t)wanted->shape[0];
@@ -101,9 +131,10 @@ void test_tensor_verify(test_tensor *tensor, const char *label) {
   REQUIRE_OK(nbk_tensor_create(&got, NBK_U8, nbk_cpu(), 1, wanted->shape, NULL));
   REQUIRE_OK(nbk_copy(NULL, &got.view, &tensor->buffer.view));
   REQUIRE_OK(nbk_synchronize(tensor->view.device, NULL));
+  nbk_view elements = tensor->expected;
+  elements.data = (uint8_t *)got.view.data + ((uint8_t *)elements.data - (uint8_t *)wanted->data);
+  if (tensor->estimates) check_estimates(tensor, &elements, label);
   if (memcmp(got.view.data, wanted->data, bytes) != 0) {
-    nbk_view elements = tensor->expected;
-    elements.data = (uint8_t *)got.view.data + ((uint8_t *)elements.data - (uint8_t *)wanted->data);
     for (int64_t i = 0; i < nbk_view_count(&elements); ++i) {
       const uint64_t right = test_get(&tensor->expected, i);
       const uint64_t code = test_get(&elements, i);
@@ -115,4 +146,10 @@ void test_tensor_verify(test_tensor *tensor, const char *label) {
             label);
   }
   nbk_tensor_destroy(&got);
+}
+
+void test_tensor_verify_guards(test_tensor *tensor, const char *label) {
+  REQUIRE_OK(nbk_copy(NULL, &tensor->expected, &tensor->view));
+  REQUIRE_OK(nbk_synchronize(tensor->view.device, NULL));
+  test_tensor_verify(tensor, label);
 }

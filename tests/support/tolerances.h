@@ -14,4 +14,23 @@
 // in one of 1.7 million.
 #define STANDARD_ERRORS 5
 
+// The error of a matmul's sum, in f32 epsilons of the sum of its terms' magnitudes. Zero points and
+// offsets count as terms of their own, since a GPU sums them apart. The constant covers decoding,
+// scaling and one tensor-core instruction, which truncates 16 products. Truncation does not average
+// out: each of K / 16 instructions may lose an epsilon of a partial sum, which for terms of random
+// sign is a few times 1 / sqrt(K) of the whole. A column is 1 / K of it, so up to K = 25,000 the
+// loss of one is over three times this bound.
+#define MATMUL_SUM_EPSILONS(columns) (16 + sqrt((double)(columns)) / 2)
+
+// The relative error of a normalised x before it is rounded, in f32 epsilons: half that of the sum
+// of squares, 2 for a fast root and 1 for the products. That near a tie it may round either way.
+#define MATMUL_NORM_EPSILONS 16
+
+// The error of an activation, in f32 epsilons of its argument. CUDA's erfcf is good to 4 and its
+// expf to 2, and the arithmetic around them costs 4 more.
+#define ACTIVATION_EPSILONS 8
+
+// No activation is steeper: SiLU reaches 1.10 and GELU 1.13.
+#define ACTIVATION_SLOPE 1.13
+
 #endif  // TESTS_SUPPORT_TOLERANCES_H

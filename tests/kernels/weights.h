@@ -1,0 +1,81 @@
+// Random weights of every scheme, on the back end and with a host copy of each part.
+#ifndef TESTS_KERNELS_WEIGHTS_H
+#define TESTS_KERNELS_WEIGHTS_H
+
+#include "tests/support/harness.h"
+
+// A format of 0 leaves that part out.
+typedef struct weight_scheme {
+  const char *name;
+  nbk_dtype codes;  // 0 for a matrix in x's format.
+  nbk_dtype scales;
+  int64_t group[2];
+  nbk_dtype zero_points;
+  nbk_dtype offsets;
+  nbk_dtype tensor_scale;
+  bool divides;
+  bool has_table;
+  bool has_index;
+  int32_t spare_groups;  // With an index: the columns are spread unevenly over so many more.
+} weight_scheme;
+
+// Ends with one that has no name.
+extern const weight_scheme weight_schemes[];
+const weight_scheme *weight_scheme_named(const char *name);
+bool works_in_place(const weight_scheme *scheme);
+
+// How a matrix or a vector lies. PADDED rows start at multiples of 16 bytes, with gaps between.
+typedef enum placement {
+  DENSE,
+  PADDED,
+  SHIFTED,
+  ODD_BYTES,
+  STRIDED,
+  REVERSED,
+  TRANSPOSED,
+  PLACEMENTS
+} placement;
+
+const char *placement_name(placement where);
+test_layout place_matrix(placement where, int64_t rows, int64_t columns);
+test_layout place_vector(placement where, int64_t count);
+
+// Bytes at an odd address unless DENSE, already on the back end. Any float read from them is NaN.
+test_tensor create_scratch(placement where, uint64_t bytes);
+
+// Fills the expected buffer with NaN, or for an odd seed with what is 1e30 in bf16 and f32.
+void surround(test_tensor *tensor, uint64_t seed);
+
+// Elements of a host view of up to two axes; a vector is row 0.
+uint64_t code_at(const nbk_view *view, int64_t row, int64_t column);
+double value_at(const nbk_view *view, int64_t row, int64_t column);
+void set_code_at(const nbk_view *view, int64_t row, int64_t column, uint64_t code);
+void set_value_at(const nbk_view *view, int64_t row, int64_t column, double value);
+
+// Floats of either sign, in the three binades below 2^exponent.
+void fill_floats(const nbk_view *view, int exponent, uint64_t seed);
+
+enum { CODES, SCALES, ZERO_POINTS, OFFSETS, TENSOR_SCALE, GROUP_INDEX, TABLE, PARTS };
+
+typedef struct test_weight {
+  const weight_scheme *scheme;
+  placement where;
+  test_tensor parts[PARTS];  // Zeroed where absent.
+  nbk_quantized source;      // On the back end.
+  test_tensor buffer;        // Zeroed unless packed.
+  nbk_weight weight;
+} test_weight;
+
+// Fills the host copies, so that a product with x near 1 is near 1. The values do not depend on
+// `where`, nor the table and the group index on the seed.
+void test_weight_init(test_weight *self, const weight_scheme *scheme, nbk_dtype x, int64_t rows,
+                      int64_t columns, placement where, uint64_t seed);
+
+// Uploads them, and makes `weight`, whose status it returns.
+nbk_status test_weight_make(test_weight *self, bool in_place, const nbk_exec *exec);
+void test_weight_destroy(test_weight *self);
+
+int64_t group_of_row(const test_weight *self, int64_t row);
+int64_t group_of_column(const test_weight *self, int64_t column);
+
+#endif  // TESTS_KERNELS_WEIGHTS_H
