@@ -74,10 +74,11 @@ nbk_status nbk_choose_tiling(const char *op, const nbk_quantized *in, bool in_pl
   }
   const int64_t group = nbk_group_extent(in, 1);
   const int64_t groups = in->scales.dtype && shape[1] > 0 ? in->scales.shape[1] : 1;
-  if (groups > 1 && group < NBK_TILE) {
+  // With an index, a row may have several groups and yet be shorter than one.
+  if (groups > 1 && in->group[1] > 0 && in->group[1] < NBK_TILE) {
     return NBK_FAIL(NBK_UNSUPPORTED, op,
                     "in has groups of %" PRId64 " columns, and needs 16 or more, or whole rows",
-                    group);
+                    in->group[1]);
   }
   const bool has_map = in->group_index.dtype || (groups > 1 && group % NBK_TILE != 0);
   if (in_place) NBK_TRY(check_in_place(op, in, has_map));
