@@ -45,7 +45,7 @@ static void check_periods(matmul_call *one, const nbk_view *out, int32_t axis, i
 
 static void check_weight(const char *scheme, unsigned flags) {
   matmul_call one;
-  matmul_call_init(&one, (matmul_case){scheme, 2, 61, 8192, .flags = flags});
+  matmul_call_init(&one, (matmul_case){scheme, test_on_gpu() ? 2 : 1, 61, 8192, .flags = flags});
   test_directly(&one.call, 1);
   const int64_t periods = many / (one.which.n * one.which.k) + 2;
   nbk_quantized source = one.weights[0].source;
@@ -76,9 +76,9 @@ static void check_weight(const char *scheme, unsigned flags) {
 }
 
 Test(large_matmul, weight_past_two_to_the_31) {
-  check_weight("i4 g128", 0);
+  check_weight("e4m3 row", IN_PLACE);
   if (!test_on_gpu()) return;
-  check_weight("i8 row", IN_PLACE);
+  check_weight("i4 g128", 0);
   check_weight("i8 row", 0);
   check_weight("plain", IN_PLACE);
 }

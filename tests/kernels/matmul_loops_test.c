@@ -1,6 +1,7 @@
 // Both instruction sets' inner loops. The matmul tests reach only the best one.
 #include "cpp/kernels/matmul/cpu_loops.h"
 #include "tests/support/expect.h"
+#include "tests/support/oracle.h"
 #include "tests/support/random.h"
 
 enum { MOST = 150, UNTOUCHED = 12345 };
@@ -40,7 +41,23 @@ static void check(const nbk_matmul_loops *loops, int count, uint64_t random) {
   REQUIRE(loops->dot(values, x, count) == sum, "the dot product of %d", count);
 }
 
+static void check_widening(const nbk_matmul_loops *loops, nbk_dtype dtype) {
+  uint8_t codes[256 + 7];
+  float values[COUNT_OF(codes)];
+  for (int i = 0; i < COUNT_OF(codes); ++i) codes[i] = (uint8_t)i;
+  loops->widen(values, codes, COUNT_OF(codes), nbk_format_of(dtype));
+  for (int i = 0; i < COUNT_OF(codes); ++i) {
+    const double right = oracle_double(dtype, codes[i]);
+    REQUIRE(isnan(right) ? isnan(values[i]) : values[i] == right, "%s 0x%x is %g",
+            nbk_dtype_name(dtype), codes[i], values[i]);
+  }
+}
+
 Test(matmul_loops, portable_and_best) {
+  for (nbk_dtype dtype = NBK_F8_E4M3; dtype <= NBK_F8_E5M2FNUZ; ++dtype) {
+    check_widening(nbk_matmul_loops_portable(), dtype);
+    check_widening(nbk_matmul_loops_best(), dtype);
+  }
   for (int count = 0; count <= MOST; ++count) {
     check(nbk_matmul_loops_portable(), count, (uint64_t)count);
     check(nbk_matmul_loops_best(), count, (uint64_t)count);

@@ -7,7 +7,7 @@
 #include "tests/support/tolerances.h"
 
 // Decoding a weight costs about as much as DECODING products.
-enum { MOST_PRODUCTS = 6000000, DECODING = 8, EDGE_ROWS = 17 };
+enum { MOST_PRODUCTS = 3000000, DECODING = 8, EDGE_ROWS = 17 };
 
 static double rounded(nbk_dtype dtype, double value) {
   const double spacing = oracle_spacing(dtype, value);

@@ -19,13 +19,16 @@ uint64_t code_at(const nbk_view *view, int64_t row, int64_t column) {
   return window >> bit % 8 & ((UINT64_C(1) << bits) - 1);
 }
 
-void set_code_at(const nbk_view *view, int64_t row, int64_t column, uint64_t code) {
-  const int bits = oracle_bits(view->dtype);
+NBK_INLINE void put(const nbk_view *view, int bits, int64_t row, int64_t column, uint64_t code) {
   const uint64_t bit = (uint64_t)(position_of(view, row, column) * bits);
   uint8_t *byte = (uint8_t *)view->data + bit / 8;
   code <<= bit % 8;
   for (uint64_t mask = ((UINT64_C(1) << bits) - 1) << bit % 8; mask; mask >>= 8, code >>= 8, ++byte)
     *byte = (uint8_t)((*byte & ~mask) | (code & mask));
+}
+
+void set_code_at(const nbk_view *view, int64_t row, int64_t column, uint64_t code) {
+  put(view, oracle_bits(view->dtype), row, column, code);
 }
 
 double value_at(const nbk_view *view, int64_t row, int64_t column) {
@@ -55,9 +58,10 @@ static void fill_codes(const nbk_view *codes, uint64_t seed) {
     const uint64_t code = i % (UINT64_C(1) << oracle_bits(codes->dtype));
     finite[i] = (uint8_t)(isfinite(oracle_double(codes->dtype, code)) ? code : code / 4);
   }
+  const int bits = oracle_bits(codes->dtype);
   for (int64_t row = 0; row < codes->shape[0]; ++row) {
     for (int64_t column = 0; column < codes->shape[1]; ++column)
-      set_code_at(codes, row, column, finite[random_bits(&seed) % sizeof finite]);
+      put(codes, bits, row, column, finite[random_bits(&seed) % sizeof finite]);
   }
 }
 

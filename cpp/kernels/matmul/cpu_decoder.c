@@ -32,7 +32,9 @@ void nbk_decoder_init(nbk_decoder *self, const nbk_quantized_layout *layout, nbk
 
 static void load_levels(const nbk_decoder *self, int64_t position, int64_t count, float *values) {
   const nbk_part *part = &self->layout->parts[NBK_PART_CODES];
-  if (!has_levels(self->layout)) {
+  if (part->format.bits == 8 && part->format.kind == NBK_KIND_FLOAT && part->step == 1) {
+    self->loops->widen(values, part->data + position, count, part->format);
+  } else if (!has_levels(self->layout)) {
     nbk_cpu_load_floats(part, position, count, values);
   } else if (part->format.bits == 4 && part->step == 1 && position % 2 == 0) {
     self->loops->look_up(values, part->data + position / 2, count, self->levels);

@@ -9,6 +9,10 @@ static void look_up(float *values, const uint8_t *codes, int64_t count, const fl
   for (int64_t i = 0; i < count; ++i) values[i] = levels[codes[i / 2] >> i % 2 * 4 & 0xF];
 }
 
+static void widen(float *values, const uint8_t *codes, int64_t count, nbk_format format) {
+  nbk_cpu_codec_portable()->decode(format.dtype, values, codes, count);
+}
+
 static void apply(float *values, int64_t count, int64_t head, int64_t group,
                   const nbk_factors *factors) {
   for (int64_t i = 0, index = 0; i < count; ++index) {
@@ -31,6 +35,6 @@ static float dot(const float *a, const float *b, int64_t count) {
 }
 
 const nbk_matmul_loops *nbk_matmul_loops_portable(void) {
-  static const nbk_matmul_loops portable = {look_up, apply, dot};
+  static const nbk_matmul_loops portable = {look_up, widen, apply, dot};
   return &portable;
 }

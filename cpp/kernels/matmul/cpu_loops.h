@@ -15,6 +15,8 @@ typedef struct nbk_factors {
 typedef struct nbk_matmul_loops {
   // Looks up `count` 4-bit codes, which start at a byte, among 16 levels.
   void (*look_up)(float *values, const uint8_t *codes, int64_t count, const float *levels);
+  // Decodes codes of an 8-bit float format that has a sign.
+  void (*widen)(float *values, const uint8_t *codes, int64_t count, nbk_format format);
   // Turns levels into values. The first group has `head` of them, and each later one `group`.
   void (*apply)(float *values, int64_t count, int64_t head, int64_t group,
                 const nbk_factors *factors);

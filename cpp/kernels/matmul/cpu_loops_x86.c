@@ -6,11 +6,13 @@
 #include <nibkern/types/arithmetic.h>
 #include <string.h>
 
-#define AVX2 __attribute__((target("avx2")))
-#define AVX2_FMA __attribute__((target("avx2,fma")))
+#define AVX2 __attribute__((target("avx2,f16c")))
+#define AVX2_FMA __attribute__((target("avx2,f16c,fma")))
+
+enum { LANES = 8, HALF_LANES = 16 };
 
 // An FMA takes four cycles, so that many sums are kept going.
-enum { LANES = 8, SUMS = 4, STRETCH = SUMS * LANES };
+enum { SUMS = 4, STRETCH = SUMS * LANES };
 
 AVX2 static void look_up(float *values, const uint8_t *codes, int64_t count, const float *levels) {
   const __m256 low = _mm256_loadu_ps(levels);
@@ -27,6 +29,33 @@ AVX2 static void look_up(float *values, const uint8_t *codes, int64_t count, con
                                                   _mm256_permutevar8x32_ps(high, index), is_high));
   }
   if (i < count) nbk_matmul_loops_portable()->look_up(values + i, codes + i / 2, count - i, levels);
+}
+
+// With its fields moved to where f16 has them, a code is its value times a power of two, subnormal
+// or not. That fails only for a finite code with the exponent of f16's infinity.
+AVX2 static void widen(float *values, const uint8_t *codes, int64_t count, nbk_format format) {
+  const nbk_format half = nbk_format_of(NBK_F16);
+  const bool fits = format.exponent_bits < half.exponent_bits || nbk_has_infinity(format);
+  const bool has_one_nan = format.specials == NBK_SPECIALS_FNUZ;
+  const __m256i nan_mask = _mm256_set1_epi16(has_one_nan ? 0xFF : 0x7F);
+  const __m256i nan = _mm256_set1_epi16(has_one_nan ? 0x80 : 0x7F);
+  const __m128i shift = _mm_cvtsi32_si128(half.mantissa_bits - format.mantissa_bits);
+  const __m256i fields = _mm256_or_si256(_mm256_sll_epi16(_mm256_set1_epi16(0x7F), shift),
+                                         _mm256_set1_epi16(INT16_MIN));
+  const __m256 factor = _mm256_set1_ps(fits ? (float)(1 << (half.bias - format.bias)) : 0);
+  int64_t i = 0;
+  for (; fits && i + HALF_LANES <= count; i += HALF_LANES) {
+    // Extending the sign puts a copy of it in the top bit.
+    const __m256i wide = _mm256_cvtepi8_epi16(_mm_loadu_si128((const void *)(codes + i)));
+    const __m256i is_nan = _mm256_cmpeq_epi16(_mm256_and_si256(wide, nan_mask), nan);
+    const __m256i halves =
+        _mm256_or_si256(_mm256_and_si256(_mm256_sll_epi16(wide, shift), fields), is_nan);
+    const __m256 low = _mm256_cvtph_ps(_mm256_castsi256_si128(halves));
+    const __m256 high = _mm256_cvtph_ps(_mm256_extracti128_si256(halves, 1));
+    _mm256_storeu_ps(values + i, _mm256_mul_ps(low, factor));
+    _mm256_storeu_ps(values + i + LANES, _mm256_mul_ps(high, factor));
+  }
+  if (i < count) nbk_cpu_codec_best()->decode(format.dtype, values + i, codes + i, count - i);
 }
 
 // Without FMA, since a value's steps are each rounded.
@@ -66,7 +95,8 @@ AVX2_FMA static float dot(const float *a, const float *b, int64_t count) {
 }
 
 const nbk_matmul_loops *nbk_matmul_loops_best(void) {
-  static const nbk_matmul_loops avx2 = {look_up, apply, dot};
+  static const nbk_matmul_loops avx2 = {look_up, widen, apply, dot};
+  // F16C is older than both in every maker's CPUs.
   const bool is_there = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
   return is_there ? &avx2 : nbk_matmul_loops_portable();
 }
