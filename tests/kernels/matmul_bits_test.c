@@ -82,6 +82,8 @@ Test(matmul_bits, alone_and_in_every_batch) {
                                 {13, 16}, {50, 17}, {31, 32}, {90, 33}, {5, 64}, {65, 65}};
   for (int i = 0; i < COUNT_OF(cases); ++i) {
     matmul_case which = cases[i];
+    // Only a GPU's order of summation depends on N.
+    if (which.n > 1000 && !test_on_gpu()) continue;
     which.m = 130;
     which.seed = (uint64_t)i;
     matmul_call call;

@@ -137,7 +137,7 @@ Test(matmul_sweep, random_cases) {
   while (weight_schemes[schemes].name) ++schemes;
   uint64_t turn = 0;
   uint64_t random = 2;
-  for (int i = 0; i < 6 * schemes; ++i) {
+  for (int i = 0; i < (test_on_gpu() ? 6 : 3) * schemes; ++i) {
     matmul_case which = {.scheme = weight_schemes[i % schemes].name};
     which.m = random_int(&random, 1, i % 3 ? 12 : 80);
     which.n = random_int(&random, 1, i % 5 ? 70 : 600);

@@ -1,6 +1,7 @@
 #include "tests/support/harness.h"
 
 #include <pthread.h>
+#include <stdio.h>
 
 // NOLINTBEGIN(bugprone-macro-parentheses): `tensor` is being declared.
 #define EACH(tensor, list)                                                                   \
@@ -53,6 +54,14 @@ void test_directly(const test_call *call, uint64_t seed) {
   verify(call, NULL);
 }
 
+// The same call, with a label that says how it is run.
+static test_call with_note(const test_call *call, const char *note) {
+  test_call noted = *call;
+  const size_t used = strlen(noted.label);
+  snprintf(noted.label + used, sizeof noted.label - used, ", %s", note);
+  return noted;
+}
+
 void test_overlapped(const test_call *call, test_tensor *late, uint64_t seed, void *stream) {
   nbk_exec exec = nbk_exec_on(stream);
   exec.flags = NBK_EXEC_OVERLAP;
@@ -65,8 +74,12 @@ void test_overlapped(const test_call *call, test_tensor *late, uint64_t seed, vo
   REQUIRE_OK(nbk_copy(&exec, &saved.view, buffer));
   REQUIRE_OK(nbk_copy(&exec, buffer, &noise.expected));
   test_copy_late(stream, buffer->data, saved.view.data, buffer->shape[0]);
-  run(call, &exec);
-  verify(call, stream);
+  char note[64];
+  snprintf(note, sizeof note, "overlapped with a late %s of %lld elements",
+           nbk_dtype_name(late->view.dtype), (long long)nbk_view_count(&late->view));
+  const test_call noted = with_note(call, note);
+  run(&noted, &exec);
+  verify(&noted, stream);
   nbk_tensor_destroy(&saved);
   test_tensor_destroy(&noise);
 }
@@ -91,7 +104,8 @@ void test_every_way(const test_call *call, uint64_t seed) {
   test_directly(call, seed);
   void *stream = test_stream_create();
   EACH(input, call->inputs) test_overlapped(call, *input, seed + 1, stream);
-  if (test_on_gpu()) test_replayed(call, seed + 2, stream);
+  const test_call replayed = with_note(call, "from a graph");
+  if (test_on_gpu()) test_replayed(&replayed, seed + 2, stream);
   test_stream_destroy(stream);
 }
 

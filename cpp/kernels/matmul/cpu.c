@@ -74,8 +74,7 @@ static void load_x(const nbk_matmul_plan *plan, block *self, range columns) {
 
 static void find_sums(const nbk_matmul_plan *plan, block *self) {
   const nbk_matmul_loops *loops = nbk_matmul_loops_best();
-  for (int i = 0; i < plan->matrices; ++i)
-    memset(self->sums[i], 0, (size_t)self->tokens.count * sizeof self->sums[i][0]);
+  memset(self->sums, 0, sizeof self->sums);
   for (int64_t first = 0; first < plan->columns; first += NBK_CHUNK) {
     const range columns = part_of(plan->columns, first, NBK_CHUNK);
     load_x(plan, self, columns);
