@@ -126,7 +126,7 @@ static nbk_status run_rounding_upward(const test_call *call, const nbk_exec *exe
 // Each result is one product, of a code and an f32 scale, so it shows how that was rounded.
 Test(matmul_exact, callers_rounding_mode_is_ignored) {
   matmul_call call;
-  matmul_call_init(&call, (matmul_case){"i4 tensor", 16, 40, 144, EXACT, .edit_x = one_hot});
+  matmul_call_init(&call, (matmul_case){"i8 row zeros", 16, 40, 144, EXACT, .edit_x = one_hot});
   plain_run = call.call.run;
   call.call.run = run_rounding_upward;
   test_directly(&call.call, 1);
