@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Times PyTorch, eager and compiled, on the benchmark's GPU cases and by its method."""
+"""Times PyTorch and cuBLAS on the benchmark's GPU cases and by its method."""
 
 import argparse
 import json
@@ -132,6 +132,107 @@ CASES: dict[str, Case] = {
     "dequantize/int4/g128": Dequantize(),
 }
 
+MatmulCall = Callable[[int], torch.Tensor]
+# The call on a set, the x that it uses, and the sampled rows of every set's weights.
+PreparedMatmul = tuple[MatmulCall, torch.Tensor, torch.Tensor]
+INT4_GROUP = 128
+SAMPLED_ROWS = slice(None, None, 509)
+
+
+def prepare_linear(x: torch.Tensor, sets: int, rows: int) -> PreparedMatmul:
+    weights = x.new_empty(sets, rows, x.shape[1]).normal_(0, 0.02)
+    return lambda i: torch.nn.functional.linear(x, weights[i]), x, weights[:, SAMPLED_ROWS]
+
+
+def prepare_f8(x: torch.Tensor, sets: int, rows: int) -> PreparedMatmul:
+    """x is fp8 too. Scales are per tensor, for which PyTorch always calls cuBLASLt."""
+    weights = x.new_empty(sets, rows, x.shape[1]).normal_(0, 64).clamp_(-448, 448).to(E4M3)
+    x = x.to(E4M3)
+    one, scale = (torch.tensor(value, device=x.device) for value in (1.0, 2.0**-8))
+
+    def call(i: int) -> torch.Tensor:
+        return torch._scaled_mm(x, weights[i].t(), one, scale, out_dtype=BF16)
+
+    return call, x, weights[:, SAMPLED_ROWS].float() * scale
+
+
+def prepare_int8(x: torch.Tensor, sets: int, rows: int) -> PreparedMatmul:
+    codes = x.new_empty(sets, rows, x.shape[1], dtype=torch.int8).random_(-128, 128)
+    scales = x.new_empty(sets, rows).uniform_(2**-9, 2**-7)
+    sample = codes[:, SAMPLED_ROWS].float() * scales[:, SAMPLED_ROWS, None]
+    return lambda i: torch._weight_int8pack_mm(x, codes[i], scales[i]), x, sample
+
+
+def prepare_int4(x: torch.Tensor, sets: int, rows: int) -> PreparedMatmul:
+    """A value is (code - 8) * scale + offset, and the high nibble comes first."""
+    pairs = x.new_empty(sets, rows, x.shape[1] // 2, dtype=torch.uint8).random_(0, 256)
+    packed = [torch._convert_weight_to_int4pack(matrix, 8) for matrix in pairs]
+    factors = x.new_zeros(sets, x.shape[1] // INT4_GROUP, rows, 2)
+    factors[..., 0].uniform_(2**-9, 2**-7)
+    some = pairs[:, SAMPLED_ROWS]
+    levels = torch.stack((some >> 4, some & 15), dim=3).flatten(2).float() - 8
+    scales = factors[:, :, SAMPLED_ROWS, 0].mT.repeat_interleave(INT4_GROUP, dim=2)
+
+    def call(i: int) -> torch.Tensor:
+        return torch._weight_int4pack_mm(x, packed[i], INT4_GROUP, factors[i])
+
+    return call, x, levels * scales
+
+
+@dataclass(frozen=True)
+class MatmulPeer:
+    name: str
+    prepare: Callable[[torch.Tensor, int, int], PreparedMatmul]
+    bytes_per_weight: float
+    x_format: torch.dtype = BF16
+
+
+MATMUL_PEERS = {
+    "bf16": MatmulPeer("cuBLAS", prepare_linear, 2),
+    "f16": MatmulPeer("cuBLAS", prepare_linear, 2, F16),
+    "f8_e4m3": MatmulPeer("cuBLASLt", prepare_f8, 1),
+    "int8": MatmulPeer("PyTorch int8pack", prepare_int8, 1),
+    "int4": MatmulPeer("PyTorch tinygemm", prepare_int4, 0.5 + 2 / INT4_GROUP),
+}
+
+# A name ends with <weights>/m<M>/<N>x<K>, which is all that defines the case.
+MATMUL_CASES = [
+    "matmul/bf16/m1/4096x4096",
+    "matmul/bf16/m1/16384x16384",
+    "matmul/bf16/m16/4096x4096",
+    "matmul/int8/m1/4096x4096",
+    "matmul/int8/m1/16384x16384",
+    "matmul/f8_e4m3/m16/28672x4096",
+    *(
+        f"matmul/int4/m{tokens}/{shape}"
+        for tokens in (1, 16)
+        for shape in ("4096x4096", "28672x4096", "4096x14336", "16384x16384")
+    ),
+    "matmul/int4/m64/28672x4096",
+    *(f"other/matmul/f16/m1/{512 << i}x{512 << i}" for i in range(6)),
+    *(f"other/matmul/bf16/m{tokens}/28672x4096" for tokens in (1, 64, 128, 256, 512)),
+]
+
+
+def capture(run: Callable[[int], None], sets: int) -> tuple[torch.cuda.CUDAGraph, int]:
+    """A graph that cycles through the sets, and the number of calls in it."""
+    calls = math.ceil(FEWEST_CALLS / sets) * sets
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        for call in range(calls):
+            run(call % sets)
+    return graph, calls
+
+
+def replay_us(graph: torch.cuda.CUDAGraph, calls: int) -> float:
+    marks = [torch.cuda.Event(enable_timing=True) for _ in range(REPEATS + 1)]
+    for mark in marks:
+        graph.replay()
+        mark.record()
+    torch.cuda.synchronize()
+    times = [float(marks[i].elapsed_time(marks[i + 1])) for i in range(REPEATS)]
+    return 1e3 * statistics.median(times) / calls
+
 
 def median_us(
     case: Case, operation: Operation, sets: list[tuple[torch.Tensor, torch.Tensor]]
@@ -139,21 +240,69 @@ def median_us(
     for out, source in sets:
         operation(out, source)
         out.zero_()
-    calls = math.ceil(FEWEST_CALLS / len(sets)) * len(sets)
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        for call in range(calls):
-            operation(*sets[call % len(sets)])
-    marks = [torch.cuda.Event(enable_timing=True) for _ in range(REPEATS + 1)]
-    for mark in marks:
-        graph.replay()
-        mark.record()
-    torch.cuda.synchronize()
+    us = replay_us(*capture(lambda i: operation(*sets[i]), len(sets)))
     for out, source in sets:
         if not case.is_correct(out, source):
             sys.exit("peers: PyTorch gave a wrong result")
-    times = [float(marks[i].elapsed_time(marks[i + 1])) for i in range(REPEATS)]
-    return 1e3 * statistics.median(times) / calls
+    return us
+
+
+def matmul_us(peer: MatmulPeer, tokens: int, rows: int, columns: int) -> float:
+    sets = math.ceil(COLD_BYTES / (rows * columns * peer.bytes_per_weight))
+    x = torch.randn(tokens, columns, dtype=peer.x_format, device="cuda")
+    call, x, sample = peer.prepare(x, sets, rows)
+    # A first call makes handles and loads kernels, which a capture does not allow.
+    outs = [call(0)] * sets
+
+    def run(i: int) -> None:
+        outs[i] = call(i)
+
+    graph, calls = capture(run, sets)
+    for out in outs:
+        out.fill_(math.nan)
+    us = replay_us(graph, calls)
+    got = torch.stack(outs)
+    wanted = x.double() @ sample.double().mT
+    error = (got[..., SAMPLED_ROWS] - wanted).abs().max() / wanted.std()
+    if not (got.isfinite().all() and error < 0.05):
+        raise RuntimeError("it gave a wrong result")
+    return us
+
+
+def print_json(name: str, peer: str, **result: float | str) -> None:
+    row = {"case": name, **result, "device": torch.cuda.get_device_name(), "peer": peer}
+    print(json.dumps(row), flush=True)
+
+
+def report_case(name: str, as_json: bool) -> None:
+    case = CASES[name]
+    sets = case.make_sets()
+    # Past a few shapes of one function, PyTorch would quietly stop compiling it.
+    torch.compiler.reset()
+    eager = median_us(case, case.run, sets)
+    compiled = median_us(case, torch.compile(case.run, dynamic=False, fullgraph=True), sets)
+    if as_json:
+        print_json(name, "PyTorch", us=round(eager, 2))
+        print_json(name, "torch.compile", us=round(compiled, 2))
+    else:
+        print(f"{name:44} {eager:10.2f} {compiled:12.2f}", flush=True)
+
+
+def report_matmul(name: str, as_json: bool) -> None:
+    weights, tokens, shape = name.split("/")[-3:]
+    rows, columns = map(int, shape.split("x"))
+    peer = MATMUL_PEERS[weights]
+    result: dict[str, float | str]
+    try:
+        us = matmul_us(peer, int(tokens[1:]), rows, columns)
+        result, figure, note = {"us": round(us, 2)}, f"{us:.2f}", ""
+    except Exception as error:  # Most are private ops, which a version or a card may lack.
+        reason = str(error).partition("\n")[0]
+        result, figure, note = {"error": reason}, "failed", f": {reason}"
+    if as_json:
+        print_json(name, peer.name, **result)
+    else:
+        print(f"{name:44} {figure:>10} {'':12}   {peer.name}{note}", flush=True)
 
 
 def main() -> None:
@@ -161,29 +310,19 @@ def main() -> None:
     parser.add_argument("prefixes", nargs="*", metavar="PREFIX", default=[""])
     parser.add_argument("--json", action="store_true", help="print one object per line")
     arguments = parser.parse_args()
+    names = [*CASES, *MATMUL_CASES]
     for prefix in arguments.prefixes:
-        if not any(name.startswith(prefix) for name in CASES):
+        if not any(name.startswith(prefix) for name in names):
             parser.error(f'no case starts with "{prefix}"')
     if not torch.cuda.is_available():
         sys.exit("peers: PyTorch finds no GPU")
-    device = torch.cuda.get_device_name()
     if not arguments.json:
-        print(f"{device:36} {'eager us':>10} {'compiled us':>12}   PyTorch {torch.__version__}")
-    for name, case in CASES.items():
-        if not name.startswith(tuple(arguments.prefixes)):
-            continue
-        sets = case.make_sets()
-        # Past a few shapes of one function, PyTorch would quietly stop compiling it.
-        torch.compiler.reset()
-        eager = median_us(case, case.run, sets)
-        compiled = median_us(case, torch.compile(case.run, dynamic=False, fullgraph=True), sets)
-        if arguments.json:
-            for peer, us in (("PyTorch", eager), ("torch.compile", compiled)):
-                print(
-                    json.dumps({"case": name, "us": round(us, 2), "device": device, "peer": peer})
-                )
-        else:
-            print(f"{name:36} {eager:10.2f} {compiled:12.2f}", flush=True)
+        device = torch.cuda.get_device_name()
+        print(f"{device:44} {'eager us':>10} {'compiled us':>12}   PyTorch {torch.__version__}")
+    for name in names:
+        if name.startswith(tuple(arguments.prefixes)):
+            report = report_case if name in CASES else report_matmul
+            report(name, arguments.json)
 
 
 if __name__ == "__main__":
