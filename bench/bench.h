@@ -33,6 +33,7 @@ typedef struct bench_case {
 extern const bench_case cast_cases[];
 extern const bench_case quantize_cases[];
 extern const bench_case fill_cases[];
+extern const bench_case matmul_cases[];
 
 // Exits with the library's message on failure.
 void require(nbk_status status);
@@ -40,6 +41,14 @@ void *allocate(size_t bytes);
 
 // A contiguous tensor of roughly normal values, the same on every run.
 nbk_tensor random_tensor(nbk_dtype dtype, int64_t count);
+
+// The view at one index of an axis, without that axis.
+nbk_view view_at(const nbk_view *view, int32_t axis, int64_t index);
+
+// A contiguous copy, complete on return.
+nbk_tensor copy_to(nbk_device device, const nbk_view *view);
+
+float round_to_bf16(float value);
 
 // Sorts the values.
 double median(double *values, int count);

@@ -9,7 +9,8 @@ static const char usage[] =
     "Usage: bench [--json] [--list] [PREFIX...]\n"
     "Times the cases whose names start with a PREFIX, or all. See docs/performance.md.\n";
 
-static const bench_case *const case_lists[] = {cast_cases, fill_cases, quantize_cases};
+static const bench_case *const case_lists[] = {cast_cases, fill_cases, quantize_cases,
+                                               matmul_cases};
 static const bench_case gpu_read = {"ceiling/read", NBK_DEVICE_CUDA, prepare_gpu_read, NULL};
 static const bench_case gpu_copy = {"ceiling/copy", NBK_DEVICE_CUDA, prepare_gpu_copy, NULL};
 static const bench_case cpu_copy = {"ceiling/memcpy", NBK_DEVICE_CPU, prepare_cpu_copy, NULL};
@@ -37,7 +38,7 @@ static void print_result(const report *to, const char *name, int64_t bytes, doub
     if (plain_us > 0) printf(", \"us_without_overlap\": %.2f", plain_us);
     puts("}");
   } else {
-    printf("%-36s %9.1f %10.2f %8.1f", name, (double)bytes / 1e6, us, rate);
+    printf("%-44s %9.1f %10.2f %8.1f", name, (double)bytes / 1e6, us, rate);
     if (to->ceiling > 0) printf(" %7.1f%%", 100 * rate / to->ceiling);
     if (plain_us > 0) printf(" %14.2f", plain_us);
     puts("");
@@ -74,7 +75,7 @@ static void measure_all(const selection *chosen, nbk_device_kind device, bool js
   require(nbk_warm_up((nbk_device){device, 0}));
   report to = {json, on_gpu ? gpu.name : "cpu", 0};
   if (!json) {
-    printf("%-36s %9s %10s %8s %8s%s\n", to.device, "MB", "us", "GB/s", "of copy",
+    printf("%-44s %9s %10s %8s %8s%s\n", to.device, "MB", "us", "GB/s", "of copy",
            on_gpu ? "  us, no overlap" : "");
   }
   if (on_gpu) measure(&to, &gpu_read);

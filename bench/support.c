@@ -44,6 +44,28 @@ nbk_tensor random_tensor(nbk_dtype dtype, int64_t count) {
   return tensor;
 }
 
+nbk_view view_at(const nbk_view *view, int32_t axis, int64_t index) {
+  int64_t shape[NBK_MAX_RANK] = {0};
+  for (int32_t i = 0; i < view->rank - 1; ++i) shape[i] = view->shape[i + (i >= axis)];
+  nbk_view result;
+  require(nbk_view_slice(&result, view, axis, index, 1, 1));
+  require(nbk_view_reshape(&result, &result, view->rank - 1, shape));
+  return result;
+}
+
+nbk_tensor copy_to(nbk_device device, const nbk_view *view) {
+  nbk_tensor copy;
+  require(nbk_tensor_create(&copy, view->dtype, device, view->rank, view->shape, NULL));
+  require(nbk_copy(NULL, &copy.view, view));
+  require(nbk_synchronize(device.kind == NBK_DEVICE_CUDA ? device : view->device, NULL));
+  return copy;
+}
+
+float round_to_bf16(float value) {
+  const nbk_format bf16 = nbk_format_of(NBK_BF16);
+  return nbk_decode(bf16, nbk_encode(bf16, value, NBK_OVERFLOW_DEFAULT, NBK_ROUND_NEAREST_EVEN));
+}
+
 static int ascending(const void *a, const void *b) {
   return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
 }

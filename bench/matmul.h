@@ -1,0 +1,23 @@
+// The jobs behind the cases of matmul_cases.c.
+#ifndef BENCH_MATMUL_H
+#define BENCH_MATMUL_H
+
+#include "bench/matrices.h"
+
+typedef enum fusion { UNFUSED, NORM_AND_GATE, RESIDUAL } fusion;
+
+typedef struct matmul_parameters {
+  const matrix_scheme *scheme;
+  int64_t tokens;
+  int64_t rows;
+  int64_t columns;
+  fusion fusion;
+} matmul_parameters;
+
+bench_job prepare_matmul(const bench_case *given);
+
+// These two read the scheme, rows and columns only.
+bench_job prepare_weight_pack(const bench_case *given);
+bench_job prepare_weight_dequantize(const bench_case *given);
+
+#endif  // BENCH_MATMUL_H
