@@ -5,6 +5,7 @@
 #   ./run sanitize [TOOL...]   the small ones under compute-sanitizer (default: all four tools)
 #   ./run nibkern ...          the tool
 #   ./run bench ...            the benchmark
+#   ./run check-matmul ...     nbk_matmul on a checkpoint's weights
 set -euo pipefail
 
 bundle=$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")
@@ -32,8 +33,9 @@ case $command in
   sanitize) cd "$bundle" && sanitize "$@" ;;
   nibkern) exec "$bundle/tools/nibkern" "$@" ;;
   bench) exec "$bundle/bench/bench" "$@" ;;
+  check-matmul) exec "$bundle/tests/models/check_matmul" "$@" ;;
   *)
-    sed -n '2,7s/^# \?//p' "$0" >&2
+    sed -n '2,8s/^# \?//p' "$0" >&2
     exit 2
     ;;
 esac
