@@ -1,17 +1,10 @@
 // Picks the kernel family for a cast.
 #include "cpp/kernels/cast/variant.cuh"
-
-namespace {
-
-bool is_natural(const void *data, nbk_format format) {
-  return format.bits >= 8 && reinterpret_cast<uintptr_t>(data) % (format.bits / 8) == 0;
-}
-
-}  // namespace
+#include "cpp/kernels/common/element.cuh"
 
 nbk_status nbk_cast_cuda(const nbk_cast_plan *plan, const nbk_site *site) {
-  if (plan->walk.axes[0].step.out != 1 || !is_natural(plan->in, plan->from) ||
-      !is_natural(plan->out, plan->to)) {
+  if (plan->walk.axes[0].step.out != 1 || !nbk::is_natural(plan->in, plan->from.bits) ||
+      !nbk::is_natural(plan->out, plan->to.bits)) {
     return nbk::cast::launch_general(*plan, *site);
   }
   if (plan->transposed_axis != 0) return nbk::cast::launch_tiles(*plan, *site);

@@ -6,7 +6,8 @@
 
 namespace nbk {
 
-__device__ __forceinline__ bool is_natural(const void *data, int bits) {
+// Whether elements are whole bytes, and aligned to their size, which is then a power of two.
+__host__ __device__ __forceinline__ bool is_natural(const void *data, int bits) {
   return bits >= 8 && (reinterpret_cast<uintptr_t>(data) & (bits / 8 - 1)) == 0;
 }
 
