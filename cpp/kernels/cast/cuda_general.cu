@@ -14,17 +14,13 @@ namespace {
 constexpr int kThreads = 256;
 // With one small load in flight for each thread, only many threads keep memory busy.
 constexpr int kBlocksPerMultiprocessor = 6;
-constexpr int kGroup = 8;
+constexpr int kGroup = kWholeByteGroup;
 
 struct General {
   uint8_t *out;
   const uint8_t *in;
   Conversion conversion;
-  int group;
-  int lead;  // The elements that each run's first group lacks.
-  int64_t run;
-  int64_t groups;
-  Divisor groups_per_run;
+  Groups groups;
   bool stores_packets;  // Whether each full group lies in one row, as an aligned packet of output.
   bool loads_packets;   // And of input.
   int64_t in_step;
@@ -76,15 +72,13 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerMultiprocessor)
     cast_general(const __grid_constant__ General job) {
   allow_next_kernel();
   wait_for_earlier_kernels();
-  int64_t run = int64_t{blockIdx.x} * kThreads + threadIdx.x;
-  if (run >= job.groups) return;
-  const int64_t unclipped = job.groups_per_run.split(run) * job.group - job.lead;
-  const int64_t begin = nbk_max(unclipped, 0);
-  const int count = static_cast<int>(nbk_min(unclipped + job.group, job.run) - begin);
+  const int64_t thread = int64_t{blockIdx.x} * kThreads + threadIdx.x;
+  if (thread >= job.groups.count()) return;
+  const auto [first, count] = job.groups.at(thread);
   if (job.stores_packets && count == kGroup) {
-    cast_packet(job, run * job.run + begin);
+    cast_packet(job, first);
   } else {
-    cast_elements(job, run * job.run + begin, count);
+    cast_elements(job, first, count);
   }
 }
 
@@ -107,33 +101,25 @@ bool is_packed(const nbk_walk &walk, int64_t nbk_place::*side, const void *data,
 nbk_status launch_general(const nbk_cast_plan &plan, const nbk_site &site) {
   const nbk_walk &walk = plan.walk;
   const int64_t count = nbk_walk_count(&walk);
-  // A lone run may start anywhere, so its groups are cut at the output's multiples of eight.
-  const int lead = plan.run == count ? static_cast<int>(walk.start.out & (kGroup - 1)) : 0;
+  const int lead = Groups::lead_for(count, plan.run, kGroup, walk.start.out);
   // Rows that share no byte of the output can be runs of their own, so that no packet spans two.
   const bool stores_packets = nbk_is_narrow(plan.from) &&
                               is_packed(walk, &nbk_place::out, plan.out, plan.to, lead) &&
                               (plan.to.bits >= 8 || walk.rank == 1 || lead == 0);
-  General job = {plan.out,
-                 plan.in,
-                 Conversion(plan),
-                 /*group=*/1,
-                 /*lead=*/0,
-                 /*run=*/count,
-                 /*groups=*/0,
-                 Divisor(),
-                 stores_packets,
-                 is_packed(walk, &nbk_place::in, plan.in, plan.from, lead),
-                 walk.axes[0].step.in,
-                 Walker(walk)};
-  if (stores_packets || plan.to.bits < 8) {
-    job.group = kGroup;
-    job.lead = lead;
-    job.run = stores_packets ? walk.axes[0].extent : plan.run;
-  }
-  job.groups_per_run = Divisor(nbk_div_ceil(job.run + job.lead, job.group));
-  job.groups = job.groups_per_run.value() * (count / job.run);
-  return launch(site, Kernel<General>{cast_general}, nbk_div_ceil(job.groups, kThreads), kThreads,
-                job);
+  const int64_t run = stores_packets ? walk.axes[0].extent : plan.run;
+  const Groups groups = stores_packets || plan.to.bits < 8
+                            ? Groups(count, run, kGroup, lead)
+                            : Groups(count, /*run=*/count, /*size=*/1, /*lead=*/0);
+  const General job = {plan.out,
+                       plan.in,
+                       Conversion(plan),
+                       groups,
+                       stores_packets,
+                       is_packed(walk, &nbk_place::in, plan.in, plan.from, lead),
+                       walk.axes[0].step.in,
+                       Walker(walk)};
+  return launch(site, Kernel<General>{cast_general}, nbk_div_ceil(groups.count(), kThreads),
+                kThreads, job);
 }
 
 nbk_status preload_general(nbk_queue queue) {

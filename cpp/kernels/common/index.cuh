@@ -3,6 +3,8 @@
 #ifndef CPP_KERNELS_COMMON_INDEX_CUH
 #define CPP_KERNELS_COMMON_INDEX_CUH
 
+#include <nibkern/types/arithmetic.h>
+
 #include "cpp/tensor/walk.h"
 
 namespace nbk {
@@ -41,6 +43,50 @@ class Divisor {
   uint64_t multiplier_ = 1;
   uint32_t short_multiplier_ = 1;
   int32_t shift_ = 0;
+};
+
+// The elements that fill whole bytes in every format.
+constexpr int kWholeByteGroup = 8;
+
+// Consecutive elements, numbered across all runs.
+struct Group {
+  int64_t first;
+  int count;
+};
+
+// Cuts equal runs of elements into groups, one for each thread. No group spans two runs.
+class Groups {
+ public:
+  // `run` divides `elements`. Each run's first group lacks `lead` elements, fewer than `size`.
+  Groups(int64_t elements, int64_t run, int size, int lead)
+      : size_(size),
+        lead_(lead),
+        run_(run),
+        per_run_(nbk_div_ceil(run + lead, size)),
+        count_(per_run_.value() * (elements / run)) {}
+
+  // A lone run may start anywhere, so it is cut at the output's multiples of `size`, a power of
+  // two. `start` is the position of the output's first element.
+  static int lead_for(int64_t elements, int64_t run, int size, int64_t start) {
+    return run == elements ? static_cast<int>(start & (size - 1)) : 0;
+  }
+
+  __host__ __device__ int64_t count() const { return count_; }
+
+  // `index` is below count().
+  __device__ __forceinline__ Group at(int64_t index) const {
+    int64_t run = index;
+    const int64_t unclipped = per_run_.split(run) * size_ - lead_;
+    const int64_t begin = nbk_max(unclipped, 0);
+    return {run * run_ + begin, static_cast<int>(nbk_min(unclipped + size_, run_) - begin)};
+  }
+
+ private:
+  int size_;
+  int lead_;
+  int64_t run_;
+  Divisor per_run_;
+  int64_t count_;
 };
 
 // nbk_walk_at for kernels, which must take it as a __grid_constant__ to index it in place.

@@ -6,13 +6,10 @@ namespace nbk::quantize {
 namespace {
 
 constexpr int kThreads = 256;
-constexpr int kGroup = 8;
 
 struct Elements {
   nbk_quantize_plan plan;
-  int64_t lead;  // The elements that each run's first thread lacks.
-  int64_t threads;
-  Divisor threads_per_run;
+  Groups groups;  // One for each thread; unrelated to the groups that share a scale.
   Divisor columns;
 };
 
@@ -24,15 +21,13 @@ __global__ void __launch_bounds__(kThreads)
   allow_next_kernel();
   wait_for_earlier_kernels();
   report_bad_table(*layout);
-  int64_t run = int64_t{blockIdx.x} * kThreads + threadIdx.x;
-  if (run >= job.threads) return;
-  const int64_t unclipped = job.threads_per_run.split(run) * kGroup - job.lead;
-  const int64_t begin = nbk_max(unclipped, 0);
-  const int64_t end = nbk_min(unclipped + kGroup, job.plan.run);
-  int64_t row_index = run * job.plan.run + begin;
+  const int64_t thread = int64_t{blockIdx.x} * kThreads + threadIdx.x;
+  if (thread >= job.groups.count()) return;
+  const auto [first, count] = job.groups.at(thread);
+  int64_t row_index = first;
   int64_t column = job.columns.split(row_index);
   nbk_row row = nbk_row_at(layout, row_index);
-  for (int64_t i = begin; i < end; ++i, ++column) {
+  for (int i = 0; i < count; ++i, ++column) {
     if (column == job.columns.value()) {
       column = 0;
       row = nbk_row_at(layout, ++row_index);
@@ -53,13 +48,12 @@ constexpr Kernel<Elements> kKernel = quantize_elements;
 
 nbk_status launch_elements(const nbk_quantize_plan &plan, const nbk_site &site) {
   const nbk_quantized_layout &layout = plan.layout;
-  const int64_t runs = layout.rows * layout.axes[0].extent / plan.run;
-  // A lone run may start anywhere, so it is cut at the codes' multiples of eight.
-  const int64_t lead = runs == 1 ? layout.parts[NBK_PART_CODES].start & (kGroup - 1) : 0;
-  const int64_t per_run = nbk_div_ceil(plan.run + lead, kGroup);
-  const Elements job = {plan, lead, runs * per_run, Divisor(per_run),
-                        Divisor(layout.axes[0].extent)};
-  return launch(site, kKernel, nbk_div_ceil(job.threads, kThreads), kThreads, job);
+  const int64_t count = layout.rows * layout.axes[0].extent;
+  const int lead =
+      Groups::lead_for(count, plan.run, kWholeByteGroup, layout.parts[NBK_PART_CODES].start);
+  const Groups groups(count, plan.run, kWholeByteGroup, lead);
+  const Elements job = {plan, groups, Divisor(layout.axes[0].extent)};
+  return launch(site, kKernel, nbk_div_ceil(groups.count(), kThreads), kThreads, job);
 }
 
 nbk_status preload_elements(nbk_queue queue) { return preload(queue, kKernel); }
