@@ -32,7 +32,7 @@ def _compile(ctx, source, toolchain, context):
         outputs = [output],
         env = {"PATH": "/usr/bin:/bin"},
         mnemonic = "Nvcc",
-        progress_message = "Compiling %{input}",
+        progress_message = "Compiling " + source.short_path,
     )
     return output
 
