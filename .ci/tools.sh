@@ -15,6 +15,16 @@ cuda=${CUDA_PATH:-${CUDA_HOME:-$(dirname "$(dirname "$(readlink -f "$nvcc")")")}
 
 need_packages() { dpkg --status "$@" >/dev/null 2>&1 || apt_install "$@"; }
 
+# Exports $NIBKERN_CI_DLPACK, the folder of DLPack's header. Only the first call runs Bazel.
+find_dlpack_folder() {
+  [[ -z ${NIBKERN_CI_DLPACK:-} ]] || return 0
+  ./bazelw build @nibkern_dlpack//:library
+  NIBKERN_CI_DLPACK=$(./bazelw info output_base)/external/nibkern_dlpack/include
+  export NIBKERN_CI_DLPACK
+}
+
+files() { git ls-files -z --cached --others --exclude-standard "$@"; }
+
 # Sets $scratch to a temporary folder in which <nibkern.h> and <nibkern/...> resolve.
 make_include_folder() {
   scratch=$(mktemp -d)
