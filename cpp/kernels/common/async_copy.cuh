@@ -17,10 +17,8 @@ struct Barrier {
     asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(address), "r"(warps) : "memory");
   }
 
-  // For a whole warp.
+  // For one lane, after a __syncwarp.
   __device__ __forceinline__ void arrive() const {
-    __syncwarp();
-    if (lane_index() == 0)
       asm volatile("{.reg .b64 state; mbarrier.arrive.shared.b64 state, [%0];}" ::"r"(address) : "memory");
   }
 
@@ -48,7 +46,6 @@ struct RowCopy {
   int rows;
   int bytes;
   int padded_bytes;  // The rest is filled with zeros.
-  bool bulk = true;
 };
 
 #if __CUDA_ARCH__ >= 900
@@ -63,13 +60,13 @@ __device__ __forceinline__ bool is_elected() {
 // For a whole warp, which then arrives at `done`. The source rows start at multiples of 16 bytes.
 __device__ __forceinline__ void start_rows(const RowCopy &copy, Barrier done) {
 #if __CUDA_ARCH__ >= 900
-  if (copy.bulk && copy.bytes == copy.padded_bytes) {
+  if (copy.bytes == copy.padded_bytes) {
     if (!is_elected()) return;
     asm volatile("mbarrier.expect_tx.shared.b64 [%0], %1;" ::"r"(done.address),
                  "r"(copy.rows * copy.bytes) : "memory");
     uint32_t to = copy.to;
     const uint8_t *from = copy.from;
-#pragma unroll 2
+#pragma unroll 4
     for (int row = 0; row < copy.rows; ++row, to += copy.to_pitch, from += copy.from_pitch) {
       asm volatile(
           "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
@@ -78,14 +75,21 @@ __device__ __forceinline__ void start_rows(const RowCopy &copy, Barrier done) {
     return;
   }
 #endif
-  // Eight lanes take a row.
+  // Eight lanes take a row, or all of them a long one.
+  const int lanes = copy.padded_bytes >= kWarp * 16 ? kWarp : 8;
+  const int first_row = lanes == kWarp ? 0 : lane_index() / 8;
 #pragma unroll 1
-  for (int row = lane_index() / 8; row < copy.rows; row += kWarp / 8) {
+  for (int row = first_row; row < copy.rows; row += lanes == kWarp ? 1 : kWarp / 8) {
     const uint8_t *from = copy.from + row * copy.from_pitch;
-#pragma unroll 2
-    for (int at = lane_index() % 8 * 16; at < copy.padded_bytes; at += 8 * 16) {
-      asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(copy.to + row * copy.to_pitch + at),
-                   "l"(from + at), "r"(nbk_max(nbk_min(copy.bytes - at, 16), 0)) : "memory");
+    const uint32_t to = copy.to + row * copy.to_pitch;
+    int at = (lane_index() & lanes - 1) * 16;
+#pragma unroll 4
+    for (; at + 16 <= copy.bytes; at += lanes * 16)
+      asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(to + at), "l"(from + at) : "memory");
+#pragma unroll 1
+    for (; at < copy.padded_bytes; at += lanes * 16) {
+      asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to + at),
+                   "l"(from + at), "r"(nbk_max(copy.bytes - at, 0)) : "memory");
     }
   }
   asm volatile("cp.async.mbarrier.arrive.shared.b64 [%0];" ::"r"(done.address) : "memory");

@@ -1,4 +1,6 @@
 // Prepares x once, where every block of the matmul doing so would cost more than a launch.
+#include <nibkern/types/arithmetic.h>
+
 #include "cpp/kernels/matmul/norm.cuh"
 
 namespace nbk {
@@ -20,28 +22,25 @@ __device__ __forceinline__ uint4 gathered_piece(const Preparation &job, int64_t 
   const Input &input = job.input;
   Packet<32, kPiece> columns[2];
   for (int i = 0; i < 2; ++i) columns[i].load(job.column_of_slot[i] + slot);
-  float values[kPiece];
+  Piece values;
+  Piece weights;
   bool differs = false;
+  int count = 0;  // A group's padding is its last slots.
 #pragma unroll
   for (int i = 0; i < kPiece; ++i) {
     const auto column = static_cast<int32_t>(columns[0].words[i]);
     differs |= columns[0].words[i] != columns[1].words[i];
-    const auto code = static_cast<uint32_t>(
-        column < 0 ? 0 : read_element(nbk_address_in(&input.x, token, column), 0, 16));
-    nbk_unpack(kX, &values[i], &code, 1);
+    count += column >= 0;
+    values.of[i] = read_float(nbk_address_in(&input.x, token, nbk_max(column, 0)), kX);
+    weights.of[i] = 1;
   }
 #pragma unroll
-  for (int i = 0; i < kPiece; ++i) {
-    const auto column = static_cast<int32_t>(columns[0].words[i]);
-    if (!input.norm.data || column < 0) continue;
-    values[i] = normalise(values[i], inverse,
-                          read_float(nbk_address_in(&input.norm, 0, column), input.norm.dtype));
+  for (int i = 0; i < kPiece && input.norm.data; ++i) {
+    const int32_t column = nbk_max(static_cast<int32_t>(columns[0].words[i]), 0);
+    weights.of[i] = read_float(nbk_address_in(&input.norm, 0, column), input.norm.dtype);
   }
-  if (differs) values[0] = NAN;
   if (differs && job.device_status) atomicOr(job.device_status, NBK_DEVICE_BAD_INDEX);
-  uint32_t words[4];
-  nbk_pack(kX, words, values, kPiece, NBK_OVERFLOW_NONFINITE);
-  return {words[0], words[1], words[2], words[3]};
+  return normalise<kX>(values, differs ? NAN : inverse, weights, differs ? kPiece : count);
 }
 
 // A block for each token.
@@ -56,16 +55,23 @@ __global__ void __launch_bounds__(kThreads) prepare(const __grid_constant__ Prep
   }
   wait_for_earlier_kernels();
   const int64_t token = blockIdx.x;
+  const Input &input = job.input;
+  const auto read = [&](const nbk_rows &rows, int64_t row, int column) {
+    return read_floats<kPiece>(rows, nbk_address_in(&rows, row, column), input.columns - column);
+  };
   float inverse = 1;
-  if (job.input.norm.data) {
-    sum_squares(job.input, token, kThreads / kWarp, shared_memory());
+  if (input.norm.data) {
+    if (threadIdx.x < NBK_STRANDS * kWarp) {
+      sum_squares(input.columns, warp_index(), shared_memory(),
+                  [&](int column) { return read(input.x, token, column); });
+    }
     __syncthreads();
-    inverse = inverse_rms(job.input, shared_memory());
+    inverse = inverse_rms(input, shared_memory());
   }
   for (int slot = first; slot < job.slots; slot += kThreads * kPiece) {
     *reinterpret_cast<uint4 *>(nbk_address_in(&job.out, token, slot)) =
         job.column_of_slot[0] ? gathered_piece<kX>(job, token, slot, inverse)
-                              : normalised_piece<kX>(job.input, token, slot, inverse);
+                              : normalise<kX>(read(input.x, token, slot), inverse, read(input.norm, 0, slot), input.columns - slot);
   }
 }
 
@@ -75,7 +81,7 @@ constexpr Kernel<Preparation> kBf16Kernel = prepare<NBK_BF16>;
 }  // namespace
 
 nbk_status prepare_input(const nbk_matmul_plan &plan, const nbk_site &site, const nbk_rows &to) {
-  Preparation job = {{plan.x, plan.norm, plan.columns, plan.epsilon},
+  Preparation job = {input_of(plan),
                      to,
                      plan.tiling.steps * plan.tiling.step,
                      {plan.matrix[0].column_of_slot, plan.matrix[plan.matrices - 1].column_of_slot},

@@ -2,9 +2,8 @@
 #ifndef CPP_KERNELS_MATMUL_FACTORS_CUH
 #define CPP_KERNELS_MATMUL_FACTORS_CUH
 
-#include "cpp/kernels/common/codec.cuh"
+#include "cpp/kernels/common/packet.cuh"
 #include "cpp/kernels/common/pairs.cuh"
-#include "cpp/kernels/common/rows.cuh"
 #include "cpp/kernels/common/shared.cuh"
 #include "cpp/kernels/matmul/geometry.h"
 #include "cpp/kernels/weight/record.cuh"
@@ -75,29 +74,40 @@ class CoarseFactors {
   nbk_dtype dtype_;
 };
 
-// For any record. The lanes share the decoding, four rows of one chunk each, and leave the factors
-// of every chunk in a scratch area, whose layout is the same for all formats and spans.
+// For any record. The lanes share the decoding, and leave the factors of every chunk in a scratch
+// area, whose layout is the same for all formats and spans. Entry 8 * chunk + g is for rows g and
+// g + 8, and a lane makes two entries, 32 apart.
 template <nbk_dtype kX, bool kHasZeros>
 class FineFactors {
  public:
+  static constexpr int kScratch = nbk_scratch_bytes(kHasZeros);
+
   __device__ __forceinline__ explicit FineFactors(const nbk_tiling &tiling)
       : zeros_(tiling),
-        first_(kept((lane_index() / 4 * NBK_TILE >> tiling.span_shift) * NBK_TILE +
-                    lane_index() % 4 * 4)) {}
+        scales_{kept(tiling.scales.dtype), kept(tiling.scales.at)},
+        zeros_at_(kept(zeros_.section(tiling))),
+        has_terms_(kept(int{nbk_has_terms(&tiling)})) {
+    for (int i = 0; i < 2; ++i) {
+      const int entry = lane_index() + i * kWarp;
+      first_[i] = kept(factor_index(entry % 8, entry / 8 * NBK_TILE >> tiling.span_shift));
+    }
+  }
 
-  __device__ __forceinline__ void widen(const nbk_tiling &tiling, uint32_t record,
-                                        uint32_t scratch) const {
-    float scales[4];
-    decode(record, tiling.scales, scales);
-    if constexpr (kHasZeros) {
-      const uint32_t bytes = shared<uint32_t>(record + zeros_.section(tiling) + first_);
+  __device__ __forceinline__ bool has_terms() const { return has_terms_; }
+
+  template <int kTiles>
+  __device__ __forceinline__ void widen(const uint32_t (&records)[kTiles], uint32_t scratch) const {
+    float scales[kTiles * 2][2];
+    decode(records, scales_, scales);
 #pragma unroll
-      for (int i = 0; i < 4; i += 2) {
-        shared<RowFactors>(scratch + lane_index() * 32 + i * 8) = {
-            {scales[i], scales[i + 1]}, {zeros_(bytes, i), zeros_(bytes, i + 1)}};
+    for (int n = 0; n < kTiles * 2; ++n) {
+      const float2 pair = {scales[n][0], scales[n][1]};
+      if constexpr (kHasZeros) {
+        const uint32_t bytes = shared<uint16_t>(records[n / 2] + zeros_at_ + first_[n % 2]);
+        entry<RowFactors>(scratch, n) = {pair, {zeros_(bytes, 0), zeros_(bytes, 1)}};
+      } else {
+        entry<float2>(scratch, n) = pair;
       }
-    } else {
-      shared<float4>(scratch + lane_index() * 16) = {scales[0], scales[1], scales[2], scales[3]};
     }
   }
 
@@ -107,19 +117,22 @@ class FineFactors {
   }
 
   // What multiplies each chunk's sum of x: offset - zero point * scale. For read_pair.
-  __device__ __forceinline__ void widen_terms(const nbk_tiling &tiling, uint32_t record,
+  template <int kTiles>
+  __device__ __forceinline__ void widen_terms(const nbk_tiling &tiling, const uint32_t (&records)[kTiles],
                                               uint32_t scratch) const {
-    float terms[4] = {};
-    if (tiling.offsets.dtype) decode(record, tiling.offsets, terms);
+    float terms[kTiles * 2][2] = {};
+    if (tiling.offsets.dtype) decode(records, tiling.offsets, terms);
     if (tiling.zero_points.dtype == NBK_F32) {
-      float scales[4];
-      float zero_points[4];
-      decode(record, tiling.scales, scales);
-      decode_as<NBK_F32>(record + tiling.zero_points.at, zero_points);
+      float scales[kTiles * 2][2];
+      float zero_points[kTiles * 2][2];
+      decode(records, scales_, scales);
+      decode_as<NBK_F32>(records, tiling.zero_points.at, zero_points);
 #pragma unroll
-      for (int i = 0; i < 4; ++i) terms[i] = fmaf(-zero_points[i], scales[i], terms[i]);
+      for (int n = 0; n < kTiles * 4; ++n)
+        terms[n / 2][n % 2] = fmaf(-zero_points[n / 2][n % 2], scales[n / 2][n % 2], terms[n / 2][n % 2]);
     }
-    shared<float4>(scratch + lane_index() * 16) = {terms[0], terms[1], terms[2], terms[3]};
+#pragma unroll
+    for (int n = 0; n < kTiles * 2; ++n) entry<float2>(scratch, n) = {terms[n][0], terms[n][1]};
   }
 
   __device__ __forceinline__ static float2 read_pair(uint32_t scratch, int chunk) {
@@ -127,24 +140,39 @@ class FineFactors {
   }
 
  private:
-  template <nbk_dtype kFormat>
-  __device__ __forceinline__ void decode_as(uint32_t section, float (&values)[4]) const {
-    constexpr int kBits = nbk_dtype_bits(kFormat);
-    Packet<kBits, 4> packet;
-    packet.load(&shared<uint8_t>(section + first_ * (kBits / 8)));
-    nbk_unpack(kFormat, values, packet.words, 4);
+  // The lane's entry n % 2 for tile n / 2.
+  template <class Entry>
+  __device__ __forceinline__ static Entry &entry(uint32_t scratch, int n) {
+    return shared<Entry>(scratch + n / 2 * kScratch + (lane_index() + n % 2 * kWarp) * sizeof(Entry));
   }
 
-  __device__ __forceinline__ void decode(uint32_t record, nbk_section section,
-                                         float (&values)[4]) const {
-    const auto read = [&](auto id) { decode_as<id.value>(record + section.at, values); };
-    if (section.dtype == NBK_F8_E4M3) return read(Constant<NBK_F8_E4M3>{});
-    if (section.dtype == NBK_F8_E8M0) return read(Constant<NBK_F8_E8M0>{});
-    with_float_format(section.dtype, read);
+  template <nbk_dtype kFormat, int kTiles>
+  __device__ __forceinline__ void decode_as(const uint32_t (&records)[kTiles], int at,
+                                            float (&values)[kTiles * 2][2]) const {
+    constexpr int kBits = nbk_dtype_bits(kFormat);
+#pragma unroll
+    for (int n = 0; n < kTiles * 2; ++n) {
+      Packet<kBits, 2> packet;
+      packet.load(&shared<uint8_t>(records[n / 2] + at + first_[n % 2] * (kBits / 8)));
+      nbk_unpack(kFormat, values[n], packet.words, 2);
+    }
+  }
+
+  template <int kTiles>
+  __device__ __forceinline__ void decode(const uint32_t (&records)[kTiles], nbk_section section,
+                                         float (&values)[kTiles * 2][2]) const {
+    if (section.dtype == NBK_BF16) return decode_as<NBK_BF16>(records, section.at, values);
+    if (section.dtype == NBK_F16) return decode_as<NBK_F16>(records, section.at, values);
+    if (section.dtype == NBK_F32) return decode_as<NBK_F32>(records, section.at, values);
+    if (section.dtype == NBK_F8_E4M3) return decode_as<NBK_F8_E4M3>(records, section.at, values);
+    decode_as<NBK_F8_E8M0>(records, section.at, values);
   }
 
   ZeroReader<kX> zeros_;
-  int first_;
+  nbk_section scales_;
+  int zeros_at_;
+  int has_terms_;
+  int first_[2];
 };
 
 }  // namespace nbk

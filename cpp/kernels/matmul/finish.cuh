@@ -1,144 +1,168 @@
-// Adds up the slices, applies the fused steps, and writes the output.
+// Adds up the slices, applies the fused steps, and writes the output. The next kernel waits for all
+// of this, so what can be fetched earlier is, by a warp that has nothing left to do.
 #ifndef CPP_KERNELS_MATMUL_FINISH_CUH
 #define CPP_KERNELS_MATMUL_FINISH_CUH
 
+#include "cpp/kernels/common/rows.cuh"
 #include "cpp/kernels/matmul/activation.h"
 #include "cpp/kernels/matmul/consumer.cuh"
 
 namespace nbk {
 
-// A thread finishes the same four columns of `out` for every few tokens.
-struct Quad {
-  int index;
-  int first_token;
-  int32_t column;
-  int count;  // Of those that exist.
+using Quad = Floats<4>;
 
-  __device__ __forceinline__ Quad(const Job &job, const Place &place) {
-    uint32_t token = threadIdx.x;
-    index = static_cast<int>(job.quads.split(token));
-    first_token = static_cast<int>(token);
-    column = place.first_row + index * 4;
-    count = first_token < place.tokens ? place.rows - index * 4 : 0;
-  }
+// What turns the sums of four rows of a matrix into x * weight^T + bias.
+struct alignas(16) Affine {
+  Quad scales;
+  Quad bias;
 };
 
-// Safe before the wait, and spares the end of the kernel a trip to memory.
+// The multiplying warps wait here for each other's sums, and for the affines.
+__device__ __forceinline__ void sync_for_sums(const Job &job, bool waits) {
+  const int threads = (job.geometry.warps + 1) * kWarp;
+  if (waits) asm volatile("bar.sync 2, %0;" ::"r"(threads) : "memory");
+  if (!waits) asm volatile("bar.arrive 2, %0;" ::"r"(threads) : "memory");
+}
+
+// For one warp. Safe before the wait, and spares what follows a trip to memory.
 __device__ __forceinline__ void prefetch_vectors(const Job &job, const Place &place) {
-  const Quad quad(job, place);
-  for (int i = 0; i < job.matrices && quad.count > 0; ++i) {
+  const int row = lane_index() * 8;
+#pragma unroll 1
+  for (int i = 0; i < job.matrices && row < place.rows; ++i) {
     const Matrix &matrix = job.matrix[i];
-    if (matrix.bias.data) prefetch(nbk_address_in(&matrix.bias, 0, quad.column));
-    if (matrix.tensor_scale.data && threadIdx.x == 0) prefetch(matrix.tensor_scale.data);
+    if (matrix.bias.data) prefetch(nbk_address_in(&matrix.bias, 0, place.first_row + row));
+    if (job.scales_at_end) prefetch(nbk_address_in(&matrix.row_scales, 0, place.first_row + row));
+    if (matrix.tensor_scale.data && row == 0) prefetch(matrix.tensor_scale.data);
   }
-  for (auto column = static_cast<int>(threadIdx.x * 16); job.input.norm.data && column < job.columns;
-       column += job.geometry.warps * kWarp * 16)
+#pragma unroll 1
+  for (int column = lane_index() * 16; job.geometry.fuses_norm && column < job.columns; column += kWarp * 16)
     prefetch(nbk_address_in(&job.input.norm, 0, column));
 }
 
-// The sums of the slices replace all but the barriers in shared memory, as [slice][token][row].
-struct SumsLayout {
-  int token_bytes;
-  int slice_bytes;
-
-  __device__ __forceinline__ explicit SumsLayout(const nbk_geometry &geometry)
-      : token_bytes(nbk_sums_pitch(&geometry)), slice_bytes(token_bytes * geometry.tokens) {}
-};
-
-template <int kTiles, int kOctets>
-__device__ __forceinline__ void share_sums(const Job &job, const Place &place, const Warp &warp,
-                                           const Sums<kTiles, kOctets> &sums) {
-  const SumsLayout layout(job.geometry);
-  const int first_token = lane_index() % 4 * 2;
-  const uint32_t first = shared_memory() + NBK_TABLE_AT + warp.slice * layout.slice_bytes +
-                         first_token * layout.token_bytes +
-                         (warp.part * kTiles * NBK_TILE + lane_index() / 4) * 4;
-#pragma unroll
-  for (int n = 0; n < kOctets * 2; ++n) {
-    const int token = n / 2 * kOctet + n % 2;
-    if (first_token + token >= place.tokens) continue;
-#pragma unroll
-    for (int half = 0; half < kTiles * 2; ++half) {
-      shared<float>(first + token * layout.token_bytes + half * 8 * 4) =
-          sums.of[half / 2][n / 2][half % 2 * 2 + n % 2];
+// For one warp.
+__device__ __forceinline__ void share_affines(const Job &job, const Place &place) {
+  const auto quads = static_cast<int>(job.quads.value());
+#pragma unroll 1
+  for (int index = lane_index(); index < quads * job.matrices; index += kWarp) {
+    const Matrix &matrix = job.matrix[index >= quads];
+    const int row = (index >= quads ? index - quads : index) * 4;
+    if (row >= place.rows) continue;
+    const auto read = [&](const nbk_rows &vector) {
+      return read_floats<4>(vector, nbk_address_in(&vector, 0, place.first_row + row), place.rows - row);
+    };
+    Affine affine = {{1, 1, 1, 1}, {}};
+    if (job.scales_at_end) affine.scales = read(matrix.row_scales);
+    if (matrix.bias.data) affine.bias = read(matrix.bias);
+    if (matrix.tensor_scale.data) {
+      const float factor = read_part(&matrix.tensor_scale, matrix.tensor_scale.start);
+      for (float &scale : affine.scales.of) scale = nbk_combine_scales(scale, factor, matrix.divides);
     }
+    shared<Affine>(shared_memory() + NBK_AFFINES_AT + index * sizeof(Affine)) = affine;
   }
+  sync_for_sums(job, false);
 }
-
-// What turns one matrix's sums into x * weight^T + bias.
-struct Affine {
-  float factor = 1;
-  float bias[4] = {};
-
-  __device__ __forceinline__ void read(const Matrix &matrix, const Quad &quad) {
-    const nbk_part &scale = matrix.tensor_scale;
-    if (scale.data) factor = nbk_combine_scales(1, read_part(&scale, scale.start), matrix.divides);
-    if (matrix.bias.data) read_floats(matrix.bias, 0, quad.column, quad.count, bias);
-  }
-
-  __device__ __forceinline__ void apply(const Job &job, uint32_t sums, float per_unit,
-                                        float (&values)[4]) const {
-    const SumsLayout layout(job.geometry);
-    float4 total = shared<float4>(sums);
-#pragma unroll 4
-    for (int slice = 1; slice < job.geometry.slices; ++slice) {
-      const float4 next = shared<float4>(sums + slice * layout.slice_bytes);
-      total = {total.x + next.x, total.y + next.y, total.z + next.z, total.w + next.w};
-    }
-    __builtin_memcpy(values, &total, sizeof total);
-#pragma unroll
-    for (int i = 0; i < 4; ++i) values[i] = fmaf(values[i] * per_unit, factor, bias[i]);
-  }
-};
 
 // Out of line, since erfc is long.
-static __device__ __noinline__ float4 activate(nbk_activation activation, float4 values) {
-  return {nbk_activate(activation, values.x), nbk_activate(activation, values.y),
-          nbk_activate(activation, values.z), nbk_activate(activation, values.w)};
+static __device__ __noinline__ Quad activate(nbk_activation activation, Quad values, Quad up) {
+  for (int i = 0; i < 4; ++i) values.of[i] = nbk_activate(activation, values.of[i]) * up.of[i];
+  return values;
 }
 
-// Products and sums are kept apart, so that every variant of
-// the kernel rounds alike.
-template <nbk_dtype kX, int kTiles, int kOctets>
-__device__ __forceinline__ void finish(const Job &job, const Place &place, const Warp &warp,
-                                       const Sums<kTiles, kOctets> &sums) {
-  sync_first_warps(job.geometry.warps);
-  share_sums(job, place, warp, sums);
-  const Quad quad(job, place);
-  Affine affine[2];
-  float residual[4] = {};
-  const auto read_residual = [&](int token) {
-    if (job.residual.data && token < place.tokens)
-      read_floats(job.residual, place.first_token + token, quad.column, quad.count, residual);
-  };
-  if (quad.count > 0) {
-    read_residual(quad.first_token);
-    affine[0].read(job.matrix[0], quad);
-    if (job.matrices > 1) affine[1].read(job.matrix[1], quad);
+// The sums of the slices replace the ring in shared memory, as [slice][token][row]. A thread then
+// finishes the same four columns of `out` for every few tokens.
+template <int kTiles, int kOctets>
+class Finisher {
+ public:
+  __device__ __forceinline__ Finisher(const Job &job, const Place &place, const Warp &warp)
+      : pitch_(nbk_sums_pitch(&job.geometry)), slice_bytes_(pitch_ * job.geometry.tokens) {
+    const uint32_t sums = shared_memory() + NBK_TABLE_AT;
+    const int lane_token = warp.first_token + lane_index() % 4 * 2;
+    own_sums_ = kept(sums + warp.slice * slice_bytes_ + lane_token * pitch_ +
+                     (warp.part * kTiles * NBK_TILE + lane_index() / 4) * 4);
+    own_tokens_ = kept(place.tokens - lane_token);
+    uint32_t token = threadIdx.x;
+    quad_ = kept(static_cast<int>(job.quads.split(token)));
+    token_ = kept(static_cast<int>(token));
   }
-  sync_first_warps(job.geometry.warps);
-  if (quad.count <= 0) return;
-  const float per_unit = nbk_is_integer(job.tiling.codec) ? 1 / SmallIntegers<kX>::kUnit : 1;
-  const int stride = kOctet * job.geometry.slices * job.matrices / kTiles;
+
+  // Products and sums are kept apart, so that every variant of the kernel rounds alike.
+  template <nbk_dtype kX>
+  __device__ __forceinline__ void finish(const Job &job, const Place &place,
+                                         const Sums<kTiles, kOctets> &sums) const {
+    const int count = place.rows - quad_ * 4;
+    int left = count > 0 ? place.tokens - token_ : 0;
+    const int stride = job.token_stride;
+    const auto first_in = [&](const nbk_rows &rows) {
+      return nbk_address_in(&rows, place.first_token + token_, place.first_row + quad_ * 4);
+    };
+    const uint8_t *from = first_in(job.residual);
+    uint8_t *to = first_in(job.out);
+    Quad residual = {};
+    if (job.residual.data && left > 0) residual = read_floats<4>(job.residual, from, count);
+    sync_first_warps(job.geometry.warps);
+    if (threadIdx.x == 0) TRACE(3);
+    share(sums);
+    sync_for_sums(job, true);
+    if (left <= 0) return;
+    const float per_unit = nbk_is_integer(job.tiling.codec) ? 1 / SmallIntegers<kX>::kUnit : 1;
+    const Affine *affines = &shared<Affine>(shared_memory() + NBK_AFFINES_AT + quad_ * sizeof(Affine));
+    const Affine affine = *affines;
+    uint32_t row = shared_memory() + NBK_TABLE_AT + token_ * pitch_ + quad_ * 16;
 #pragma unroll 1
-  for (int token = quad.first_token; token < place.tokens; token += stride) {
-    const uint32_t row = shared_memory() + NBK_TABLE_AT + token * nbk_sums_pitch(&job.geometry) + quad.index * 16;
-    float values[4];
-    float up[4] = {1, 1, 1, 1};
-    affine[0].apply(job, row, per_unit, values);
-    if (job.matrices > 1)
-      affine[1].apply(job, row + static_cast<int>(job.quads.value()) * 16, per_unit, up);
-    if (job.activation != NBK_ACTIVATION_NONE) {
-      const float4 active = activate(job.activation, {values[0], values[1], values[2], values[3]});
-      __builtin_memcpy(values, &active, sizeof active);
+    for (; left > 0; left -= stride, row += stride * pitch_, to += stride * job.out.row_bytes) {
+      Quad values = product(job, row, affine, per_unit);
+      if (__builtin_expect(job.activation != NBK_ACTIVATION_NONE || job.matrices > 1, 0)) {
+        const auto quads = static_cast<int>(job.quads.value());
+        Quad up = {1, 1, 1, 1};
+        if (job.matrices > 1) up = product(job, row + quads * 16, affines[quads], per_unit);
+        values = activate(job.activation, values, up);
+      }
+      if (job.residual.data) {
+        for (int i = 0; i < 4; ++i) values.of[i] = __fadd_rn(values.of[i], residual.of[i]);
+        from += stride * job.residual.row_bytes;
+        if (left > stride) residual = read_floats<4>(job.residual, from, count);
+      }
+      write_floats(job.out, to, count, values, NBK_OVERFLOW_NONFINITE);
     }
-#pragma unroll
-    for (int i = 0; i < 4; ++i) values[i] = nbk_product(values[i], up[i]) + residual[i];
-    read_residual(token + stride);
-    write_floats(job.out, place.first_token + token, quad.column, quad.count, values,
-                 NBK_OVERFLOW_NONFINITE);
   }
-}
+
+ private:
+  __device__ __forceinline__ void share(const Sums<kTiles, kOctets> &sums) const {
+#pragma unroll
+    for (int n = 0; n < kOctets * 2; ++n) {
+      const int token = n / 2 * kOctet + n % 2;
+      if (token >= own_tokens_) continue;
+#pragma unroll
+      for (int half = 0; half < kTiles * 2; ++half) {
+        shared<float>(own_sums_ + token * pitch_ + half * 8 * 4) =
+            sums.of[half / 2][n / 2][half % 2 * 2 + n % 2];
+      }
+    }
+  }
+
+  __device__ __forceinline__ Quad product(const Job &job, uint32_t row, const Affine &affine, float per_unit) const {
+    const auto of_slice = [&](int slice) {
+      return read_packet<4>(&shared<uint8_t>(row + slice * slice_bytes_), NBK_F32);
+    };
+    Quad total = of_slice(0);
+#pragma unroll
+    for (int slice = 1; slice < NBK_MOST_SLICES; ++slice) {
+      if ((slice & slice - 1) == 0 && slice == job.tiling.slices) break;
+      const Quad next = of_slice(slice);
+      for (int i = 0; i < 4; ++i) total.of[i] += next.of[i];
+    }
+    for (int i = 0; i < 4; ++i)
+      total.of[i] = fmaf(total.of[i] * per_unit, affine.scales.of[i], affine.bias.of[i]);
+    return total;
+  }
+
+  int pitch_;
+  int slice_bytes_;
+  uint32_t own_sums_;
+  int own_tokens_;
+  int quad_;
+  int token_;
+};
 
 }  // namespace nbk
 

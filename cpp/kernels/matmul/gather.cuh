@@ -27,7 +27,7 @@ static __device__ __noinline__ void gather_factors(const Job &job, int32_t block
   const Tile tile(job, block_row, tile_index);
   const Matrix &matrix = tile.matrix;
   // A load from memory would queue behind the whole ring.
-  const int ahead = job.geometry.stages * job.geometry.slices * NBK_STEP;
+  const int ahead = job.geometry.stages * tiling.slices * NBK_STEP;
 #pragma unroll 1
   for (int index = lane_index(); index / NBK_TILE * tiling.span < NBK_STEP; index += kWarp) {
     uint32_t row = nbk_min(tile.first_row + row_of_factor(index), job.rows - 1);

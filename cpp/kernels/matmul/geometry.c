@@ -1,63 +1,155 @@
+// Tries every geometry that fits, and takes the quickest by a rough model of an H100.
 #include "cpp/kernels/matmul/geometry.h"
 
 #include <nibkern/types/arithmetic.h>
+
+enum {
+  SCHEDULERS = 4,
+  L2_BYTES_PER_CLOCK = 28,  // For each multiprocessor, when all are reading.
+  MEMORY_BYTES_PER_CLOCK = 13,
+  BLOCK_CLOCKS = 3000,  // To start and to finish.
+  // Less leaves memory idle. More only lengthens its queues, and x and the next launch wait in them.
+  BYTES_IN_FLIGHT = 64 << 10,
+  MOST_WARPS_OF_TWO_BLOCKS = 8,  // For the registers.
+  MOST_FUSED_NORM_ELEMENTS = 16 << 10,
+  RESERVED_BYTES = 1024,  // Of shared memory, by CUDA for each block.
+};
 
 typedef struct variant {
   int32_t tiles;
   int32_t tokens;
   int32_t warps;
-  int32_t blocks;
+  int32_t clocks;
 } variant;
 
 #define ENTRY(...) {__VA_ARGS__},
 static const variant variants[] = {NBK_MATMUL_VARIANTS(ENTRY)};
 #undef ENTRY
 
-struct tune { int variant, slices, tiles, stages, hold, signal, lookahead; } nbk_tune;
+struct tune { int variant, slices, tiles, stages, hold, signal, lookahead; } nbk_tune = {-9,-9,-9,-9,-9,-9,-9};
 nbk_geometry nbk_last;
 
 nbk_codec nbk_codec_on(const nbk_tiling *tiling, int32_t architecture) {
   return tiling->codec == NBK_CODEC_E4M3 && architecture < 89 ? NBK_CODEC_TABLE8 : tiling->codec;
 }
 
-static void lay_out(const nbk_matmul_plan *plan, nbk_codec codec, nbk_geometry *self) {
+// Returns the bytes of shared memory.
+static int32_t lay_out(const nbk_matmul_plan *plan, nbk_codec codec, nbk_geometry *self) {
   const nbk_tiling *tiling = &plan->tiling;
   const bool is_packed = plan->matrix[0].records != NULL;
-  const int32_t records = self->slices * self->tiles;
-  const int32_t x_stages = self->fuses_norm ? self->rounds : self->stages;
+  const int32_t records = self->warps * variants[self->variant].tiles;
+  const int32_t slots = tiling->steps * tiling->step;
   // The paddings spread the rows that a warp reads at once over all banks.
-  self->x_pitch = x_stages * self->slices * tiling->step * 2 + 32;
+  const int32_t x_columns = self->fuses_norm ? slots : self->stages * tiling->slices * tiling->step;
+  self->x_pitch = x_columns * 2 + 32;
   self->slice_bytes = is_packed ? tiling->record_bytes : tiling->code_bytes / NBK_TILE;
-  self->tile_bytes = self->slices * self->slice_bytes;
+  self->tile_bytes = tiling->slices * self->slice_bytes;
   if (!is_packed) self->tile_bytes = (self->tile_bytes + 2 * nbk_codec_bits(codec)) * NBK_TILE;
   self->stage_bytes = self->tiles * self->tile_bytes;
   self->weights_at = NBK_TABLE_AT + (nbk_uses_table(codec) ? NBK_TABLE_BYTES : 0);
   self->x_at = self->weights_at + self->stages * self->stage_bytes;
   self->factors_at = self->x_at + self->tokens * self->x_pitch;
-  self->scratch_at =
-      self->factors_at + (is_packed ? 0 : records * (tiling->record_bytes - tiling->code_bytes));
-  self->strands_at = self->scratch_at + (nbk_is_fine(tiling) ? records * nbk_scratch_bytes(nbk_is_integer(codec)) : 0);
-  self->shared_bytes = nbk_max(self->strands_at + (self->fuses_norm ? self->tokens * NBK_STRANDS * 4 : 0),
-                               NBK_TABLE_AT + self->slices * self->tokens * nbk_sums_pitch(self));
+  const int32_t gathered = is_packed ? 0 : tiling->record_bytes - tiling->code_bytes;
+  self->scratch_at = self->factors_at + records * gathered;
+  const int32_t scratch = nbk_is_fine(tiling) ? nbk_scratch_bytes(nbk_is_integer(codec)) : 0;
+  self->norm_at = self->scratch_at + records * scratch;
+  const int32_t norm = self->fuses_norm ? slots * (int32_t)plan->norm.column_bytes : 0;
+  self->strands_at = self->norm_at + norm;
+  const int32_t strands = self->fuses_norm ? self->tokens * NBK_STRANDS * 4 : 0;
+  const int32_t sums = tiling->slices * self->tokens * nbk_sums_pitch(self);
+  return self->shared_bytes = nbk_max(self->strands_at + strands, NBK_TABLE_AT + sums);
+}
+
+// Blocks come in whole waves, so that every multiprocessor has the same number.
+static void spread(const nbk_matmul_plan *plan, int32_t multiprocessors, nbk_geometry *self) {
+  const int32_t tiles = plan->tiling.tiles;
+  self->token_blocks = nbk_div_ceil(plan->tokens, self->tokens);
+  const int64_t fewest = nbk_div_ceil(tiles, self->matrix_tiles) * self->token_blocks;
+  self->row_blocks = nbk_min(nbk_round_up(fewest, multiprocessors) / self->token_blocks, tiles);
+  self->fewest_tiles = (int32_t)(tiles / self->row_blocks);
+  self->fuller_blocks = (int32_t)(tiles % self->row_blocks);
+}
+
+// Two blocks on a multiprocessor hide each other's start and end, also when the second is the next
+// kernel's. So half of the shared memory comes first, if the ring is deep enough in it.
+static bool fit_stages(const nbk_matmul_plan *plan, const nbk_resources *resources,
+                       nbk_geometry *self) {
+  const nbk_codec codec = nbk_codec_on(&plan->tiling, resources->architecture);
+  const int32_t whole = resources->shared_bytes;
+  const int32_t half = (whole - RESERVED_BYTES) / 2;
+  self->stages = 1;
+  if (lay_out(plan, codec, self) > whole) return false;
+  const int32_t most = nbk_max(nbk_min(self->rounds, NBK_MOST_STAGES), 1);
+  const int32_t enough = nbk_min(nbk_max(nbk_div_ceil(BYTES_IN_FLIGHT, self->stage_bytes), 3), most);
+  self->stages = nbk_min(nbk_max(enough - 1, 2), most);
+  const bool shares = self->warps <= MOST_WARPS_OF_TWO_BLOCKS && lay_out(plan, codec, self) <= half;
+  self->stages = shares ? enough : nbk_min(enough + 1, most);
+  if (nbk_tune.stages > 0) { self->stages = nbk_tune.stages; if (lay_out(plan, codec, self) > whole) return false; } else
+  while (lay_out(plan, codec, self) > (shares ? half : whole)) --self->stages;
+  // With room for three, the next kernel's blocks would bunch up where this one's end first.
+  self->shared_bytes = nbk_max(self->shared_bytes, whole / 3 + RESERVED_BYTES);
+  self->signal_round = self->rounds > self->stages + 2 ? self->rounds - 3 : -1;
+  if (nbk_tune.signal > -9) self->signal_round = nbk_tune.signal < 0 ? -1 : nbk_max(self->rounds - 1 - nbk_tune.signal, 0);
+  return true;
+}
+
+static double clocks_of(const nbk_matmul_plan *plan, int32_t multiprocessors,
+                        const nbk_geometry *self) {
+  const nbk_tiling *tiling = &plan->tiling;
+  const variant *kernel = &variants[self->variant];
+  // A warp alone on its scheduler is bound by latency.
+  const double turns = nbk_max((double)nbk_div_ceil(self->warps, SCHEDULERS), 1.5);
+  const double multiply = turns * kernel->clocks * tiling->step / NBK_STEP;
+  const int32_t weights = (self->fewest_tiles + (self->fuller_blocks > 0)) * plan->matrices * self->tile_bytes;
+  const double copy = (double)(weights + self->tokens * tiling->slices * tiling->step * 2) / L2_BYTES_PER_CLOCK;
+  const double fetch = (double)weights / MEMORY_BYTES_PER_CLOCK / (double)self->token_blocks;
+  // They overlap imperfectly, and hardly at all in a short ring.
+  const double overlap = self->stages >= nbk_min(self->rounds, 3) ? 0.1 : self->stages == 2 ? 0.3 : 1;
+  const double round = nbk_max(multiply, copy, fetch) + overlap * (multiply + copy);
+  const int64_t waves = nbk_div_ceil(self->row_blocks * self->token_blocks, multiprocessors);
+  return (double)waves * (self->rounds * round + BLOCK_CLOCKS);
+}
+
+static bool fuses_norm(const nbk_matmul_plan *plan) {
+  const int64_t slots = (int64_t)plan->tiling.steps * plan->tiling.step;
+  return plan->norm.has_packets && plan->x.has_packets && plan->tiling.group_slots == 0 &&
+         plan->tokens <= 4 && plan->tokens * slots <= MOST_FUSED_NORM_ELEMENTS;
+}
+
+static nbk_geometry search(const nbk_matmul_plan *plan, const nbk_resources *resources, bool fuses) {
+  nbk_geometry best = {0};
+  double least = 0;
+  for (int32_t choice = 0; choice < NBK_MATMUL_VARIANT_COUNT * 2; ++choice) {
+    const variant *kernel = &variants[choice / 2];
+    const int32_t crew_shift = choice % 2;
+    // Half of the tokens' room would go unused.
+    if (kernel->tokens << crew_shift > variants[0].tokens && kernel->tokens << crew_shift >= 2 * plan->tokens) continue;
+    const int32_t stride = nbk_max(kernel->tiles, plan->matrices);
+    for (int32_t tiles = stride; tiles <= NBK_MOST_TILES; tiles += stride) {
+      if (nbk_tune.variant >= 0 && (choice != nbk_tune.variant || tiles != nbk_tune.tiles)) continue;
+      nbk_geometry next = {.variant = choice / 2,
+                           .crew_shift = crew_shift,
+                           .warps = plan->tiling.slices * tiles / kernel->tiles << crew_shift,
+                           .tiles = tiles,
+                           .matrix_tiles = tiles / plan->matrices,
+                           .tokens = (int32_t)nbk_min(plan->tokens, kernel->tokens << crew_shift),
+                           .rounds = nbk_div_ceil(plan->tiling.steps, plan->tiling.slices),
+                           .fuses_norm = fuses};
+      if (next.warps > kernel->warps || !fit_stages(plan, resources, &next)) break;
+      spread(plan, resources->multiprocessors, &next);
+      const double clocks = clocks_of(plan, resources->multiprocessors, &next);
+      if (best.warps > 0 && clocks >= least) continue;
+      best = next;
+      least = clocks;
+    }
+  }
+  return best;
 }
 
 nbk_geometry nbk_choose_geometry(const nbk_matmul_plan *plan, const nbk_resources *resources) {
-  const variant *kernel = &variants[nbk_tune.variant];
-  nbk_geometry self = {.variant = nbk_tune.variant, .slices = nbk_tune.slices, .tiles = nbk_tune.tiles, .stages = nbk_tune.stages, .lookahead = nbk_tune.hold & 3};
-  self.slice_shift = __builtin_ctz((unsigned)self.slices);
-  self.matrix_tiles = self.tiles / plan->matrices;
-  self.warps = self.slices * self.tiles / kernel->tiles;
-  self.tokens = (int32_t)nbk_min(plan->tokens, kernel->tokens);
-  self.rounds = nbk_div_ceil(plan->tiling.steps, self.slices);
-  self.fuses_norm = plan->norm.data && (nbk_tune.hold & 4) && kernel->tokens == 8;
-  self.signal_round = nbk_tune.signal < 0 ? -1 : nbk_max(self.rounds - nbk_tune.signal, 0);
-  const int32_t tiles = nbk_div_ceil(plan->rows, NBK_TILE);
-  self.row_blocks = nbk_min(nbk_round_up(nbk_div_ceil(tiles, self.matrix_tiles), resources->multiprocessors), tiles);
-  if (nbk_tune.lookahead == 2) self.row_blocks = nbk_div_ceil(tiles, self.matrix_tiles);
-  self.fewest_tiles = (int32_t)(tiles / self.row_blocks);
-  self.fuller_blocks = (int32_t)(tiles % self.row_blocks);
-  self.token_blocks = nbk_div_ceil(plan->tokens, self.tokens);
-  lay_out(plan, nbk_codec_on(&plan->tiling, resources->architecture), &self);
-  if (nbk_tune.lookahead == 0) self.shared_bytes = nbk_max(self.shared_bytes, 78000);
-  return nbk_last = self;
+  if (fuses_norm(plan) && nbk_tune.hold != 0) {
+    const nbk_geometry fused = search(plan, resources, true);
+    if (fused.stages >= nbk_min(fused.rounds, 2) && fused.warps > 0) return nbk_last = fused;
+  }
+  return nbk_last = search(plan, resources, false);
 }

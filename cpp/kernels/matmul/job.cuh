@@ -12,8 +12,13 @@ struct Input {
   nbk_rows x;
   nbk_rows norm;
   int32_t columns;
+  float per_column;
   float epsilon;
 };
+
+inline Input input_of(const nbk_matmul_plan &plan) {
+  return {plan.x, plan.norm, plan.columns, 1.0F / static_cast<float>(plan.columns), plan.epsilon};
+}
 
 // The scales, zero points or offsets of a matrix that is used in place.
 struct Factors {
@@ -24,6 +29,7 @@ struct Factors {
 struct Matrix {
   nbk_rows source;  // The codes, or a row of records for each tile.
   nbk_rows bias;
+  nbk_rows row_scales;  // With scales_at_end.
   nbk_part tensor_scale;
   bool divides;
   nbk_part table;
@@ -39,9 +45,11 @@ struct Feed {
   int32_t to;
   int32_t to_pitch;
   int32_t stage_bytes;
-  int32_t round_bytes;
+  int32_t bytes;
   int32_t last_bytes;
   int32_t last_padded_bytes;
+  int64_t advance;  // In the source, from a round to the next.
+  bool is_packed;
 };
 
 struct Job {
@@ -54,10 +62,13 @@ struct Job {
   int32_t rows;
   int32_t columns;
   int32_t matrices;
+  int32_t token_stride;  // Between the tokens that one thread finishes.
   bool constant_weights;
   bool is_packed;
+  bool scales_at_end;  // One for each row, in place: waiting for them would stall the start.
+  bool streams_scales;  // A float for each row and step, in place, and nothing else.
   bool gathers_codes;
-  bool gathers_factors;  // At every step: they are in place, and change along a row.
+  bool gathers_factors;  // Any others in place that change along a row.
   bool is_signs;
   nbk_activation activation;
   Input input;

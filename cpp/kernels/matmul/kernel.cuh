@@ -5,68 +5,56 @@
 
 #include "cpp/kernels/matmul/consumer.cuh"
 #include "cpp/kernels/matmul/finish.cuh"
-#include "cpp/kernels/matmul/norm.cuh"
+#include "cpp/kernels/matmul/fused_norm.cuh"
 #include "cpp/kernels/matmul/producer.cuh"
 
+#ifndef TRACE
+#define TRACE(k) (void)0
+#endif
 namespace nbk {
 
-// All of the block's x, normalised, by the multiplying warps.
-template <nbk_dtype kX>
-__device__ __forceinline__ void load_normalised(const Job &job, const Place &place) {
-  const nbk_geometry &geometry = job.geometry;
-  const uint32_t strands = shared_memory() + geometry.strands_at;
-#pragma unroll 1
-  for (int token = 0; token < place.tokens; ++token) {
-    sum_squares(job.input, place.first_token + token, geometry.warps,
-                strands + token * NBK_STRANDS * 4);
-  }
-  sync_first_warps(geometry.warps);
-#pragma unroll 1
-  for (int token = 0; token < place.tokens; ++token) {
-    const float inverse = inverse_rms(job.input, strands + token * NBK_STRANDS * 4);
-    const uint32_t row = shared_memory() + geometry.x_at + token * geometry.x_pitch;
-#pragma unroll 1
-    for (auto column = static_cast<int>(threadIdx.x * kPiece);
-         column < job.tiling.steps * job.tiling.step; column += geometry.warps * kRun) {
-      shared<uint4>(row + column * 2) =
-          normalised_piece<kX>(job.input, place.first_token + token, column, inverse);
-    }
-  }
-  sync_first_warps(geometry.warps);
-}
-
-template <nbk_dtype kX, int kTiles, int kTokens, int kWarps, int kBlocks>
-__global__ void __launch_bounds__((kWarps + 2) * kWarp, kBlocks)
+template <nbk_dtype kX, int kTiles, int kTokens, int kWarps>
+__global__ void __launch_bounds__((kWarps + 2) * kWarp, 1)
     matmul(const __grid_constant__ Job job) {
   const nbk_geometry &geometry = job.geometry;
-  if (threadIdx.x < geometry.stages) {
+  const bool fuses_norm = kTokens == kOctet && geometry.fuses_norm;
+  if (threadIdx.x <= NBK_MOST_STAGES) {
     const Barrier full = full_barrier(static_cast<int>(threadIdx.x));
-    full.init(geometry.fuses_norm ? 1 : 2);
+    full.init(fuses_norm ? 1 : 2);
     empty_barrier(full).init(geometry.warps);
   }
   const Place place(job);
-  const Warp warp(geometry, warp_index());
+  const Warp warp(job, warp_index(), kTokens);
+  if (warp.index == 0) TRACE(0);
   __syncthreads();
-  if (warp.index >= geometry.warps) return produce(job, place, warp.index > geometry.warps);
+  if (warp.index >= geometry.warps) {
+    const bool is_x = warp.index > geometry.warps;
+    if (is_x) prefetch_vectors(job, place);
+    if (is_x && fuses_norm) {
+      start_norm(job, place);
+    } else {
+      produce(job, place, is_x);
+    }
+    if (is_x) share_affines(job, place);
+    return finish_copies();
+  }
 
-  prefetch_vectors(job, place);
   if (!job.constant_weights) wait_for_earlier_kernels();
-  if (!job.is_packed && job.tiling.scales.dtype && warp.slice < job.tiling.steps)
+  if (!job.is_packed && job.tiling.scales.dtype && !job.streams_scales && warp.slice < job.tiling.steps)
     gather_all_factors<kTiles>(job, place, warp, warp.slice);
   if (nbk_uses_table(job.tiling.codec)) build_table<kX>(job);
-  if (kTokens == kOctet && geometry.fuses_norm) {
-    wait_for_earlier_kernels();
-    load_normalised<kX>(job, place);
-  }
+  const Finisher<kTiles, kTokens / kOctet> finisher(job, place, warp);
+  if (fuses_norm) normalise_in_place<kX>(job, place, warp.index);
   Sums<kTiles, kTokens / kOctet> sums;
   consume<kX>(job, place, warp, sums);
   wait_for_earlier_kernels();
-  finish<kX>(job, place, warp, sums);
+  finisher.template finish<kX>(job, place, sums);
+  if (warp.index == 0) TRACE(4);
 }
 
 template <nbk_dtype kX>
 Kernel<Job> kernel_of(int variant) {
-#define NBK_ENTRY(...) matmul<kX, __VA_ARGS__>,
+#define NBK_ENTRY(tiles, tokens, warps, clocks) matmul<kX, tiles, tokens, warps>,
   static constexpr Kernel<Job> kKernels[] = {NBK_MATMUL_VARIANTS(NBK_ENTRY)};
 #undef NBK_ENTRY
   return kKernels[variant];

@@ -35,40 +35,36 @@ __device__ __forceinline__ void add_scaled(float (&sums)[4], float2 scales,
   for (int i = 0; i < 4; ++i) sums[i] = fmaf(i < 2 ? scales.x : scales.y, terms[i], sums[i]);
 }
 
-// Records with one span. Past 32 tokens it widens the codes again, for want of registers.
+// Records with one span.
 template <nbk_dtype kX, nbk_codec kCodec, int kTiles, int kOctets, bool kHasZeros>
 __device__ __forceinline__ void multiply(const nbk_tiling &, const Codec<kX, kCodec> &codec,
                                          const CoarseFactors<kX, kHasZeros> &reader,
                                          const Operands<kTiles, kOctets> &at,
                                          Sums<kTiles, kOctets> &sums) {
-  constexpr int kTogether = nbk_min(kOctets, 4);
   RowFactors factors[kTiles];
 #pragma unroll
   for (int i = 0; i < kTiles; ++i)
     factors[i] = kCodec == NBK_CODEC_PLAIN ? RowFactors{{1, 1}} : reader.read(at.records[i]);
+  Sums<kTiles, kOctets> step;
+  uint32_t words[kTiles][4];
 #pragma unroll
-  for (int first = 0; first < kOctets; first += kTogether) {
-    Sums<kTiles, kTogether> step;
-    uint32_t words[kTiles][4];
-    if (first > 0) __syncwarp();
+  for (int chunk = 0; chunk < codec.kChunks; ++chunk) {
+    uint32_t pairs[kTiles][4];
 #pragma unroll
-    for (int chunk = 0; chunk < codec.kChunks; ++chunk) {
-      uint32_t pairs[kTiles][4];
+    for (int i = 0; i < kTiles; ++i)
+      codec.widen(at.codes[i], 0, chunk, factors[i].zeros, words[i], pairs[i]);
 #pragma unroll
-      for (int i = 0; i < kTiles; ++i)
-        codec.widen(at.codes[i], 0, chunk, factors[i].zeros, words[i], pairs[i]);
+    for (int octet = 0; octet < kOctets; ++octet) {
+      const uint2 x = at.chunk_of_x(octet, chunk);
 #pragma unroll
-      for (int octet = 0; octet < kTogether; ++octet) {
-        const uint2 x = at.chunk_of_x(first + octet, chunk);
-#pragma unroll
-        for (int i = 0; i < kTiles; ++i) multiply_tile<kX>(step.of[i][octet], pairs[i], x);
-      }
+      for (int i = 0; i < kTiles; ++i) multiply_tile<kX>(step.of[i][octet], pairs[i], x);
     }
+  }
 #pragma unroll
-    for (int n = 0; n < kTiles * kTogether; ++n) {
-      const int i = n / kTogether;
-      add_scaled(sums.of[i][first + n % kTogether], factors[i].scales, step.of[i][n % kTogether]);
-    }
+  for (int i = 0; i < kTiles; ++i) {
+#pragma unroll
+    for (int octet = 0; octet < kOctets; ++octet)
+      add_scaled(sums.of[i][octet], factors[i].scales, step.of[i][octet]);
   }
 }
 
@@ -79,9 +75,7 @@ __device__ __forceinline__ void add_terms(const nbk_tiling &tiling, float unit,
                                           const Operands<kTiles, kOctets> &at,
                                           Sums<kTiles, kOctets> &sums) {
   __syncwarp();
-#pragma unroll
-  for (int i = 0; i < kTiles; ++i)
-    reader.widen_terms(tiling, at.records[i], at.scratch + i * nbk_scratch_bytes(kHasZeros));
+  reader.widen_terms(tiling, at.records, at.scratch);
   __syncwarp();
   const uint32_t one = pair_of<kX>(unit);
   const uint32_t ones[4] = {one, one, one, one};
@@ -108,8 +102,7 @@ __device__ __forceinline__ void multiply(const nbk_tiling &tiling, const Codec<k
                                          const Operands<kTiles, kOctets> &at,
                                          Sums<kTiles, kOctets> &sums) {
   constexpr int kScratch = nbk_scratch_bytes(kHasZeros);
-#pragma unroll
-  for (int i = 0; i < kTiles; ++i) reader.widen(tiling, at.records[i], at.scratch + i * kScratch);
+  reader.widen(at.records, at.scratch);
   __syncwarp();
   // Many tokens give enough to overlap within one read of codes, which keeps the library small.
   constexpr int kTogether = kOctets > 2 ? codec.kChunksInWords : codec.kChunks;
@@ -137,7 +130,7 @@ __device__ __forceinline__ void multiply(const nbk_tiling &tiling, const Codec<k
       }
     }
   }
-  if (nbk_has_terms(&tiling)) add_terms(tiling, codec.kUnit, reader, at, sums);
+  if (reader.has_terms()) add_terms(tiling, codec.kUnit, reader, at, sums);
 }
 
 }  // namespace nbk

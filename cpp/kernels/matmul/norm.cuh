@@ -1,9 +1,7 @@
 // RMS norm, in an order of summation that does not depend on the shape of the block. Runs of 256
-// columns are dealt to 32 strands in turn; a warp sums a strand, and then any warp the strands.
+// columns are dealt to the strands in turn; a warp sums a strand, and then each thread the strands.
 #ifndef CPP_KERNELS_MATMUL_NORM_CUH
 #define CPP_KERNELS_MATMUL_NORM_CUH
-
-#include <nibkern/types/arithmetic.h>
 
 #include "cpp/kernels/common/rows.cuh"
 #include "cpp/kernels/common/shared.cuh"
@@ -13,51 +11,37 @@ namespace nbk {
 
 constexpr int kPiece = 8;  // The elements of x in 16 bytes.
 constexpr int kRun = kPiece * kWarp;
+using Piece = Floats<kPiece>;
 
-// For the first `warps` of a block. `strands` is shared memory for NBK_STRANDS floats.
-__device__ __forceinline__ void sum_squares(const Input &input, int64_t token, int warps, uint32_t strands) {
-#pragma unroll 1
-  for (int strand = warp_index(); strand < NBK_STRANDS && strand * kRun < input.columns;
-       strand += warps) {
-    float sum = 0;
-#pragma unroll 1
-    for (int column = strand * kRun + lane_index() * kPiece; column < input.columns;
-         column += NBK_STRANDS * kRun) {
-      float values[kPiece];
-      read_floats(input.x, token, column, input.columns - column, values);
-#pragma unroll
-      for (const float value : values) sum = fmaf(value, value, sum);
-    }
-    sum = warp_sum(sum);
-    if (lane_index() == 0) shared<float>(strands + strand * 4) = sum;
+// For a whole warp. `read` gives the piece at a column, with zeros past the end. `strands` is shared
+// memory for NBK_STRANDS floats.
+template <class Read>
+__device__ __forceinline__ void sum_squares(int columns, int strand, uint32_t strands, Read read) {
+  float sum = 0;
+#pragma unroll 2
+  for (int column = strand * kRun + lane_index() * kPiece; column < columns;
+       column += NBK_STRANDS * kRun) {
+    for (const float value : read(column).of) sum = fmaf(value, value, sum);
   }
+  sum = warp_sum(sum);
+  if (lane_index() == 0) shared<float>(strands + strand * 4) = sum;
 }
 
-// For a whole warp, after a barrier.
 __device__ __forceinline__ float inverse_rms(const Input &input, uint32_t strands) {
-  const bool exists = lane_index() * kRun < input.columns;
-  const float sum = warp_sum(exists ? shared<float>(strands + lane_index() * 4) : 0.0F);
-  return rsqrtf(__fdiv_rn(sum, static_cast<float>(input.columns)) + input.epsilon);
+  float sum = 0;
+  for (const float part : read_packet<NBK_STRANDS>(&shared<float>(strands), NBK_F32).of) sum += part;
+  return rsqrtf(fmaf(sum, input.per_column, input.epsilon));
 }
 
-__device__ __forceinline__ float normalise(float value, float inverse, float weight) {
-  return value * inverse * weight;
-}
-
-// A piece of a row. Columns past its end are zero.
+// Columns from `count` on are padding, and stay zero whatever the row holds.
 template <nbk_dtype kX>
-__device__ __forceinline__ uint4 normalised_piece(const Input &input, int64_t token, int column,
-                                                  float inverse) {
-  const int count = input.columns - column;
-  float values[kPiece];
-  float weights[kPiece];
-  read_floats(input.norm, 0, column, count, weights);
-  read_floats(input.x, token, column, count, values);
+__device__ __forceinline__ uint4 normalise(Piece values, float inverse, const Piece &weights,
+                                           int count) {
 #pragma unroll
   for (int i = 0; i < kPiece; ++i)
-    values[i] = i < count ? normalise(values[i], inverse, weights[i]) : 0.0F;
+    values.of[i] = i < count ? values.of[i] * inverse * weights.of[i] : 0.0F;
   uint32_t words[4];
-  nbk_pack(kX, words, values, kPiece, NBK_OVERFLOW_NONFINITE);
+  nbk_pack(kX, words, values.of, kPiece, NBK_OVERFLOW_NONFINITE);
   return {words[0], words[1], words[2], words[3]};
 }
 

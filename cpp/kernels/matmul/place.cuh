@@ -5,6 +5,9 @@
 #include "cpp/kernels/common/async_copy.cuh"
 #include "cpp/kernels/matmul/job.cuh"
 
+#ifndef TRACE
+#define TRACE(k) (void)0
+#endif
 namespace nbk {
 
 struct Place {

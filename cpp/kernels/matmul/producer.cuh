@@ -8,55 +8,70 @@
 
 namespace nbk {
 
+// Copies one matrix's share of each round, or x's.
+class Stream {
+ public:
+  __device__ __forceinline__ Stream(const Feed &feed, const nbk_rows &source, uint32_t to, int64_t first_row, int rows)
+      : feed_(feed), source_(source), to_(to), first_row_(first_row), rows_(rows),
+        from_(source.data + first_row * source.row_bytes) {}
+
+  __device__ __forceinline__ void start(int stage, bool is_last, Barrier full, bool is_x) {
+    RowCopy copy = {to_ + stage * feed_.stage_bytes, feed_.to_pitch, from_, source_.row_bytes, rows_, feed_.bytes, feed_.bytes};
+    from_ += feed_.advance;
+    if (is_last) {
+      copy.bytes = feed_.last_bytes;
+      copy.padded_bytes = feed_.last_padded_bytes;
+    }
+    if (feed_.is_packed && copy.bytes == feed_.bytes) {
+      copy.padded_bytes = copy.bytes *= copy.rows;
+      copy.rows = 1;
+    } else if (feed_.is_packed) {
+      // In a short last round the tiles are closer together.
+      copy.from -= first_row_ * (feed_.bytes - copy.bytes);
+      copy.from_pitch = copy.bytes;
+    }
+    if (source_.has_packets) return start_rows(copy, full);
+    // The multiplying warps gather their own weights.
+    if (is_x) gather_rows(copy, 2, source_.column_bytes);
+  }
+
+ private:
+  const Feed &feed_;
+  const nbk_rows &source_;
+  uint32_t to_;
+  int64_t first_row_;
+  int rows_;
+  const uint8_t *from_;
+};
+
 __device__ __forceinline__ void produce(const Job &job, const Place &place, bool is_x) {
   const nbk_geometry &geometry = job.geometry;
-  if (is_x && geometry.fuses_norm) return;
   const Feed &feed = job.feeds[is_x];
-  const nbk_rows &first = is_x ? job.input.x : job.matrix[0].source;
-  const nbk_rows &second = job.matrix[1].source;
-  const int shift = job.is_packed ? 4 : 0;  // A row of a packed buffer is a tile.
+  const int shift = feed.is_packed ? 4 : 0;  // A row of a packed buffer is a tile.
   const int64_t first_row = is_x ? place.first_token : place.first_row >> shift;
   const int rows = is_x ? place.tokens : (place.rows - 1 >> shift) + 1;
-  RowCopy copy = {shared_memory() + feed.to,       feed.to_pitch, nbk_address_in(&first, first_row, 0),
-                  first.row_bytes, rows,          feed.round_bytes,
-                  feed.round_bytes, (geometry.lookahead >> is_x & 1) == 0};
-  const uint8_t *second_from = nbk_address_in(&second, first_row, 0);
-  const bool has_second = !is_x && second.has_packets;
-  const int64_t advance = is_x ? feed.round_bytes / 2 * first.column_bytes : feed.round_bytes;
+  const uint32_t to = shared_memory() + feed.to;
+  Stream first(feed, is_x ? job.input.x : job.matrix[0].source, to, first_row, rows);
+  Stream second(feed, job.matrix[1].source, to + geometry.matrix_tiles * geometry.tile_bytes, first_row, rows);
 
   if (!is_x && geometry.signal_round < 0) allow_next_kernel();
   if (is_x || !job.constant_weights) wait_for_earlier_kernels();
+  if (is_x) TRACE(1);
   int stage = 0;
   uint32_t parity = 1;  // Of a phase before the first, so the first lap does not wait.
 #pragma unroll 1
   for (int round = 0; round < geometry.rounds; ++round) {
-    if (round == geometry.rounds - 1) {
-      copy.bytes = feed.last_bytes;
-      copy.padded_bytes = feed.last_padded_bytes;
-    }
     const Barrier full = full_barrier(stage);
-    copy.to = shared_memory() + feed.to + stage * feed.stage_bytes;
     empty_barrier(full).wait(parity);
-    if (first.has_packets) {
-      start_rows(copy, full);
-    } else if (is_x) {
-      gather_rows(copy, 2, first.column_bytes);
-    }
-    if (has_second) {
-      RowCopy other = copy;
-      other.to += geometry.matrix_tiles * geometry.tile_bytes;
-      other.from = second_from;
-      other.from_pitch = second.row_bytes;
-      start_rows(other, full);
-    }
-    full.arrive();
+    first.start(stage, round == geometry.rounds - 1, full, is_x);
+    if (!is_x && job.matrices > 1) second.start(stage, round == geometry.rounds - 1, full, false);
+    __syncwarp();
+    if (lane_index() == 0) full.arrive();
     if (!is_x && round == geometry.signal_round) allow_next_kernel();
-    copy.from += advance;
-    second_from += advance;
     parity ^= stage == geometry.stages - 1;
     stage = stage == geometry.stages - 1 ? 0 : stage + 1;
   }
-  finish_copies();
+  if (!is_x) TRACE(5);
 }
 
 }  // namespace nbk

@@ -123,8 +123,10 @@ __global__ void __launch_bounds__(kThreads)
   const nbk_tiling &tiling = plan.tiling;
   const auto block = static_cast<int32_t>(blockIdx.x);
   if (block == 0) pack_header(plan);
-  const Record record = {plan, plan.out.records + int64_t{block} * tiling.record_bytes,
-                         block / tiling.steps * NBK_TILE, block % tiling.steps * tiling.step};
+  const int32_t tile = block / tiling.steps;
+  const int32_t step = block % tiling.steps;
+  const Record record = {plan, plan.out.records + nbk_record_index(&tiling, tile, step) * tiling.record_bytes,
+                         tile * NBK_TILE, step * tiling.step};
   record.pack_codes();
   const auto index = static_cast<int>(threadIdx.x);
   if (index >= tiling.step / tiling.span * NBK_TILE) return;
@@ -145,7 +147,7 @@ nbk_status nbk_pack_cuda(const nbk_pack_plan *plan, const nbk_site *site) {
     const int64_t blocks = nbk_div_ceil(plan->in.axes[0].groups + 1, kThreads / kWarp);
     NBK_TRY(launch(*site, kMapKernel, blocks, kThreads, *plan));
   }
-  const int64_t records = nbk_div_ceil(plan->in.rows, int{NBK_TILE}) * plan->tiling.steps;
+  const int64_t records = int64_t{plan->tiling.tiles} * plan->tiling.steps;
   return launch(*site, kRecordKernel, records, kThreads, *plan);
 }
 

@@ -94,7 +94,7 @@ struct Place {
 
   __device__ const uint8_t *record(const nbk_unpack_plan &plan, int32_t slot) const {
     return plan.in.records +
-           (int64_t{tile} * plan.tiling.steps + slot / NBK_STEP) * plan.tiling.record_bytes;
+           nbk_record_index(&plan.tiling, tile, slot / NBK_STEP) * plan.tiling.record_bytes;
   }
 };
 
@@ -108,7 +108,8 @@ __global__ void __launch_bounds__(kThreads) unpack_packets(const __grid_constant
   wait_for_earlier_kernels();
   const int32_t row = place.tile * NBK_TILE + place.row;
   if (row >= layout.rows) return;
-  float values[kPacket] = {};
+  Floats<kPacket> out = {};
+  float(&values)[kPacket] = out.of;
   read_codes(plan.tiling, record, place.row, place.column % NBK_STEP, values);
   const nbk_group group = read_group(plan, record, place.row, place.column % NBK_STEP);
   if (!nbk_has_plain_codes(&layout)) {
@@ -118,10 +119,11 @@ __global__ void __launch_bounds__(kThreads) unpack_packets(const __grid_constant
 #pragma unroll
   for (float &value : values) value = nbk_value_of(group, value);
   const int count = static_cast<int32_t>(layout.axes[0].extent) - place.column;
+  uint8_t *address = nbk_address_in(&plan.out, row, place.column);
   if (plan.overflow == NBK_OVERFLOW_SATURATE) {
-    write_floats(plan.out, row, place.column, count, values, NBK_OVERFLOW_SATURATE);
+    write_floats(plan.out, address, count, out, NBK_OVERFLOW_SATURATE);
   } else {
-    write_floats(plan.out, row, place.column, count, values, NBK_OVERFLOW_NONFINITE);
+    write_floats(plan.out, address, count, out, NBK_OVERFLOW_NONFINITE);
   }
 }
 
@@ -168,7 +170,7 @@ nbk_status nbk_unpack_cuda(const nbk_unpack_plan *plan, const nbk_site *site) {
                            job.codes.bits == nbk_codec_bits(plan->tiling.codec) &&
                            (out == NBK_F32 || out == NBK_F16 || out == NBK_BF16);
   return launch(*site, has_packets ? kPacketKernel : kElementKernel,
-                nbk_div_ceil(layout.rows, int{NBK_TILE}) * steps, kThreads, job);
+                plan->tiling.tiles * steps, kThreads, job);
 }
 
 nbk_status nbk_unpack_cuda_load(nbk_queue queue) {

@@ -81,8 +81,7 @@ nbk_status nbk_find_matrix(const nbk_site *site, const char *name, const nbk_wei
   *matrix = (nbk_matrix){0};
   nbk_lay_out_quantized(&operands, site, &matrix->layout);
   if (form->home != NBK_HOME_GPU_BUFFER) return NBK_OK;
-  const int64_t *shape = form->views.codes.shape;
-  const nbk_sections at = nbk_find_sections(&form->tiling, shape[0], shape[1]);
+  const nbk_sections at = nbk_find_sections(&form->tiling, form->views.codes.shape[1]);
   uint8_t *buffer = form->buffer.data;
   matrix->records = buffer + at.records;
   if (form->tiling.group_slots > 0) {

@@ -47,6 +47,20 @@ static void place_factors(const nbk_quantized *in, bool in_place, nbk_tiling *ti
   tiling->offsets = append(tiling, offsets);
 }
 
+int nbk_tune_slices;
+// Enough slices to give each multiprocessor of a large card about 16 records a round. A matrix in
+// place gets two at least, so that its rows are read in runs of 256 bytes.
+static int32_t slices_of(const nbk_tiling *tiling, bool in_place) {
+  if (nbk_tune_slices > 0) return nbk_tune_slices;
+  enum { MULTIPROCESSORS = 132, RECORDS = 16 };
+  const int32_t tiles = nbk_div_ceil(tiling->tiles, MULTIPROCESSORS);
+  // With more, a gated pair of the largest records would not fit the smallest card.
+  const int32_t most = nbk_codec_bits(tiling->codec) == 8 && nbk_is_fine(tiling) ? 4 : NBK_MOST_SLICES;
+  int32_t slices = in_place ? 2 : 1;
+  while (slices < most && slices < tiling->steps && 2 * slices * tiles <= RECORDS) slices *= 2;
+  return slices;
+}
+
 static nbk_status check_in_place(const char *op, const nbk_quantized *in, bool has_map) {
   static const char remedy[] = "cannot be used in place; use nbk_weight_pack";
   if (nbk_dtype_bits(in->codes.dtype) < 8) {
@@ -96,6 +110,9 @@ nbk_status nbk_choose_tiling(const char *op, const nbk_quantized *in, bool in_pl
   tiling->code_bytes = NBK_TILE * tiling->step * nbk_codec_bits(tiling->codec) / 8;
   tiling->record_bytes = tiling->code_bytes;
   place_factors(in, in_place, tiling);
+  tiling->tiles = (int32_t)nbk_div_ceil(shape[0], NBK_TILE);
+  tiling->slices = slices_of(tiling, in_place);
+  tiling->slice_shift = __builtin_ctz((unsigned)tiling->slices);
   return NBK_OK;
 }
 
@@ -103,12 +120,12 @@ static int64_t after(int64_t at, int64_t words) {
   return nbk_round_up(at + words * 4, NBK_BUFFER_ALIGNMENT);
 }
 
-nbk_sections nbk_find_sections(const nbk_tiling *tiling, int64_t rows, int64_t columns) {
+nbk_sections nbk_find_sections(const nbk_tiling *tiling, int64_t columns) {
   const bool has_map = tiling->group_slots > 0;
   nbk_sections at = {.tensor_scale = 0, .table = 4};
   at.column_of_slot = after(at.table, NBK_MOST_LEVELS);
   at.slot_of_column = after(at.column_of_slot, has_map ? (int64_t)tiling->steps * tiling->step : 0);
   at.records = after(at.slot_of_column, has_map ? columns : 0);
-  at.end = at.records + nbk_div_ceil(rows, NBK_TILE) * tiling->steps * tiling->record_bytes;
+  at.end = at.records + (int64_t)tiling->tiles * tiling->steps * tiling->record_bytes;
   return at;
 }

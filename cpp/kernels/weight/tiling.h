@@ -11,6 +11,7 @@ NBK_BEGIN_C
 enum {
   NBK_TILE = 16,   // The rows of a record, and the columns of one tensor-core instruction.
   NBK_STEP = 128,  // The columns of a record; half of that for 16-bit weights.
+  NBK_MOST_SLICES = 8,
   NBK_MOST_LEVELS = 256,
   NBK_BUFFER_ALIGNMENT = 256,
 };
@@ -49,6 +50,9 @@ typedef struct nbk_tiling {
   int32_t code_bytes;
   int32_t record_bytes;
   int32_t group_slots;  // 0 without a map.
+  int32_t slices;       // The steps of a round: a power of two. It sets the order of summation.
+  int32_t slice_shift;
+  int32_t tiles;
   int32_t steps;        // Records in a row of them.
 } nbk_tiling;
 
@@ -75,6 +79,16 @@ NBK_CONSTEXPR bool nbk_uses_table(nbk_codec codec) {
   return codec == NBK_CODEC_TABLE4 || codec == NBK_CODEC_TABLE8;
 }
 
+// Records are ordered by round, then tile, then step. All blocks of a matmul work on the same round,
+// so together they sweep the buffer from end to end, which memory serves a tenth faster than a
+// stream for each block.
+NBK_INLINE int64_t nbk_record_index(const nbk_tiling *tiling, int32_t tile, int32_t step) {
+  const int32_t first = step & -tiling->slices;
+  const int32_t left = tiling->steps - first;
+  const int32_t width = left < tiling->slices ? left : tiling->slices;
+  return (int64_t)first * tiling->tiles + (int64_t)tile * width + (step - first);
+}
+
 // Whether a group adds a multiple of the sum of its x: for offsets, and for zero points that
 // cannot be subtracted exactly in 16 bits.
 NBK_INLINE bool nbk_has_terms(const nbk_tiling *tiling) {
@@ -89,7 +103,7 @@ NBK_INLINE bool nbk_is_fine(const nbk_tiling *tiling) {
 // `in` is checked and of rank 2, or has 16-bit codes and nothing else.
 nbk_status nbk_choose_tiling(const char *op, const nbk_quantized *in, bool in_place,
                              nbk_tiling *tiling);
-nbk_sections nbk_find_sections(const nbk_tiling *tiling, int64_t rows, int64_t columns);
+nbk_sections nbk_find_sections(const nbk_tiling *tiling, int64_t columns);
 
 NBK_END_C
 

@@ -34,8 +34,7 @@ nbk_status nbk_weight_init_quantized(nbk_weight *out, const nbk_quantized *in) {
 
 static int64_t packed_bytes(const nbk_weight_form *form, bool on_gpu) {
   if (!on_gpu) return nbk_cpu_packed_bytes(&form->views);
-  const int64_t *shape = form->views.codes.shape;
-  return nbk_find_sections(&form->tiling, shape[0], shape[1]).end;
+  return nbk_find_sections(&form->tiling, form->views.codes.shape[1]).end;
 }
 
 nbk_status nbk_weight_packed_size(uint64_t *bytes, const nbk_quantized *in, nbk_device device) {
@@ -81,7 +80,7 @@ static nbk_status take_buffer(const nbk_site *site, const nbk_view *buffer, nbk_
 static nbk_status pack_on_gpu(const nbk_site *site, nbk_pack_plan *plan, nbk_weight_form *form) {
   nbk_quantized *views = &form->views;
   const nbk_sections at =
-      nbk_find_sections(&form->tiling, views->codes.shape[0], views->codes.shape[1]);
+      nbk_find_sections(&form->tiling, views->codes.shape[1]);
   uint8_t *buffer = form->buffer.data;
   const nbk_device device = form->buffer.device;
   // A bad group index is recorded as a tensor scale of NaN.
