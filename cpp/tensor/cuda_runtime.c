@@ -1,3 +1,4 @@
+#include <cudaTypedefs.h>
 #include <cuda_runtime_api.h>
 #include <inttypes.h>
 #include <nibkern/tensor/version.h>
@@ -177,6 +178,35 @@ static cudaError_t find_resources(int device, const void *kernel, nbk_resources 
 
 nbk_status nbk_runtime_resources(nbk_queue queue, const void *kernel, nbk_resources *resources) {
   RETURN_ON_DEVICE(queue, find_resources(queue.device, kernel, resources));
+}
+
+// The driver has this function, and the runtime finds it without the library linking the driver.
+static cudaError_t map_tiles(const nbk_block_copy *matrix, nbk_tile_map *map) {
+  _Static_assert(sizeof *map == sizeof(CUtensorMap), "a tile map is a CUtensorMap");
+  union {
+    void *address;
+    PFN_cuTensorMapEncodeTiled_v12000 call;
+  } encode = {NULL};
+#if CUDART_VERSION >= 12050
+  const cudaError_t error = cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &encode.address, 12000, cudaEnableDefault, NULL);
+#else
+  const cudaError_t error = cudaGetDriverEntryPoint("cuTensorMapEncodeTiled", &encode.address, cudaEnableDefault, NULL);
+#endif
+  if (error != cudaSuccess) return error;
+  if (!encode.address) return cudaErrorInsufficientDriver;
+  const cuuint64_t extents[] = {(cuuint64_t)matrix->width, (cuuint64_t)matrix->rows};
+  const cuuint64_t pitch = (cuuint64_t)matrix->in_pitch;
+  const cuuint32_t tile[] = {NBK_TILE_ROW_BYTES, NBK_TILE_ROWS};
+  const cuuint32_t steps[] = {1, 1};
+  const CUresult result = encode.call(
+      (CUtensorMap *)map, CU_TENSOR_MAP_DATA_TYPE_UINT8, 2, (void *)matrix->in, extents, &pitch, tile, steps,
+      CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+      CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+  return result == CUDA_SUCCESS ? cudaSuccess : cudaErrorInvalidValue;
+}
+
+nbk_status nbk_runtime_map_tiles(nbk_queue queue, const nbk_block_copy *matrix, nbk_tile_map *map) {
+  RETURN_ON_DEVICE(queue, map_tiles(matrix, map));
 }
 
 static cudaError_t launch_kernel(const nbk_launch *launch, cudaStream_t stream) {

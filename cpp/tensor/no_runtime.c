@@ -35,6 +35,10 @@ nbk_status nbk_runtime_resources(nbk_queue queue, const void *kernel, nbk_resour
   return unavailable(queue.op);
 }
 
+nbk_status nbk_runtime_map_tiles(nbk_queue queue, const nbk_block_copy *matrix, nbk_tile_map *map) {
+  return unavailable(queue.op);
+}
+
 nbk_status nbk_runtime_launch(nbk_queue queue, const nbk_launch *launch) {
   return unavailable(queue.op);
 }

@@ -100,26 +100,6 @@ static void compare(const matmul_call *reference, matmul_case which) {
   matmul_call_destroy(&other);
 }
 
-Test(matmul_bits, packed_and_in_place) {
-  uint64_t seed = 0;
-  for (const weight_scheme *scheme = weight_schemes; scheme->name; ++scheme) {
-    if (!scheme->codes || !works_in_place(scheme)) continue;
-    ++seed;
-    matmul_case which = {scheme->name,
-                         seed % 3 ? 3 : 18,
-                         21,
-                         seed % 2 ? 2320 : 1091,
-                         .flags = seed % 5 ? 0 : UP,
-                         .x = seed % 4 < 2 ? NBK_F16 : NBK_BF16,
-                         .seed = seed};
-    matmul_call packed;
-    start(&packed, which);
-    which.flags |= IN_PLACE;
-    compare(&packed, which);
-    matmul_call_destroy(&packed);
-  }
-}
-
 Test(matmul_bits, any_strides_alignment_and_flags) {
   const char *const names[] = {"plain", "e4m3 row", "i8 g16 offsets", "u4 g128 zeros", "i4 g24"};
   for (int i = 0; i < 2 * COUNT_OF(names); ++i) {

@@ -5,6 +5,7 @@
 #include <nibkern/types/arithmetic.h>
 
 #include "cpp/kernels/common/shared.cuh"
+#include "cpp/tensor/runtime.h"
 
 namespace nbk {
 
@@ -46,6 +47,11 @@ struct RowCopy {
   int rows;
   int bytes;
   int padded_bytes;  // The rest is filled with zeros.
+  bool is_swizzled = false;  // As the tiles of an nbk_tile_map are.
+
+  __device__ __forceinline__ uint32_t place(int row, int at) const {
+    return to + row * to_pitch + (is_swizzled ? at ^ row % 8 * 16 : at);
+  }
 };
 
 #if __CUDA_ARCH__ >= 900
@@ -55,15 +61,26 @@ __device__ __forceinline__ bool is_elected() {
   asm volatile("{.reg .pred p; elect.sync _|p, 0xFFFFFFFF; selp.b32 %0, 1, 0, p;}" : "=r"(elected));
   return elected;
 }
+
+// For one lane, ahead of bulk copies of that size in all.
+__device__ __forceinline__ void expect_bytes(Barrier done, int bytes) {
+  asm volatile("mbarrier.expect_tx.shared.b64 [%0], %1;" ::"r"(done.address), "r"(bytes) : "memory");
+}
+
+// For one lane. `to` is a multiple of 1024, and `map` is in the kernel's arguments.
+__device__ __forceinline__ void start_tile(uint32_t to, const nbk_tile_map &map, int row, int byte, Barrier done) {
+  asm volatile(
+      "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes "
+      "[%0], [%1, {%2, %3}], [%4];" ::"r"(to), "l"(&map), "r"(byte), "r"(row), "r"(done.address) : "memory");
+}
 #endif
 
 // For a whole warp, which then arrives at `done`. The source rows start at multiples of 16 bytes.
 __device__ __forceinline__ void start_rows(const RowCopy &copy, Barrier done) {
 #if __CUDA_ARCH__ >= 900
-  if (copy.bytes == copy.padded_bytes) {
+  if (copy.bytes == copy.padded_bytes && !copy.is_swizzled) {
     if (!is_elected()) return;
-    asm volatile("mbarrier.expect_tx.shared.b64 [%0], %1;" ::"r"(done.address),
-                 "r"(copy.rows * copy.bytes) : "memory");
+    expect_bytes(done, copy.rows * copy.bytes);
     uint32_t to = copy.to;
     const uint8_t *from = copy.from;
 #pragma unroll 4
@@ -81,14 +98,13 @@ __device__ __forceinline__ void start_rows(const RowCopy &copy, Barrier done) {
 #pragma unroll 1
   for (int row = first_row; row < copy.rows; row += lanes == kWarp ? 1 : kWarp / 8) {
     const uint8_t *from = copy.from + row * copy.from_pitch;
-    const uint32_t to = copy.to + row * copy.to_pitch;
     int at = (lane_index() & lanes - 1) * 16;
 #pragma unroll 4
     for (; at + 16 <= copy.bytes; at += lanes * 16)
-      asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(to + at), "l"(from + at) : "memory");
+      asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(copy.place(row, at)), "l"(from + at) : "memory");
 #pragma unroll 1
     for (; at < copy.padded_bytes; at += lanes * 16) {
-      asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to + at),
+      asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(copy.place(row, at)),
                    "l"(from + at), "r"(nbk_max(copy.bytes - at, 0)) : "memory");
     }
   }
@@ -115,7 +131,7 @@ static __device__ __noinline__ void gather_rows(RowCopy copy, int element_bytes,
       if (at + i + 1 < copy.bytes) words[i / 4] |= uint32_t{*second} << (i + 1) % 4 * 8;
       from += element_bytes == 2 ? stride : 2 * stride;
     }
-    shared<uint4>(copy.to + row * copy.to_pitch + at) = {words[0], words[1], words[2], words[3]};
+    shared<uint4>(copy.place(row, at)) = {words[0], words[1], words[2], words[3]};
   }
 }
 

@@ -38,7 +38,7 @@ __device__ __forceinline__ T kept(T value) {
 
 // The start of the block's dynamic shared memory.
 __device__ __forceinline__ uint32_t shared_memory() {
-  extern __shared__ __align__(128) uint8_t dynamic[];
+  extern __shared__ __align__(1024) uint8_t dynamic[];
   return static_cast<uint32_t>(__cvta_generic_to_shared(dynamic));
 }
 

@@ -9,6 +9,10 @@
 
 namespace nbk {
 
+__device__ __forceinline__ float table_level(const Matrix &matrix, int code) {
+  return nbk_read_as(NBK_F32, &matrix.table, matrix.table.start + code * matrix.table.step);
+}
+
 // For the multiplying warps together. The entry of a byte is the pair of its two nibbles'
 // levels, or twice its own. Each lane has a copy in its own bank, so no look-ups collide.
 template <nbk_dtype kX>
@@ -17,13 +21,7 @@ __device__ __forceinline__ void build_table(const Job &job) {
     code &= static_cast<uint32_t>(nbk_low_bits(job.codes.bits));
     if (job.is_signs) return code ? 1.0F : -1.0F;
     if (!job.matrix[0].table.data) return nbk_decode(job.codes, code);
-    const auto read = [&](const nbk_part &table) {
-      return nbk_read_as(NBK_F32, &table, table.start + code * table.step);
-    };
-    const float level = read(job.matrix[0].table);
-    if (nbk_f32_bits(level) == nbk_f32_bits(read(job.matrix[job.matrices - 1].table))) return level;
-    if (job.device_status) atomicOr(job.device_status, NBK_DEVICE_BAD_TABLE);
-    return NAN;
+    return table_level(job.matrix[0], static_cast<int>(code));
   };
 #pragma unroll 1
   for (uint32_t byte = threadIdx.x; byte < NBK_MOST_LEVELS; byte += job.geometry.warps * kWarp) {
@@ -48,20 +46,13 @@ class Codec {
   static constexpr float kUnit = kIsInteger ? SmallIntegers<kX>::kUnit : 1.0F;
 
   __device__ __forceinline__ explicit Codec(const Job &job) {
-    if constexpr (kBits == 16) jump_ = kept(job.geometry.tile_bytes / 2);
-    if constexpr (kBits == 8) jump_ = kept(job.is_packed ? byte_offset(0, NBK_TILE) : NBK_TILE);
+    const int lane = lane_index();
+    if constexpr (kBits == 16) own_ = byte_offset(lane / 4, lane % 4 * 8);
+    if constexpr (kBits == 8) own_ = byte_offset(lane % NBK_TILE, lane / NBK_TILE * 16);
+    if constexpr (kBits == 4) own_ = lane * 16;
     if constexpr (kCodec == NBK_CODEC_INT8) flip_ = kept(job.tiling.code_bias * 0x01010101U);
     if constexpr (nbk_uses_table(kCodec))
       table_ = kept(shared_memory() + NBK_TABLE_AT + lane_index() * 4);
-  }
-
-  // From a tile's first code to the lane's. In place, codes stay in rows.
-  __device__ __forceinline__ static int lane_offset(const Job &job) {
-    const int lane = lane_index();
-    const int pitch = job.geometry.tile_bytes / NBK_TILE;
-    if (kBits == 16) return lane / 4 * pitch + lane % 4 * 8;
-    if (kBits == 4 || job.is_packed) return lane * 16;
-    return lane % NBK_TILE * pitch + lane / NBK_TILE * 16;
   }
 
   // Chunk first + next, where a chunk is 16 slots. They are taken in order with the same `words`,
@@ -81,14 +72,14 @@ class Codec {
   __device__ __forceinline__ void read_words(uint32_t codes, int chunk,
                                              uint32_t (&words)[4]) const {
     if constexpr (kBits == 4) {
-      const uint4 run = shared<uint4>(codes + chunk * (nibble_word_offset(0, 64) / 4));
+      const uint4 run = shared<uint4>(codes + own_ + chunk * (nibble_word_offset(0, 64) / 4));
       __builtin_memcpy(words, &run, sizeof run);
     } else if constexpr (kBits == 8) {
-      load_matrices(words, codes + chunk * jump_);
+      load_matrices(words, codes + (own_ ^ chunk * NBK_TILE));
     } else {
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
-        const uint2 run = shared<uint2>(codes + half * jump_ + chunk * NBK_TILE * 2);
+        const uint2 run = shared<uint2>(codes + byte_offset(half * 8, 0) + (own_ ^ chunk * NBK_TILE * 2));
         words[half] = run.x;
         words[half + 2] = run.y;
       }
@@ -122,7 +113,7 @@ class Codec {
     }
   }
 
-  int jump_ = 0;  // Bytes to the next chunk of 8-bit codes, or to row 8 of 16-bit ones.
+  int own_ = 0;  // The lane's first read in a record.
   uint32_t flip_ = 0;
   uint32_t table_ = 0;
 };

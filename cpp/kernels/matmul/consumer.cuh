@@ -109,7 +109,7 @@ __device__ __forceinline__ Operands<kTiles, kOctets> first_operands(const Job &j
   for (int i = 0; i < kTiles; ++i) {
     const uint32_t codes = shared_memory() + geometry.weights_at + warp.slice * geometry.slice_bytes +
                            (warp.part * kTiles + i) * geometry.tile_bytes;
-    at.codes[i] = kept(codes + Codec::lane_offset(job));
+    at.codes[i] = kept(codes);
     at.records[i] = kept(Codec::kBits == 4 || job.is_packed ? codes : gathered_record<kTiles>(job, warp, i));
   }
   // A lane whose token does not exist reads the last one.
@@ -161,15 +161,12 @@ __device__ __forceinline__ void run_steps(const Job &job, const Place &place, co
       for (int i = 0; i < kTiles; ++i) {
         if (job.gathers_codes) {
           gather_codes(job, place.first_row, warp.part * kTiles + i, step,
-                       at.codes[i] - Codes::lane_offset(job));
+                       at.codes[i]);
         }
       }
       __syncwarp();
     }
     full.wait(parity);
-#ifdef TRACING
-    if (step == 0 && warp.index == 0) TRACE(2);
-#endif
     multiply(job.tiling, codec, factors, at, sums);
     __syncwarp();
     if (lane_index() == 0) used = empty_barrier(full).address;
@@ -180,7 +177,7 @@ __device__ __forceinline__ void run_steps(const Job &job, const Place &place, co
 #pragma unroll
     for (int i = 0; i < kTiles; ++i) {
       at.codes[i] += move;
-      at.records[i] += is_packed ? move : 0;
+      at.records[i] = is_packed ? at.codes[i] : at.records[i];
     }
 #pragma unroll
     for (uint32_t &x : at.x) x += wraps ? x_rewind : x_bytes;

@@ -18,7 +18,7 @@ nbk_rows row_scales_of(const nbk_quantized_layout &layout) {
   return nbk_rows_of(fits ? &view : nullptr);
 }
 
-Matrix matrix_of(const nbk_matrix &matrix, const nbk_rows &bias, int32_t tile_bytes) {
+Matrix matrix_of(const nbk_matrix &matrix, const nbk_rows &bias) {
   const nbk_quantized_layout &layout = matrix.layout;
   const auto factors = [&](int part) {
     return Factors{layout.parts[part], layout.axes[1].step[part]};
@@ -32,8 +32,9 @@ Matrix matrix_of(const nbk_matrix &matrix, const nbk_rows &bias, int32_t tile_by
                          {layout.rows, layout.axes[0].extent},
                          {layout.axes[1].step[NBK_PART_CODES], codes.step}};
   nbk_rows source = nbk_rows_of(codes.data ? &view : nullptr);
-  if (matrix.records) source = {matrix.records, tile_bytes, 1, NBK_U8, true};
+  if (matrix.records) source = {matrix.records, 0, 1, NBK_U8, true};
   return {source,
+ false,
           bias,
           row_scales_of(layout),
           layout.parts[NBK_PART_TENSOR_SCALE],
@@ -46,37 +47,17 @@ Matrix matrix_of(const nbk_matrix &matrix, const nbk_rows &bias, int32_t tile_by
           factors(NBK_PART_OFFSETS)};
 }
 
-// A row has `bytes`, and a step takes `step_bytes` of it.
-Feed feed_of(const Job &job, int32_t step_bytes, int64_t bytes) {
-  Feed feed = {};
-  feed.bytes = job.tiling.slices * step_bytes;
-  const int64_t before = int64_t{job.geometry.rounds - 1} * feed.bytes;
-  feed.last_bytes = static_cast<int32_t>(bytes - before);
-  feed.last_padded_bytes = static_cast<int32_t>(int64_t{job.tiling.steps} * step_bytes - before);
-  return feed;
-}
-
-Feed weight_feed(const Job &job) {
-  const nbk_geometry &geometry = job.geometry;
-  const nbk_tiling &tiling = job.tiling;
-  Feed feed = feed_of(job, geometry.slice_bytes,
-                      job.is_packed ? int64_t{tiling.steps} * tiling.record_bytes
-                                    : int64_t{job.columns} * nbk_codec_bits(tiling.codec) / 8);
-  feed.to = geometry.weights_at;
-  feed.to_pitch = geometry.tile_bytes / (job.is_packed ? 1 : NBK_TILE);
-  feed.stage_bytes = geometry.stage_bytes;
-  feed.advance = int64_t{feed.bytes} * (job.is_packed ? tiling.tiles : 1);
-  feed.is_packed = job.is_packed;
-  return feed;
-}
-
-Feed x_feed(const Job &job) {
-  Feed feed = feed_of(job, job.tiling.step * 2, int64_t{job.input.columns} * 2);
-  feed.to = job.geometry.x_at;
-  feed.to_pitch = job.geometry.x_pitch;
-  feed.stage_bytes = feed.bytes;
-  feed.advance = feed.bytes / 2 * job.input.x.column_bytes;
-  return feed;
+nbk_status map_tiles(nbk_queue queue, Job &job) {
+  const int64_t width = int64_t{job.columns} * job.codes.bits / 8;
+  for (int i = 0; i < job.matrices; ++i) {
+    const nbk_rows &source = job.matrix[i].source;
+    const int64_t pitch = job.rows > 1 ? source.row_bytes : nbk_round_up(width, 16);
+    job.matrix[i].has_tile_map = source.has_packets && pitch >= width && pitch < int64_t{1} << 40;
+    if (!job.matrix[i].has_tile_map) continue;
+    const nbk_block_copy matrix = {nullptr, source.data, width, job.rows, 0, pitch};
+    NBK_TRY(nbk_runtime_map_tiles(queue, &matrix, &job.tile_maps[i]));
+  }
+  return NBK_OK;
 }
 
 // Picks the quickest way to the factors of matrices in place that suits both.
@@ -117,7 +98,7 @@ Job job_of(const nbk_matmul_plan &plan, const nbk_site &site, const nbk_geometry
   job.codes = nbk_format_of(plan.tiling.codes);
   job.device_status = site.device_status;
   for (int i = 0; i < plan.matrices; ++i) {
-    job.matrix[i] = matrix_of(plan.matrix[i], plan.bias[i], job.geometry.tile_bytes);
+    job.matrix[i] = matrix_of(plan.matrix[i], plan.bias[i]);
     job.gathers_codes |= !job.matrix[i].source.has_packets;
   }
   choose_factor_path(plan, job);
@@ -148,6 +129,8 @@ nbk_status nbk_matmul_cuda(const nbk_matmul_plan *plan, const nbk_site *site) {
   const Kernel<Job> kernel = kernel_for(plan->x.dtype, geometry.variant);
   if (geometry.variant > 0) NBK_TRY(find_resources(site->queue, kernel, &resources));
 
+  if (!job.is_packed && resources.architecture >= 90) NBK_TRY(map_tiles(site->queue, job));
+
   const int32_t slots = plan->tiling.steps * plan->tiling.step;
   if (slots > 0 && (plan->tiling.group_slots > 0 || (plan->norm.data && !geometry.fuses_norm))) {
     auto *workspace = static_cast<uint8_t *>(site->workspace);
@@ -155,8 +138,6 @@ nbk_status nbk_matmul_cuda(const nbk_matmul_plan *plan, const nbk_site *site) {
     job.input = {{workspace, int64_t{slots} * 2, 2, plan->x.dtype, true}, {}, slots, 0, 0};
     NBK_TRY(prepare_input(*plan, *site, job.input.x));
   }
-  job.feeds[0] = weight_feed(job);
-  job.feeds[1] = x_feed(job);
   return launch(*site, kernel, geometry.row_blocks * geometry.token_blocks,
                 (geometry.warps + 2) * kWarp, job, geometry.shared_bytes);
 }

@@ -39,8 +39,20 @@ __device__ __forceinline__ void prefetch_vectors(const Job &job, const Place &pl
     prefetch(nbk_address_in(&job.input.norm, 0, column));
 }
 
+// For one warp. The pair shares one table in shared memory.
+__device__ __forceinline__ bool tables_differ(const Job &job) {
+  bool differs = false;
+#pragma unroll 1
+  for (int code = lane_index(); code < 1 << job.codes.bits; code += kWarp) {
+    differs |= nbk_f32_bits(table_level(job.matrix[0], code)) != nbk_f32_bits(table_level(job.matrix[1], code));
+  }
+  if (differs && job.device_status) atomicOr(job.device_status, NBK_DEVICE_BAD_TABLE);
+  return __any_sync(~0U, differs);
+}
+
 // For one warp.
 __device__ __forceinline__ void share_affines(const Job &job, const Place &place) {
+  const bool is_bad = job.matrices > 1 && job.matrix[0].table.data && tables_differ(job);
   const auto quads = static_cast<int>(job.quads.value());
 #pragma unroll 1
   for (int index = lane_index(); index < quads * job.matrices; index += kWarp) {
@@ -53,10 +65,11 @@ __device__ __forceinline__ void share_affines(const Job &job, const Place &place
     Affine affine = {{1, 1, 1, 1}, {}};
     if (job.scales_at_end) affine.scales = read(matrix.row_scales);
     if (matrix.bias.data) affine.bias = read(matrix.bias);
-    if (matrix.tensor_scale.data) {
+    if (matrix.tensor_scale.data && (job.is_packed || !job.tiling.offsets.dtype)) {
       const float factor = read_part(&matrix.tensor_scale, matrix.tensor_scale.start);
       for (float &scale : affine.scales.of) scale = nbk_combine_scales(scale, factor, matrix.divides);
     }
+    if (is_bad) affine.scales = {NAN, NAN, NAN, NAN};
     shared<Affine>(shared_memory() + NBK_AFFINES_AT + index * sizeof(Affine)) = affine;
   }
   sync_for_sums(job, false);
@@ -73,16 +86,18 @@ static __device__ __noinline__ Quad activate(nbk_activation activation, Quad val
 template <int kTiles, int kOctets>
 class Finisher {
  public:
-  __device__ __forceinline__ Finisher(const Job &job, const Place &place, const Warp &warp)
+  __device__ __forceinline__ Finisher(const Job &job, const Place &place, uint32_t thread)
       : pitch_(nbk_sums_pitch(&job.geometry)), slice_bytes_(pitch_ * job.geometry.tokens) {
+    const Warp warp(job, static_cast<int>(thread / kWarp), kOctets * kOctet);
+    const auto lane = static_cast<int>(thread % kWarp);
     const uint32_t sums = shared_memory() + NBK_TABLE_AT;
-    const int lane_token = warp.first_token + lane_index() % 4 * 2;
-    own_sums_ = kept(sums + warp.slice * slice_bytes_ + lane_token * pitch_ +
-                     (warp.part * kTiles * NBK_TILE + lane_index() / 4) * 4);
-    own_tokens_ = kept(place.tokens - lane_token);
-    uint32_t token = threadIdx.x;
-    quad_ = kept(static_cast<int>(job.quads.split(token)));
-    token_ = kept(static_cast<int>(token));
+    const int lane_token = warp.first_token + lane % 4 * 2;
+    own_sums_ = (sums + warp.slice * slice_bytes_ + lane_token * pitch_ +
+                     (warp.part * kTiles * NBK_TILE + lane / 4) * 4);
+    own_tokens_ = (place.tokens - lane_token);
+    uint32_t token = thread;
+    quad_ = (static_cast<int>(job.quads.split(token)));
+    token_ = (static_cast<int>(token));
   }
 
   // Products and sums are kept apart, so that every variant of the kernel rounds alike.
@@ -100,7 +115,6 @@ class Finisher {
     Quad residual = {};
     if (job.residual.data && left > 0) residual = read_floats<4>(job.residual, from, count);
     sync_first_warps(job.geometry.warps);
-    if (threadIdx.x == 0) TRACE(3);
     share(sums);
     sync_for_sums(job, true);
     if (left <= 0) return;

@@ -43,9 +43,13 @@ static __device__ __noinline__ void gather_factors(const Job &job, int32_t block
       prefetch(part.data + ((first + later * part.step) * part.format.bits >> 3));
       return column < job.columns ? read_part(&part, first + group * part.step) : 0.0F;
     };
-    shared<float>(record + tiling.scales.at + index * 4) = read(matrix.scales);
-    if (tiling.offsets.dtype)
+    float scale = read(matrix.scales);
+    if (tiling.offsets.dtype) {
       shared<float>(record + tiling.offsets.at + index * 4) = read(matrix.offsets);
+      const nbk_part &factor = matrix.tensor_scale;
+      if (factor.data) scale = nbk_combine_scales(scale, read_part(&factor, factor.start), matrix.divides);
+    }
+    shared<float>(record + tiling.scales.at + index * 4) = scale;
     if (!tiling.zero_points.dtype) continue;
     const float zero_point = read(matrix.zero_points);
     if (tiling.zero_points.dtype == NBK_F32) {
@@ -57,19 +61,20 @@ static __device__ __noinline__ void gather_factors(const Job &job, int32_t block
   }
 }
 
+__device__ __forceinline__ RowCopy record_in_place(const Job &job, const nbk_rows &source, uint32_t to,
+                                                   int32_t row, int step) {
+  const int column = step * job.tiling.step;
+  const int columns = nbk_min(job.columns - column, job.tiling.step);
+  return {to, NBK_TILE_ROW_BYTES, nbk_address_in(&source, row, column), source.row_bytes,
+          nbk_min(job.rows - row, int{NBK_TILE}), columns * (job.codes.bits / 8), NBK_TILE_ROW_BYTES, true};
+}
+
 static __device__ __noinline__ void gather_codes(const Job &job, int32_t block_row, int tile_index,
                                                  int step, uint32_t to) {
   const Tile tile(job, block_row, tile_index);
   const nbk_rows &source = tile.matrix.source;
   if (source.has_packets) return;
-  const int column = step * job.tiling.step;
-  const int element_bytes = nbk_codec_bits(job.tiling.codec) / 8;
-  gather_rows({to, job.geometry.tile_bytes / NBK_TILE,
-               nbk_address_in(&source, tile.first_row, column), source.row_bytes,
-               nbk_min(job.rows - tile.first_row, int{NBK_TILE}),
-               nbk_min(job.columns - column, job.tiling.step) * element_bytes,
-               job.geometry.slice_bytes},
-              element_bytes, source.column_bytes);
+  gather_rows(record_in_place(job, source, to, tile.first_row, step), job.codes.bits / 8, source.column_bytes);
 }
 
 }  // namespace nbk

@@ -39,14 +39,13 @@ static int32_t lay_out(const nbk_matmul_plan *plan, nbk_codec codec, nbk_geometr
   const bool is_packed = plan->matrix[0].records != NULL;
   const int32_t records = self->warps * variants[self->variant].tiles;
   const int32_t slots = tiling->steps * tiling->step;
-  // The paddings spread the rows that a warp reads at once over all banks.
+  // The padding spreads the tokens that a warp reads at once over all banks.
   const int32_t x_columns = self->fuses_norm ? slots : self->stages * tiling->slices * tiling->step;
   self->x_pitch = x_columns * 2 + 32;
-  self->slice_bytes = is_packed ? tiling->record_bytes : tiling->code_bytes / NBK_TILE;
+  self->slice_bytes = is_packed ? tiling->record_bytes : tiling->code_bytes;
   self->tile_bytes = tiling->slices * self->slice_bytes;
-  if (!is_packed) self->tile_bytes = (self->tile_bytes + 2 * nbk_codec_bits(codec)) * NBK_TILE;
   self->stage_bytes = self->tiles * self->tile_bytes;
-  self->weights_at = NBK_TABLE_AT + (nbk_uses_table(codec) ? NBK_TABLE_BYTES : 0);
+  self->weights_at = nbk_round_up(NBK_TABLE_AT + (nbk_uses_table(codec) ? NBK_TABLE_BYTES : 0), 1024);
   self->x_at = self->weights_at + self->stages * self->stage_bytes;
   self->factors_at = self->x_at + self->tokens * self->x_pitch;
   const int32_t gathered = is_packed ? 0 : tiling->record_bytes - tiling->code_bytes;
@@ -88,7 +87,7 @@ static bool fit_stages(const nbk_matmul_plan *plan, const nbk_resources *resourc
   while (lay_out(plan, codec, self) > (shares ? half : whole)) --self->stages;
   // With room for three, the next kernel's blocks would bunch up where this one's end first.
   self->shared_bytes = nbk_max(self->shared_bytes, whole / 3 + RESERVED_BYTES);
-  self->signal_round = self->rounds > self->stages + 2 ? self->rounds - 3 : -1;
+  self->signal_round = self->rounds > self->stages ? self->rounds - 1 - self->rounds / 5 : -1;
   if (nbk_tune.signal > -9) self->signal_round = nbk_tune.signal < 0 ? -1 : nbk_max(self->rounds - 1 - nbk_tune.signal, 0);
   return true;
 }

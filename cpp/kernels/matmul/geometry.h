@@ -13,7 +13,11 @@ NBK_BEGIN_C
 
 // The compiled kernels: X(tiles of a warp, its tokens, most warps that multiply, clocks of a step).
 // The clocks are a scheduler's, measured with int4 on an H100.
+#ifdef FAST
+#define NBK_MATMUL_VARIANTS(X) X(1, 8, 16, 215) X(2, 8, 16, 415)
+#else
 #define NBK_MATMUL_VARIANTS(X) X(1, 8, 16, 215) X(2, 8, 16, 415) X(2, 16, 16, 440) X(2, 32, 14, 665)
+#endif
 
 #define NBK_COUNT_ONE(...) +1  // NOLINT(bugprone-macro-parentheses)
 

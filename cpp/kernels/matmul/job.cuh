@@ -27,7 +27,8 @@ struct Factors {
 };
 
 struct Matrix {
-  nbk_rows source;  // The codes, or a row of records for each tile.
+  nbk_rows source;  // The codes, or the records as one row.
+  bool has_tile_map;
   nbk_rows bias;
   nbk_rows row_scales;  // With scales_at_end.
   nbk_part tensor_scale;
@@ -40,22 +41,9 @@ struct Matrix {
   Factors offsets;
 };
 
-// What a producer copies in each round, as bytes of one row.
-struct Feed {
-  int32_t to;
-  int32_t to_pitch;
-  int32_t stage_bytes;
-  int32_t bytes;
-  int32_t last_bytes;
-  int32_t last_padded_bytes;
-  int64_t advance;  // In the source, from a round to the next.
-  bool is_packed;
-};
-
 struct Job {
   nbk_geometry geometry;
   nbk_tiling tiling;
-  Feed feeds[2];  // The weights, and x.
   Divisor token_blocks;
   Divisor quads;  // Runs of four in a block's part of a row of `out`.
   int64_t tokens;
@@ -77,6 +65,7 @@ struct Job {
   nbk_format codes;
   uint32_t *device_status;
   Matrix matrix[2];
+  nbk_tile_map tile_maps[2];
 };
 
 // One of NBK_MATMUL_VARIANTS, by its place in that list.

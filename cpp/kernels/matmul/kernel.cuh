@@ -8,10 +8,19 @@
 #include "cpp/kernels/matmul/fused_norm.cuh"
 #include "cpp/kernels/matmul/producer.cuh"
 
-#ifndef TRACE
-#define TRACE(k) (void)0
-#endif
 namespace nbk {
+
+__device__ __forceinline__ uint32_t read_afresh_block() {
+  uint32_t index;
+  asm volatile("mov.u32 %0, %%ctaid.x;" : "=r"(index));
+  return index;
+}
+
+__device__ __forceinline__ uint32_t read_afresh_thread() {
+  uint32_t index;
+  asm volatile("mov.u32 %0, %%tid.x;" : "=r"(index));
+  return index;
+}
 
 template <nbk_dtype kX, int kTiles, int kTokens, int kWarps>
 __global__ void __launch_bounds__((kWarps + 2) * kWarp, 1)
@@ -23,19 +32,18 @@ __global__ void __launch_bounds__((kWarps + 2) * kWarp, 1)
     full.init(fuses_norm ? 1 : 2);
     empty_barrier(full).init(geometry.warps);
   }
-  const Place place(job);
+  const Place place(job, blockIdx.x);
   const Warp warp(job, warp_index(), kTokens);
-  if (warp.index == 0) TRACE(0);
   __syncthreads();
   if (warp.index >= geometry.warps) {
-    const bool is_x = warp.index > geometry.warps;
-    if (is_x) prefetch_vectors(job, place);
-    if (is_x && fuses_norm) {
-      start_norm(job, place);
+    if (warp.index == geometry.warps) {
+      produce_weights(job, place);
     } else {
-      produce(job, place, is_x);
+      prefetch_vectors(job, place);
+      if (fuses_norm) start_norm(job, place);
+      if (!fuses_norm) produce_x(job, place);
+      share_affines(job, place);
     }
-    if (is_x) share_affines(job, place);
     return finish_copies();
   }
 
@@ -43,13 +51,15 @@ __global__ void __launch_bounds__((kWarps + 2) * kWarp, 1)
   if (!job.is_packed && job.tiling.scales.dtype && !job.streams_scales && warp.slice < job.tiling.steps)
     gather_all_factors<kTiles>(job, place, warp, warp.slice);
   if (nbk_uses_table(job.tiling.codec)) build_table<kX>(job);
-  const Finisher<kTiles, kTokens / kOctet> finisher(job, place, warp);
   if (fuses_norm) normalise_in_place<kX>(job, place, warp.index);
   Sums<kTiles, kTokens / kOctet> sums;
   consume<kX>(job, place, warp, sums);
+  // Worked out afresh. Held across the loop, they would spill, and come back from L2.
+  const Place same_place(job, read_afresh_block());
+  const uint32_t thread = read_afresh_thread();
+  const Finisher<kTiles, kTokens / kOctet> finisher(job, same_place, thread);
   wait_for_earlier_kernels();
-  finisher.template finish<kX>(job, place, sums);
-  if (warp.index == 0) TRACE(4);
+  finisher.template finish<kX>(job, same_place, sums);
 }
 
 template <nbk_dtype kX>

@@ -9,7 +9,7 @@
 //            and the steps after them are f32, rounded once to `out`; overflow gives infinity.
 // Same bits  A row of `out` depends on that row of x and of the residual only: not on M, the other
 //            rows, strides or flags. The order of summation follows from N, K, the weight's format
-//            and whether there is an `up`. The CPU has an order of its own.
+//            and whether it is packed. The CPU has an order of its own.
 // Strides    Any, and any alignment. `out` overlaps nothing, but may be exactly the residual.
 // Workspace  For a norm, a group index, or groups that are no multiple of 16; on a GPU only.
 #ifndef NIBKERN_KERNELS_MATMUL_MATMUL_H

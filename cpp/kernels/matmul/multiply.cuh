@@ -19,7 +19,7 @@ struct Sums {
 // Addresses in shared memory.
 template <int kTiles, int kOctets>
 struct Operands {
-  uint32_t codes[kTiles];    // With the lane's offset.
+  uint32_t codes[kTiles];
   uint32_t records[kTiles];  // For the factors.
   uint32_t x[kOctets];       // The lane's four columns of the first chunk.
   uint32_t scratch;

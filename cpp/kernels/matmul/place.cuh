@@ -5,9 +5,6 @@
 #include "cpp/kernels/common/async_copy.cuh"
 #include "cpp/kernels/matmul/job.cuh"
 
-#ifndef TRACE
-#define TRACE(k) (void)0
-#endif
 namespace nbk {
 
 struct Place {
@@ -17,9 +14,8 @@ struct Place {
   int rows;  // Of each matrix. Warps multiply whatever lies in the tiles past them, and drop it.
 
   // Blocks that share weights are neighbours, so that all but one find them in L2.
-  __device__ __forceinline__ explicit Place(const Job &job) {
+  __device__ __forceinline__ Place(const Job &job, uint32_t index) {
     const nbk_geometry &geometry = job.geometry;
-    uint32_t index = blockIdx.x;
     first_token = int64_t{job.token_blocks.split(index)} * geometry.tokens;
     tokens = static_cast<int>(nbk_min(job.tokens - first_token, geometry.tokens));
     const auto block = static_cast<int32_t>(index);

@@ -1,77 +1,122 @@
 // The block's last two warps, which keep the ring of stages filled: one with weights, one with x.
-// Each is a single instruction stream that must stay ahead of all the others, so the host has
-// reduced both jobs to the same short loop.
+// A copy takes its warp about 25 clocks to issue, so they are as large as can be.
 #ifndef CPP_KERNELS_MATMUL_PRODUCER_CUH
 #define CPP_KERNELS_MATMUL_PRODUCER_CUH
 
-#include "cpp/kernels/matmul/place.cuh"
+#include "cpp/kernels/matmul/gather.cuh"
 
 namespace nbk {
 
-// Copies one matrix's share of each round, or x's.
-class Stream {
- public:
-  __device__ __forceinline__ Stream(const Feed &feed, const nbk_rows &source, uint32_t to, int64_t first_row, int rows)
-      : feed_(feed), source_(source), to_(to), first_row_(first_row), rows_(rows),
-        from_(source.data + first_row * source.row_bytes) {}
-
-  __device__ __forceinline__ void start(int stage, bool is_last, Barrier full, bool is_x) {
-    RowCopy copy = {to_ + stage * feed_.stage_bytes, feed_.to_pitch, from_, source_.row_bytes, rows_, feed_.bytes, feed_.bytes};
-    from_ += feed_.advance;
-    if (is_last) {
-      copy.bytes = feed_.last_bytes;
-      copy.padded_bytes = feed_.last_padded_bytes;
-    }
-    if (feed_.is_packed && copy.bytes == feed_.bytes) {
-      copy.padded_bytes = copy.bytes *= copy.rows;
-      copy.rows = 1;
-    } else if (feed_.is_packed) {
-      // In a short last round the tiles are closer together.
-      copy.from -= first_row_ * (feed_.bytes - copy.bytes);
-      copy.from_pitch = copy.bytes;
-    }
-    if (source_.has_packets) return start_rows(copy, full);
-    // The multiplying warps gather their own weights.
-    if (is_x) gather_rows(copy, 2, source_.column_bytes);
-  }
-
- private:
-  const Feed &feed_;
-  const nbk_rows &source_;
-  uint32_t to_;
-  int64_t first_row_;
-  int rows_;
-  const uint8_t *from_;
-};
-
-__device__ __forceinline__ void produce(const Job &job, const Place &place, bool is_x) {
-  const nbk_geometry &geometry = job.geometry;
-  const Feed &feed = job.feeds[is_x];
-  const int shift = feed.is_packed ? 4 : 0;  // A row of a packed buffer is a tile.
-  const int64_t first_row = is_x ? place.first_token : place.first_row >> shift;
-  const int rows = is_x ? place.tokens : (place.rows - 1 >> shift) + 1;
-  const uint32_t to = shared_memory() + feed.to;
-  Stream first(feed, is_x ? job.input.x : job.matrix[0].source, to, first_row, rows);
-  Stream second(feed, job.matrix[1].source, to + geometry.matrix_tiles * geometry.tile_bytes, first_row, rows);
-
-  if (!is_x && geometry.signal_round < 0) allow_next_kernel();
-  if (is_x || !job.constant_weights) wait_for_earlier_kernels();
-  if (is_x) TRACE(1);
+// Calls start(round, stage, full barrier) for each round, as stages fall empty.
+template <class Start>
+__device__ __forceinline__ void for_each_round(const nbk_geometry &geometry, Start start) {
   int stage = 0;
   uint32_t parity = 1;  // Of a phase before the first, so the first lap does not wait.
 #pragma unroll 1
   for (int round = 0; round < geometry.rounds; ++round) {
     const Barrier full = full_barrier(stage);
     empty_barrier(full).wait(parity);
-    first.start(stage, round == geometry.rounds - 1, full, is_x);
-    if (!is_x && job.matrices > 1) second.start(stage, round == geometry.rounds - 1, full, false);
+    start(round, stage, full);
     __syncwarp();
     if (lane_index() == 0) full.arrive();
-    if (!is_x && round == geometry.signal_round) allow_next_kernel();
     parity ^= stage == geometry.stages - 1;
     stage = stage == geometry.stages - 1 ? 0 : stage + 1;
   }
-  if (!is_x) TRACE(5);
+}
+
+__device__ __forceinline__ int steps_in_round(const nbk_tiling &tiling, int round) {
+  return nbk_min(tiling.steps - round * tiling.slices, tiling.slices);
+}
+
+__device__ __forceinline__ void produce_x(const Job &job, const Place &place) {
+  const nbk_rows &x = job.input.x;
+  const int width = job.tiling.slices * job.tiling.step;
+  const uint8_t *first = nbk_address_in(&x, place.first_token, 0);
+  wait_for_earlier_kernels();
+  for_each_round(job.geometry, [&](int round, int stage, Barrier full) {
+    const int columns = steps_in_round(job.tiling, round) * job.tiling.step;
+    const RowCopy copy = {shared_memory() + job.geometry.x_at + stage * width * 2,
+                          job.geometry.x_pitch,
+                          first + round * width * x.column_bytes,
+                          x.row_bytes,
+                          place.tokens,
+                          nbk_min(job.input.columns - round * width, columns) * 2,
+                          columns * 2};
+    if (x.has_packets) return start_rows(copy, full);
+    gather_rows(copy, 2, x.column_bytes);
+  });
+}
+
+// One matrix's part of a round.
+struct Share {
+  uint32_t to;
+  int32_t first_tile;
+  int tiles;
+  int first_step;
+  int steps;
+  Barrier full;
+};
+
+__device__ __forceinline__ void start_packed(const Job &job, const Matrix &matrix, const Share &share) {
+  const nbk_tiling &tiling = job.tiling;
+  const int64_t first = nbk_record_index(&tiling, share.first_tile, share.first_step);
+  const int bytes = share.steps * tiling.record_bytes;
+  // A whole round is one run of bytes here as there.
+  const int runs = share.steps == tiling.slices ? 1 : share.tiles;
+  const int run_bytes = runs == 1 ? share.tiles * bytes : bytes;
+  start_rows({share.to, job.geometry.tile_bytes, matrix.source.data + first * tiling.record_bytes, bytes,
+              runs, run_bytes, run_bytes}, share.full);
+}
+
+// A tile's steps go together, since they are neighbours in memory.
+__device__ __forceinline__ void start_in_place(const Job &job, int which, const Share &share) {
+  constexpr int kBytes = NBK_TILE * NBK_TILE_ROW_BYTES;
+  const auto for_each_record = [&](auto start) {
+#pragma unroll 1
+    for (int tile = 0; tile < share.tiles; ++tile) {
+#pragma unroll 1
+      for (int step = 0; step < share.steps; ++step) {
+        start(share.to + tile * job.geometry.tile_bytes + step * kBytes,
+              (share.first_tile + tile) * NBK_TILE, share.first_step + step);
+      }
+    }
+  };
+  const Matrix &matrix = job.matrix[which];
+#if __CUDA_ARCH__ >= 900
+  if (matrix.has_tile_map) {
+    if (!is_elected()) return;
+    expect_bytes(share.full, share.tiles * share.steps * kBytes);
+    return for_each_record([&](uint32_t to, int32_t row, int step) {
+      start_tile(to, job.tile_maps[which], row, step * NBK_TILE_ROW_BYTES, share.full);
+    });
+  }
+#endif
+  // The multiplying warps gather for themselves what is not aligned.
+  if (!matrix.source.has_packets) return;
+  for_each_record([&](uint32_t to, int32_t row, int step) {
+    start_rows(record_in_place(job, matrix.source, to, row, step), share.full);
+  });
+}
+
+__device__ __forceinline__ void produce_weights(const Job &job, const Place &place) {
+  const nbk_geometry &geometry = job.geometry;
+  if (geometry.signal_round < 0) allow_next_kernel();
+  if (!job.constant_weights) wait_for_earlier_kernels();
+  for_each_round(geometry, [&](int round, int stage, Barrier full) {
+    Share share = {shared_memory() + geometry.weights_at + stage * geometry.stage_bytes,
+                   place.first_row / NBK_TILE, (place.rows + NBK_TILE - 1) / NBK_TILE,
+                   round * job.tiling.slices, steps_in_round(job.tiling, round), full};
+#pragma unroll 1
+    for (int which = 0; which < job.matrices; ++which) {
+      if (job.is_packed) {
+        start_packed(job, job.matrix[which], share);
+      } else {
+        start_in_place(job, which, share);
+      }
+      share.to += geometry.matrix_tiles * geometry.tile_bytes;
+    }
+    if (round == geometry.signal_round) allow_next_kernel();
+  });
 }
 
 }  // namespace nbk

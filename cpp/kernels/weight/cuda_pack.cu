@@ -53,7 +53,7 @@ __device__ void pack_header(const nbk_pack_plan &plan) {
   is_bad = __syncthreads_or(is_bad);
   if (thread != 0 || !out[NBK_PART_TENSOR_SCALE].data) return;
   const nbk_part &scale = in[NBK_PART_TENSOR_SCALE];
-  const float value = scale.data ? read_part(&scale, scale.start) : 1.0F;
+  const float value = scale.data && !plan.tiling.offsets.dtype ? read_part(&scale, scale.start) : 1.0F;
   *reinterpret_cast<float *>(out[NBK_PART_TENSOR_SCALE].data) = is_bad ? NAN : value;
   if (is_bad && plan.in.device_status) atomicOr(plan.in.device_status, NBK_DEVICE_BAD_INDEX);
 }
@@ -109,6 +109,7 @@ struct Record {
       nbk_row place = nbk_row_at(&plan.in, first_row + row);
       nbk_advance(&place, &plan.in.axes[0], from, nbk_group_of_column(&plan.in, from));
       float value = read_part(&plan.in.parts[part], place.at[part]);
+      if (part == NBK_PART_SCALES && plan.tiling.offsets.dtype) value = nbk_with_tensor_scale(&plan.in, value);
       if (section.dtype == NBK_U8) value -= static_cast<float>(plan.tiling.least_zero_point);
       stored = nbk_encode(format, value, NBK_OVERFLOW_DEFAULT, NBK_ROUND_NEAREST_EVEN);
     }

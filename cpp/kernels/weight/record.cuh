@@ -8,9 +8,10 @@
 
 namespace nbk {
 
-// 8-bit codes are a piece of 16 bytes for each row in turn, for each 16 slots.
-__device__ __forceinline__ int byte_offset(int row, int slot) {
-  return (slot / 16 * NBK_TILE + row) * 16 + slot % 16;
+// 8- and 16-bit codes are a tile as an nbk_tile_map brings it.
+__device__ __forceinline__ int byte_offset(int row, int byte) {
+  static_assert(int{NBK_TILE} == int{NBK_TILE_ROWS} && int{NBK_STEP} == int{NBK_TILE_ROW_BYTES});
+  return row * NBK_TILE_ROW_BYTES + (byte ^ row % 8 * 16);
 }
 
 // 4-bit codes are two runs of 16 bytes for each lane, with a word for each 16 slots. In a word, they

@@ -40,7 +40,8 @@ static void place_factors(const nbk_quantized *in, bool in_place, nbk_tiling *ti
   nbk_dtype offsets = in->offsets.dtype;
   // bf16 holds both one-byte formats, which spares the kernel two cases for each record.
   if (tiling->span == tiling->step && nbk_dtype_bits(scales) == 8) scales = NBK_BF16;
-  if (in_place && scales) scales = NBK_F32;
+  // A tensor scale does not apply to offsets, so with them it is folded into the scales.
+  if ((in_place && scales) || (offsets && in->tensor_scale.dtype)) scales = NBK_F32;
   if (in_place && offsets) offsets = NBK_F32;
   tiling->scales = append(tiling, scales);
   tiling->zero_points = append(tiling, zero_points);
