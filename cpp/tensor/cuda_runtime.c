@@ -188,9 +188,11 @@ static cudaError_t map_tiles(const nbk_block_copy *matrix, nbk_tile_map *map) {
     PFN_cuTensorMapEncodeTiled_v12000 call;
   } encode = {NULL};
 #if CUDART_VERSION >= 12050
-  const cudaError_t error = cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &encode.address, 12000, cudaEnableDefault, NULL);
+  const cudaError_t error = cudaGetDriverEntryPointByVersion(
+      "cuTensorMapEncodeTiled", &encode.address, 12000, cudaEnableDefault, NULL);
 #else
-  const cudaError_t error = cudaGetDriverEntryPoint("cuTensorMapEncodeTiled", &encode.address, cudaEnableDefault, NULL);
+  const cudaError_t error =
+      cudaGetDriverEntryPoint("cuTensorMapEncodeTiled", &encode.address, cudaEnableDefault, NULL);
 #endif
   if (error != cudaSuccess) return error;
   if (!encode.address) return cudaErrorInsufficientDriver;
@@ -198,10 +200,10 @@ static cudaError_t map_tiles(const nbk_block_copy *matrix, nbk_tile_map *map) {
   const cuuint64_t pitch = (cuuint64_t)matrix->in_pitch;
   const cuuint32_t tile[] = {NBK_TILE_ROW_BYTES, NBK_TILE_ROWS};
   const cuuint32_t steps[] = {1, 1};
-  const CUresult result = encode.call(
-      (CUtensorMap *)map, CU_TENSOR_MAP_DATA_TYPE_UINT8, 2, (void *)matrix->in, extents, &pitch, tile, steps,
-      CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
-      CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+  const CUresult result =
+      encode.call((CUtensorMap *)map, CU_TENSOR_MAP_DATA_TYPE_UINT8, 2, (void *)matrix->in, extents,
+                  &pitch, tile, steps, CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+                  CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   return result == CUDA_SUCCESS ? cudaSuccess : cudaErrorInvalidValue;
 }
 

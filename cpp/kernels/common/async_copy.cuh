@@ -18,9 +18,11 @@ struct Barrier {
     asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(address), "r"(warps) : "memory");
   }
 
-  // For one lane, after a __syncwarp.
+  // For a whole warp, after a __syncwarp.
   __device__ __forceinline__ void arrive() const {
-      asm volatile("{.reg .b64 state; mbarrier.arrive.shared.b64 state, [%0];}" ::"r"(address) : "memory");
+    if (is_elected())
+      asm volatile("{.reg .b64 state; mbarrier.arrive.shared.b64 state, [%0];}" ::"r"(address)
+                   : "memory");
   }
 
   // Until the latest phase with this parity has ended. The first has parity 0.
@@ -32,13 +34,17 @@ struct Barrier {
 #endif
     asm volatile(
         "{.reg .pred done;\n"
-        "again: mbarrier." NBK_POLL ".parity.shared.b64 done, [%0], %1;\n"
-        "@!done bra again;}" ::"r"(address), "r"(parity) : "memory");
+        "again: mbarrier." NBK_POLL
+        ".parity.shared.b64 done, [%0], %1;\n"
+        "@!done bra again;}" ::"r"(address),
+        "r"(parity)
+        : "memory");
 #undef NBK_POLL
   }
 };
 
-// Rows in global memory, and where they go. `to`, `to_pitch` and `padded_bytes` are multiples of 16.
+// Rows in global memory, and where they go. `to`, `to_pitch` and `padded_bytes` are multiples
+// of 16.
 struct RowCopy {
   uint32_t to;
   int to_pitch;
@@ -46,8 +52,9 @@ struct RowCopy {
   int64_t from_pitch;
   int rows;
   int bytes;
-  int padded_bytes;  // The rest is filled with zeros.
+  int padded_bytes;          // The rest is filled with zeros.
   bool is_swizzled = false;  // As the tiles of an nbk_tile_map are.
+  bool is_read_once = false;
 
   __device__ __forceinline__ uint32_t place(int row, int at) const {
     return to + row * to_pitch + (is_swizzled ? at ^ row % 8 * 16 : at);
@@ -55,24 +62,43 @@ struct RowCopy {
 };
 
 #if __CUDA_ARCH__ >= 900
-// True in one lane. Under it the compiler issues a bulk copy as it is, without a loop over lanes.
-__device__ __forceinline__ bool is_elected() {
-  uint32_t elected;
-  asm volatile("{.reg .pred p; elect.sync _|p, 0xFFFFFFFF; selp.b32 %0, 1, 0, p;}" : "=r"(elected));
-  return elected;
-}
+// Issues a bulk copy, whose last operand is left for the policy. What is read once should leave L2
+// first. The rest gets no policy at all: with even the normal one, data that all blocks read
+// arrives a fifth more slowly.
+#define NBK_BULK_COPY(is_read_once, kind, operands, policy_operand, ...)                   \
+  do {                                                                                     \
+    uint64_t policy;                                                                       \
+    asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));                 \
+    if (is_read_once) {                                                                    \
+      asm volatile(kind ".L2::cache_hint " operands ", " policy_operand ";" ::__VA_ARGS__, \
+                   "l"(policy)                                                             \
+                   : "memory");                                                            \
+    } else {                                                                               \
+      asm volatile(kind " " operands ";" ::__VA_ARGS__ : "memory");                        \
+    }                                                                                      \
+  } while (0)
 
 // For one lane, ahead of bulk copies of that size in all.
 __device__ __forceinline__ void expect_bytes(Barrier done, int bytes) {
-  asm volatile("mbarrier.expect_tx.shared.b64 [%0], %1;" ::"r"(done.address), "r"(bytes) : "memory");
+  asm volatile("mbarrier.expect_tx.shared.b64 [%0], %1;" ::"r"(done.address), "r"(bytes)
+               : "memory");
 }
 
 // For one lane. `to` is a multiple of 1024, and `map` is in the kernel's arguments.
-__device__ __forceinline__ void start_tile(uint32_t to, const nbk_tile_map &map, int row, int byte, Barrier done) {
-  asm volatile(
-      "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes "
-      "[%0], [%1, {%2, %3}], [%4];" ::"r"(to), "l"(&map), "r"(byte), "r"(row), "r"(done.address) : "memory");
+__device__ __forceinline__ void start_tile(uint32_t to, const nbk_tile_map &map, int row, int byte,
+                                           bool is_read_once, Barrier done) {
+  NBK_BULK_COPY(is_read_once,
+                "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes",
+                "[%0], [%1, {%2, %3}], [%4]", "%5", "r"(to), "l"(&map), "r"(byte), "r"(row),
+                "r"(done.address));
 }
+
+__device__ __forceinline__ void start_bytes(uint32_t to, const void *from, int bytes,
+                                            bool is_read_once, Barrier done) {
+  NBK_BULK_COPY(is_read_once, "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes",
+                "[%0], [%1], %2, [%3]", "%4", "r"(to), "l"(from), "r"(bytes), "r"(done.address));
+}
+#undef NBK_BULK_COPY
 #endif
 
 // For a whole warp, which then arrives at `done`. The source rows start at multiples of 16 bytes.
@@ -84,11 +110,8 @@ __device__ __forceinline__ void start_rows(const RowCopy &copy, Barrier done) {
     uint32_t to = copy.to;
     const uint8_t *from = copy.from;
 #pragma unroll 4
-    for (int row = 0; row < copy.rows; ++row, to += copy.to_pitch, from += copy.from_pitch) {
-      asm volatile(
-          "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
-          ::"r"(to), "l"(from), "r"(copy.bytes), "r"(done.address) : "memory");
-    }
+    for (int row = 0; row < copy.rows; ++row, to += copy.to_pitch, from += copy.from_pitch)
+      start_bytes(to, from, copy.bytes, copy.is_read_once, done);
     return;
   }
 #endif
@@ -101,11 +124,14 @@ __device__ __forceinline__ void start_rows(const RowCopy &copy, Barrier done) {
     int at = (lane_index() & lanes - 1) * 16;
 #pragma unroll 4
     for (; at + 16 <= copy.bytes; at += lanes * 16)
-      asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(copy.place(row, at)), "l"(from + at) : "memory");
+      asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(copy.place(row, at)),
+                   "l"(from + at)
+                   : "memory");
 #pragma unroll 1
     for (; at < copy.padded_bytes; at += lanes * 16) {
       asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(copy.place(row, at)),
-                   "l"(from + at), "r"(nbk_max(copy.bytes - at, 0)) : "memory");
+                   "l"(from + at), "r"(nbk_max(copy.bytes - at, 0))
+                   : "memory");
     }
   }
   asm volatile("cp.async.mbarrier.arrive.shared.b64 [%0];" ::"r"(done.address) : "memory");

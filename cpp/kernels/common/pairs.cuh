@@ -1,5 +1,5 @@
-// Pairs of f16 or bf16 in a word: widening codes to them exactly, and multiplying them on the tensor
-// cores. `kHalf` is NBK_F16 or NBK_BF16.
+// Pairs of f16 or bf16 in a word: widening codes to them exactly, and multiplying them on the
+// tensor cores. `kHalf` is NBK_F16 or NBK_BF16.
 #ifndef CPP_KERNELS_COMMON_PAIRS_CUH
 #define CPP_KERNELS_COMMON_PAIRS_CUH
 
@@ -28,10 +28,11 @@ __device__ __forceinline__ uint32_t multiply_add_pairs(uint32_t a, uint32_t b, u
 // sums are of row g and then g + 8, each at columns 2 * (lane % 4) and the next.
 template <nbk_dtype kHalf>
 __device__ __forceinline__ void multiply_tile(float (&sums)[4], const uint32_t (&a)[4], uint2 b) {
-#define NBK_MMA(type)                                                             \
-  asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type ".f32 "             \
-      "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"          \
-      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])               \
+#define NBK_MMA(type)                                                   \
+  asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type            \
+      ".f32 "                                                           \
+      "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])      \
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b.x), "r"(b.y))
   if constexpr (kHalf == NBK_F16) {
     NBK_MMA("f16");

@@ -48,17 +48,19 @@ __device__ __noinline__ Floats<kCount> read_apart(const uint8_t *address, int64_
                                                   nbk_dtype dtype, int count) {
   Floats<kCount> values;
 #pragma unroll
-  for (int i = 0; i < kCount; ++i) values.of[i] = i < count ? read_float(address + i * stride, dtype) : 0;
+  for (int i = 0; i < kCount; ++i)
+    values.of[i] = i < count ? read_float(address + i * stride, dtype) : 0;
   return values;
 }
 
 template <int kCount>
-__device__ __noinline__ void write_apart(uint8_t *address, int64_t stride, nbk_dtype dtype, int count,
-                                         Floats<kCount> values, nbk_overflow overflow) {
+__device__ __noinline__ void write_apart(uint8_t *address, int64_t stride, nbk_dtype dtype,
+                                         int count, Floats<kCount> values, nbk_overflow overflow) {
 #pragma unroll
   for (int i = 0; i < kCount; ++i) {
     uint32_t code;
-    with_float_format(dtype, [&](auto id) { nbk_pack(id.value, &code, &values.of[i], 1, overflow); });
+    with_float_format(dtype,
+                      [&](auto id) { nbk_pack(id.value, &code, &values.of[i], 1, overflow); });
     if (i < count) write_element(address + i * stride, 0, dtype == NBK_F32 ? 32 : 16, code);
   }
 }

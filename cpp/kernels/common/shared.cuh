@@ -15,6 +15,18 @@ __device__ __forceinline__ int warp_index() {
   return __shfl_sync(~0U, static_cast<int>(threadIdx.x / kWarp), 0);
 }
 
+// True in one lane of a whole warp. Under it the compiler issues a bulk copy without a loop over
+// lanes.
+__device__ __forceinline__ bool is_elected() {
+#if __CUDA_ARCH__ >= 900
+  uint32_t elected;
+  asm volatile("{.reg .pred p; elect.sync _|p, 0xFFFFFFFF; selp.b32 %0, 1, 0, p;}" : "=r"(elected));
+  return elected;
+#else
+  return lane_index() == 0;
+#endif
+}
+
 // Every lane gets the same bits.
 __device__ __forceinline__ float warp_sum(float value) {
 #pragma unroll

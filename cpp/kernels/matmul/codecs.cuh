@@ -30,7 +30,8 @@ __device__ __forceinline__ void build_table(const Job &job) {
         nbk_encode_pair(nbk_format_of(kX), level_of(byte), high, NBK_OVERFLOW_NONFINITE);
 #pragma unroll
     for (int i = 0; i < 8; ++i)
-      shared<uint4>(shared_memory() + NBK_TABLE_AT + byte * 128 + (byte + i) % 8 * 16) = {pair, pair, pair, pair};
+      shared<uint4>(shared_memory() + NBK_TABLE_AT + byte * 128 + (byte + i) % 8 * 16) = {
+          pair, pair, pair, pair};
   }
   sync_first_warps(job.geometry.warps);
 }
@@ -79,7 +80,8 @@ class Codec {
     } else {
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
-        const uint2 run = shared<uint2>(codes + byte_offset(half * 8, 0) + (own_ ^ chunk * NBK_TILE * 2));
+        const uint2 run =
+            shared<uint2>(codes + byte_offset(half * 8, 0) + (own_ ^ chunk * NBK_TILE * 2));
         words[half] = run.x;
         words[half + 2] = run.y;
       }

@@ -12,9 +12,12 @@ namespace {
 nbk_rows row_scales_of(const nbk_quantized_layout &layout) {
   const nbk_part &scales = layout.parts[NBK_PART_SCALES];
   const nbk_grouped_axis &rows = layout.axes[1];
-  const nbk_view view = {scales.data, scales.start, scales.format.dtype, {}, 1, {layout.rows}, {rows.step[NBK_PART_SCALES]}};
-  const bool fits = scales.format.bits >= 16 && layout.axes[0].groups == 1 && (rows.group == 1 || rows.groups == 1) &&
-                    !layout.parts[NBK_PART_ZERO_POINTS].data && !layout.parts[NBK_PART_OFFSETS].data;
+  const nbk_view view = {scales.data, scales.start,  scales.format.dtype,         {},
+                         1,           {layout.rows}, {rows.step[NBK_PART_SCALES]}};
+  const bool fits = scales.format.bits >= 16 && layout.axes[0].groups == 1 &&
+                    (rows.group == 1 || rows.groups == 1) &&
+                    !layout.parts[NBK_PART_ZERO_POINTS].data &&
+                    !layout.parts[NBK_PART_OFFSETS].data;
   return nbk_rows_of(fits ? &view : nullptr);
 }
 
@@ -34,7 +37,7 @@ Matrix matrix_of(const nbk_matrix &matrix, const nbk_rows &bias) {
   nbk_rows source = nbk_rows_of(codes.data ? &view : nullptr);
   if (matrix.records) source = {matrix.records, 0, 1, NBK_U8, true};
   return {source,
- false,
+          false,
           bias,
           row_scales_of(layout),
           layout.parts[NBK_PART_TENSOR_SCALE],
@@ -75,7 +78,8 @@ void choose_factor_path(const nbk_matmul_plan &plan, Job &job) {
   job.gathers_factors = has_groups && !job.streams_scales;
 }
 
-Job job_of(const nbk_matmul_plan &plan, const nbk_site &site, const nbk_geometry &geometry, int32_t architecture) {
+Job job_of(const nbk_matmul_plan &plan, const nbk_site &site, const nbk_geometry &geometry,
+           int32_t architecture) {
   Job job = {};
   job.geometry = geometry;
   job.tiling = plan.tiling;
@@ -90,6 +94,7 @@ Job job_of(const nbk_matmul_plan &plan, const nbk_site &site, const nbk_geometry
   job.matrices = plan.matrices;
   job.constant_weights = plan.constant_weights;
   job.is_packed = plan.matrix[0].records != nullptr;
+  job.reads_once = geometry.token_blocks == 1;
   job.is_signs = plan.matrix[0].layout.is_signs;
   job.activation = plan.activation;
   job.input = input_of(plan);
@@ -105,8 +110,8 @@ Job job_of(const nbk_matmul_plan &plan, const nbk_site &site, const nbk_geometry
   return job;
 }
 
-Kernel<Job> kernel_for(nbk_dtype x, int variant) {
-  return x == NBK_F16 ? f16_kernel(variant) : bf16_kernel(variant);
+Kernel<Job> kernel_for(nbk_dtype x, int index) {
+  return x == NBK_F16 ? f16_kernel(index) : bf16_kernel(index);
 }
 
 nbk_status find_resources(nbk_queue queue, Kernel<Job> kernel, nbk_resources *resources) {
@@ -122,12 +127,14 @@ nbk_status nbk_matmul_cuda(const nbk_matmul_plan *plan, const nbk_site *site) {
   NBK_TRY(find_resources(site->queue, kernel_for(plan->x.dtype, 0), &resources));
   const nbk_geometry geometry = nbk_choose_geometry(plan, &resources);
   if (geometry.warps == 0) {
-    return NBK_FAIL(NBK_UNSUPPORTED, site->queue.op, "CUDA device %d has too little shared memory, %d bytes for a block",
+    return NBK_FAIL(NBK_UNSUPPORTED, site->queue.op,
+                    "CUDA device %d has too little shared memory, %d bytes for a block",
                     site->queue.device, resources.shared_bytes);
   }
   Job job = job_of(*plan, *site, geometry, resources.architecture);
-  const Kernel<Job> kernel = kernel_for(plan->x.dtype, geometry.variant);
-  if (geometry.variant > 0) NBK_TRY(find_resources(site->queue, kernel, &resources));
+  const Kernel<Job> kernel =
+      kernel_for(plan->x.dtype, 2 * geometry.variant + (nbk_codec_bits(plan->tiling.codec) == 4));
+  NBK_TRY(find_resources(site->queue, kernel, &resources));
 
   if (!job.is_packed && resources.architecture >= 90) NBK_TRY(map_tiles(site->queue, job));
 
@@ -139,15 +146,15 @@ nbk_status nbk_matmul_cuda(const nbk_matmul_plan *plan, const nbk_site *site) {
     NBK_TRY(prepare_input(*plan, *site, job.input.x));
   }
   return launch(*site, kernel, geometry.row_blocks * geometry.token_blocks,
-                (geometry.warps + 2) * kWarp, job, geometry.shared_bytes);
+                (geometry.warps + NBK_PRODUCERS) * kWarp, job, geometry.shared_bytes);
 }
 
 nbk_status nbk_matmul_cuda_load(nbk_queue queue) {
   using namespace nbk;
   nbk_resources resources;
-  for (int variant = 0; variant < NBK_MATMUL_VARIANT_COUNT; ++variant) {
+  for (int index = 0; index < 2 * NBK_MATMUL_VARIANT_COUNT; ++index) {
     for (const nbk_dtype x : {NBK_F16, NBK_BF16})
-      NBK_TRY(find_resources(queue, kernel_for(x, variant), &resources));
+      NBK_TRY(find_resources(queue, kernel_for(x, index), &resources));
   }
   return preload_prepare_input(queue);
 }

@@ -28,6 +28,8 @@ class ZeroReader {
     return tiling.zero_points.dtype == NBK_U8 ? tiling.zero_points.at : tiling.scales.at;
   }
 
+  __device__ __forceinline__ uint32_t none() const { return base_; }
+
   __device__ __forceinline__ uint32_t operator()(uint32_t bytes, int which) const {
     return multiply_add_pairs<kX>(__byte_perm(bytes, 0, 0x4040 + which * 0x101), factor_, base_);
   }
@@ -42,6 +44,8 @@ class ZeroReader {
 template <nbk_dtype kX, bool kHasZeros>
 class CoarseFactors {
  public:
+  static constexpr bool kIsFine = false;
+
   __device__ __forceinline__ explicit CoarseFactors(const nbk_tiling &tiling) : zeros_(tiling) {
     const bool is_wide = tiling.scales.dtype == NBK_F32;
     const int first = factor_index(lane_index() / 4, 0);
@@ -58,7 +62,9 @@ class CoarseFactors {
     const bool is_wide = dtype_ == NBK_F32;
     const float low = nbk_f32_from_bits(__byte_perm(word, 0, is_wide ? 0x3210 : 0x1044));
     const float high = nbk_f32_from_bits(next & (is_wide ? ~0U : 0xFFFF0000U));
-    RowFactors factors = {{dtype_ == NBK_F16 ? halves[0] : low, dtype_ == NBK_F16 ? halves[1] : high}};
+    RowFactors factors = {
+        {dtype_ == NBK_F16 ? halves[0] : low, dtype_ == NBK_F16 ? halves[1] : high},
+        {zeros_.none(), zeros_.none()}};
     if constexpr (kHasZeros) {
       const uint32_t bytes = shared<uint16_t>(record + zeros_at_);
       factors.zeros[0] = zeros_(bytes, 0);
@@ -80,6 +86,7 @@ class CoarseFactors {
 template <nbk_dtype kX, bool kHasZeros>
 class FineFactors {
  public:
+  static constexpr bool kIsFine = true;
   static constexpr int kScratch = nbk_scratch_bytes(kHasZeros);
 
   __device__ __forceinline__ explicit FineFactors(const nbk_tiling &tiling)
@@ -112,13 +119,15 @@ class FineFactors {
   }
 
   __device__ __forceinline__ static RowFactors read(uint32_t scratch, int chunk) {
-    if constexpr (kHasZeros) return shared<RowFactors>(scratch + (chunk * 8 + lane_index() / 4) * 16);
+    if constexpr (kHasZeros)
+      return shared<RowFactors>(scratch + (chunk * 8 + lane_index() / 4) * 16);
     return {read_pair(scratch, chunk)};
   }
 
   // What multiplies each chunk's sum of x: offset - zero point * scale. For read_pair.
   template <int kTiles>
-  __device__ __forceinline__ void widen_terms(const nbk_tiling &tiling, const uint32_t (&records)[kTiles],
+  __device__ __forceinline__ void widen_terms(const nbk_tiling &tiling,
+                                              const uint32_t (&records)[kTiles],
                                               uint32_t scratch) const {
     float terms[kTiles * 2][2] = {};
     if (tiling.offsets.dtype) decode(records, tiling.offsets, terms);
@@ -129,7 +138,8 @@ class FineFactors {
       decode_as<NBK_F32>(records, tiling.zero_points.at, zero_points);
 #pragma unroll
       for (int n = 0; n < kTiles * 4; ++n)
-        terms[n / 2][n % 2] = fmaf(-zero_points[n / 2][n % 2], scales[n / 2][n % 2], terms[n / 2][n % 2]);
+        terms[n / 2][n % 2] =
+            fmaf(-zero_points[n / 2][n % 2], scales[n / 2][n % 2], terms[n / 2][n % 2]);
     }
 #pragma unroll
     for (int n = 0; n < kTiles * 2; ++n) entry<float2>(scratch, n) = {terms[n][0], terms[n][1]};
@@ -143,7 +153,8 @@ class FineFactors {
   // The lane's entry n % 2 for tile n / 2.
   template <class Entry>
   __device__ __forceinline__ static Entry &entry(uint32_t scratch, int n) {
-    return shared<Entry>(scratch + n / 2 * kScratch + (lane_index() + n % 2 * kWarp) * sizeof(Entry));
+    return shared<Entry>(scratch + n / 2 * kScratch +
+                         (lane_index() + n % 2 * kWarp) * sizeof(Entry));
   }
 
   template <nbk_dtype kFormat, int kTiles>

@@ -35,7 +35,8 @@ __device__ __forceinline__ void prefetch_vectors(const Job &job, const Place &pl
     if (matrix.tensor_scale.data && row == 0) prefetch(matrix.tensor_scale.data);
   }
 #pragma unroll 1
-  for (int column = lane_index() * 16; job.geometry.fuses_norm && column < job.columns; column += kWarp * 16)
+  for (int column = lane_index() * 16; job.geometry.fuses_norm && column < job.columns;
+       column += kWarp * 16)
     prefetch(nbk_address_in(&job.input.norm, 0, column));
 }
 
@@ -44,7 +45,8 @@ __device__ __forceinline__ bool tables_differ(const Job &job) {
   bool differs = false;
 #pragma unroll 1
   for (int code = lane_index(); code < 1 << job.codes.bits; code += kWarp) {
-    differs |= nbk_f32_bits(table_level(job.matrix[0], code)) != nbk_f32_bits(table_level(job.matrix[1], code));
+    differs |= nbk_f32_bits(table_level(job.matrix[0], code)) !=
+               nbk_f32_bits(table_level(job.matrix[1], code));
   }
   if (differs && job.device_status) atomicOr(job.device_status, NBK_DEVICE_BAD_TABLE);
   return __any_sync(~0U, differs);
@@ -60,14 +62,16 @@ __device__ __forceinline__ void share_affines(const Job &job, const Place &place
     const int row = (index >= quads ? index - quads : index) * 4;
     if (row >= place.rows) continue;
     const auto read = [&](const nbk_rows &vector) {
-      return read_floats<4>(vector, nbk_address_in(&vector, 0, place.first_row + row), place.rows - row);
+      return read_floats<4>(vector, nbk_address_in(&vector, 0, place.first_row + row),
+                            place.rows - row);
     };
     Affine affine = {{1, 1, 1, 1}, {}};
     if (job.scales_at_end) affine.scales = read(matrix.row_scales);
     if (matrix.bias.data) affine.bias = read(matrix.bias);
     if (matrix.tensor_scale.data && (job.is_packed || !job.tiling.offsets.dtype)) {
       const float factor = read_part(&matrix.tensor_scale, matrix.tensor_scale.start);
-      for (float &scale : affine.scales.of) scale = nbk_combine_scales(scale, factor, matrix.divides);
+      for (float &scale : affine.scales.of)
+        scale = nbk_combine_scales(scale, factor, matrix.divides);
     }
     if (is_bad) affine.scales = {NAN, NAN, NAN, NAN};
     shared<Affine>(shared_memory() + NBK_AFFINES_AT + index * sizeof(Affine)) = affine;
@@ -93,7 +97,7 @@ class Finisher {
     const uint32_t sums = shared_memory() + NBK_TABLE_AT;
     const int lane_token = warp.first_token + lane % 4 * 2;
     own_sums_ = (sums + warp.slice * slice_bytes_ + lane_token * pitch_ +
-                     (warp.part * kTiles * NBK_TILE + lane / 4) * 4);
+                 (warp.part * kTiles * NBK_TILE + lane / 4) * 4);
     own_tokens_ = (place.tokens - lane_token);
     uint32_t token = thread;
     quad_ = (static_cast<int>(job.quads.split(token)));
@@ -119,7 +123,8 @@ class Finisher {
     sync_for_sums(job, true);
     if (left <= 0) return;
     const float per_unit = nbk_is_integer(job.tiling.codec) ? 1 / SmallIntegers<kX>::kUnit : 1;
-    const Affine *affines = &shared<Affine>(shared_memory() + NBK_AFFINES_AT + quad_ * sizeof(Affine));
+    const Affine *affines =
+        &shared<Affine>(shared_memory() + NBK_AFFINES_AT + quad_ * sizeof(Affine));
     const Affine affine = *affines;
     uint32_t row = shared_memory() + NBK_TABLE_AT + token_ * pitch_ + quad_ * 16;
 #pragma unroll 1
@@ -154,7 +159,8 @@ class Finisher {
     }
   }
 
-  __device__ __forceinline__ Quad product(const Job &job, uint32_t row, const Affine &affine, float per_unit) const {
+  __device__ __forceinline__ Quad product(const Job &job, uint32_t row, const Affine &affine,
+                                          float per_unit) const {
     const auto of_slice = [&](int slice) {
       return read_packet<4>(&shared<uint8_t>(row + slice * slice_bytes_), NBK_F32);
     };

@@ -15,15 +15,25 @@ __device__ __forceinline__ void start_norm(const Job &job, const Place &place) {
   const Input &input = job.input;
   const int slots = job.tiling.steps * job.tiling.step;
   const auto size = static_cast<int>(input.norm.column_bytes);
-  const RowCopy x = {shared_memory() + geometry.x_at, geometry.x_pitch, input.x.data,
-                     input.x.row_bytes, place.tokens, input.columns * 2, slots * 2};
-  const RowCopy norm = {shared_memory() + geometry.norm_at, 0, input.norm.data, 0, 1,
-                        input.columns * size, slots * size};
+  const RowCopy x = {shared_memory() + geometry.x_at,
+                     geometry.x_pitch,
+                     input.x.data,
+                     input.x.row_bytes,
+                     place.tokens,
+                     input.columns * 2,
+                     slots * 2};
+  const RowCopy norm = {shared_memory() + geometry.norm_at,
+                        0,
+                        input.norm.data,
+                        0,
+                        1,
+                        input.columns * size,
+                        slots * size};
   wait_for_earlier_kernels();
   start_rows(x, norm_barrier());
   start_rows(norm, norm_barrier());
   __syncwarp();
-  if (lane_index() == 0) norm_barrier().arrive();
+  norm_barrier().arrive();
 }
 
 // For the multiplying warps together.
@@ -49,7 +59,8 @@ __device__ __forceinline__ void normalise_in_place(const Job &job, const Place &
   for (auto column = static_cast<int>(threadIdx.x * kPiece); column < input.columns;
        column += geometry.warps * kRun) {
     const Piece weights = read_packet<kPiece>(
-        &shared<uint8_t>(norm + column * static_cast<int>(input.norm.column_bytes)), input.norm.dtype);
+        &shared<uint8_t>(norm + column * static_cast<int>(input.norm.column_bytes)),
+        input.norm.dtype);
 #pragma unroll 1
     for (int token = 0; token < place.tokens; ++token) {
       piece(token, column) = normalise<kX>(read_packet<kPiece>(&piece(token, column), kX),

@@ -21,8 +21,8 @@ struct Tile {
 };
 
 // `record` is where a record with these factors would start.
-static __device__ __noinline__ void gather_factors(const Job &job, int32_t block_row, int tile_index,
-                                                   int step, uint32_t record) {
+static __device__ __noinline__ void gather_factors(const Job &job, int32_t block_row,
+                                                   int tile_index, int step, uint32_t record) {
   const nbk_tiling &tiling = job.tiling;
   const Tile tile(job, block_row, tile_index);
   const Matrix &matrix = tile.matrix;
@@ -47,7 +47,8 @@ static __device__ __noinline__ void gather_factors(const Job &job, int32_t block
     if (tiling.offsets.dtype) {
       shared<float>(record + tiling.offsets.at + index * 4) = read(matrix.offsets);
       const nbk_part &factor = matrix.tensor_scale;
-      if (factor.data) scale = nbk_combine_scales(scale, read_part(&factor, factor.start), matrix.divides);
+      if (factor.data)
+        scale = nbk_combine_scales(scale, read_part(&factor, factor.start), matrix.divides);
     }
     shared<float>(record + tiling.scales.at + index * 4) = scale;
     if (!tiling.zero_points.dtype) continue;
@@ -61,12 +62,18 @@ static __device__ __noinline__ void gather_factors(const Job &job, int32_t block
   }
 }
 
-__device__ __forceinline__ RowCopy record_in_place(const Job &job, const nbk_rows &source, uint32_t to,
-                                                   int32_t row, int step) {
+__device__ __forceinline__ RowCopy record_in_place(const Job &job, const nbk_rows &source,
+                                                   uint32_t to, int32_t row, int step) {
   const int column = step * job.tiling.step;
   const int columns = nbk_min(job.columns - column, job.tiling.step);
-  return {to, NBK_TILE_ROW_BYTES, nbk_address_in(&source, row, column), source.row_bytes,
-          nbk_min(job.rows - row, int{NBK_TILE}), columns * (job.codes.bits / 8), NBK_TILE_ROW_BYTES, true};
+  return {to,
+          NBK_TILE_ROW_BYTES,
+          nbk_address_in(&source, row, column),
+          source.row_bytes,
+          nbk_min(job.rows - row, int{NBK_TILE}),
+          columns * (job.codes.bits / 8),
+          NBK_TILE_ROW_BYTES,
+          true};
 }
 
 static __device__ __noinline__ void gather_codes(const Job &job, int32_t block_row, int tile_index,
@@ -74,8 +81,88 @@ static __device__ __noinline__ void gather_codes(const Job &job, int32_t block_r
   const Tile tile(job, block_row, tile_index);
   const nbk_rows &source = tile.matrix.source;
   if (source.has_packets) return;
-  gather_rows(record_in_place(job, source, to, tile.first_row, step), job.codes.bits / 8, source.column_bytes);
+  gather_rows(record_in_place(job, source, to, tile.first_row, step), job.codes.bits / 8,
+              source.column_bytes);
 }
+
+// Where the factors of one of a warp's tiles are gathered, as if they followed its codes.
+template <int kTiles>
+__device__ __forceinline__ uint32_t gathered_record(const Job &job, const Warp &warp, int tile) {
+  const nbk_tiling &tiling = job.tiling;
+  return shared_memory() + job.geometry.factors_at - tiling.code_bytes +
+         (warp.index * kTiles + tile) * (tiling.record_bytes - tiling.code_bytes);
+}
+
+template <int kTiles>
+__device__ __forceinline__ void gather_all_factors(const Job &job, const Place &place,
+                                                   const Warp &warp, int step) {
+#pragma unroll 1
+  for (int i = 0; i < kTiles; ++i) {
+    const uint32_t record = gathered_record<kTiles>(job, warp, i);
+    if (!job.scales_at_end) {
+      gather_factors(job, place.first_row, warp.part * kTiles + i, step, record);
+    } else if (lane_index() < NBK_TILE) {
+      shared<float>(record + job.tiling.scales.at + lane_index() * 4) = 1;
+    }
+  }
+  __syncwarp();
+}
+
+// Block and group scales in place. A lane fetches one of the warp's a step ahead, as bits, so that
+// nothing waits for the load until it is needed.
+class ScaleStream {
+ public:
+  template <int kTiles>
+  __device__ __forceinline__ void start(const Job &job, const Place &place, const Warp &warp) {
+    const int which = lane_index() / NBK_TILE % kTiles;
+    const Tile tile(job, place.first_row, warp.part * kTiles + which);
+    const Factors &scales = tile.matrix.scales;
+    uint32_t row = nbk_min(tile.first_row + row_of_factor(lane_index()), job.rows - 1);
+    tile.matrix.group_rows.split(row);
+    dtype_ = scales.part.format.dtype;
+    const int size = scales.part.format.bits / 8;
+    row_ = scales.part.data + (scales.part.start + row * scales.row_step) * size;
+    stride_ = scales.part.step * size;
+    columns_ = &tile.matrix.group_columns;
+    to_ = gathered_record<kTiles>(job, warp, which) + job.tiling.scales.at +
+          lane_index() % NBK_TILE * 4;
+    writes_ = lane_index() < kTiles * NBK_TILE;
+    fetch(job, warp.slice);
+  }
+
+  // Puts this step's scales where the warp reads them, and fetches those of `next`.
+  __device__ __forceinline__ void advance(const Job &job, int next) {
+    float halves[2];
+    // By value: given the member's address, nvcc 13.0 never finishes.
+    nbk_decode_pair(nbk_format_of(NBK_F16), bits_, halves);
+    const float other = nbk_f32_from_bits(dtype_ == NBK_F32 ? bits_ : bits_ << 16);
+    if (writes_) shared<float>(to_) = dtype_ == NBK_F16 ? halves[0] : other;
+    __syncwarp();
+    fetch(job, next);
+  }
+
+ private:
+  __device__ __forceinline__ const uint8_t *address(const Job &job, int step) const {
+    uint32_t group = nbk_min(step, job.tiling.steps - 1) * NBK_STEP;
+    columns_->split(group);
+    return row_ + group * stride_;
+  }
+
+  __device__ __forceinline__ void fetch(const Job &job, int step) {
+    const uint8_t *from = address(job, step);
+    bits_ = dtype_ == NBK_F32 ? *reinterpret_cast<const uint32_t *>(from)
+                              : *reinterpret_cast<const uint16_t *>(from);
+    prefetch(address(job, step + 2 * job.tiling.slices));
+  }
+
+  const uint8_t *row_ = nullptr;
+  int64_t stride_ = 0;
+  const Divisor *columns_ = nullptr;
+  nbk_dtype dtype_ = NBK_F32;
+  uint32_t to_ = 0;
+  uint32_t bits_ = 0;
+  bool writes_ = false;
+};
 
 }  // namespace nbk
 

@@ -7,10 +7,14 @@ enum {
   SCHEDULERS = 4,
   L2_BYTES_PER_CLOCK = 28,  // For each multiprocessor, when all are reading.
   MEMORY_BYTES_PER_CLOCK = 13,
-  BLOCK_CLOCKS = 3000,  // To start and to finish.
-  // Less leaves memory idle. More only lengthens its queues, and x and the next launch wait in them.
-  BYTES_IN_FLIGHT = 64 << 10,
-  MOST_WARPS_OF_TWO_BLOCKS = 8,  // For the registers.
+  BLOCK_CLOCKS = 3000,  // To start and to finish a block.
+  // Less leaves memory idle. More lengthens its queues, where x and the next launch wait, and 4-bit
+  // weights multiply too slowly to make that up.
+  NARROW_BYTES_IN_FLIGHT = 56 << 10,
+  BYTES_IN_FLIGHT = 96 << 10,
+  STAGE_BYTES = 18 << 10,  // Larger stages leave more of the ring idle.
+  SHORT_LAPS = 8,
+  COPY_CLOCKS = 30,  // To issue one.
   MOST_FUSED_NORM_ELEMENTS = 16 << 10,
   RESERVED_BYTES = 1024,  // Of shared memory, by CUDA for each block.
 };
@@ -25,9 +29,6 @@ typedef struct variant {
 #define ENTRY(...) {__VA_ARGS__},
 static const variant variants[] = {NBK_MATMUL_VARIANTS(ENTRY)};
 #undef ENTRY
-
-struct tune { int variant, slices, tiles, stages, hold, signal, lookahead; } nbk_tune = {-9,-9,-9,-9,-9,-9,-9};
-nbk_geometry nbk_last;
 
 nbk_codec nbk_codec_on(const nbk_tiling *tiling, int32_t architecture) {
   return tiling->codec == NBK_CODEC_E4M3 && architecture < 89 ? NBK_CODEC_TABLE8 : tiling->codec;
@@ -45,7 +46,8 @@ static int32_t lay_out(const nbk_matmul_plan *plan, nbk_codec codec, nbk_geometr
   self->slice_bytes = is_packed ? tiling->record_bytes : tiling->code_bytes;
   self->tile_bytes = tiling->slices * self->slice_bytes;
   self->stage_bytes = self->tiles * self->tile_bytes;
-  self->weights_at = nbk_round_up(NBK_TABLE_AT + (nbk_uses_table(codec) ? NBK_TABLE_BYTES : 0), 1024);
+  self->weights_at =
+      nbk_round_up(NBK_TABLE_AT + (nbk_uses_table(codec) ? NBK_TABLE_BYTES : 0), 1024);
   self->x_at = self->weights_at + self->stages * self->stage_bytes;
   self->factors_at = self->x_at + self->tokens * self->x_pitch;
   const int32_t gathered = is_packed ? 0 : tiling->record_bytes - tiling->code_bytes;
@@ -78,35 +80,58 @@ static bool fit_stages(const nbk_matmul_plan *plan, const nbk_resources *resourc
   const int32_t half = (whole - RESERVED_BYTES) / 2;
   self->stages = 1;
   if (lay_out(plan, codec, self) > whole) return false;
-  const int32_t most = nbk_max(nbk_min(self->rounds, NBK_MOST_STAGES), 1);
-  const int32_t enough = nbk_min(nbk_max(nbk_div_ceil(BYTES_IN_FLIGHT, self->stage_bytes), 3), most);
-  self->stages = nbk_min(nbk_max(enough - 1, 2), most);
-  const bool shares = self->warps <= MOST_WARPS_OF_TWO_BLOCKS && lay_out(plan, codec, self) <= half;
-  self->stages = shares ? enough : nbk_min(enough + 1, most);
-  if (nbk_tune.stages > 0) { self->stages = nbk_tune.stages; if (lay_out(plan, codec, self) > whole) return false; } else
-  while (lay_out(plan, codec, self) > (shares ? half : whole)) --self->stages;
+  const int32_t most = self->rounds > 0 ? nbk_min(self->rounds, NBK_MOST_STAGES) : 1;
+  const int32_t wanted = nbk_codec_bits(codec) == 4 ? NARROW_BYTES_IN_FLIGHT : BYTES_IN_FLIGHT;
+  const int32_t filling = nbk_div_ceil(wanted, self->stage_bytes);
+  const int32_t enough = nbk_min(filling < 3 ? 3 : filling, most);
+  self->stages = enough / 2 + 1;
+  // A kernel takes all the registers that its largest block, with the producers, leaves it.
+  const int32_t room = nbk_round_up(variants[self->variant].warps + NBK_PRODUCERS, SCHEDULERS);
+  self->shares = 2 * (self->warps + NBK_PRODUCERS) <= room && lay_out(plan, codec, self) <= half;
+  self->stages = self->shares && self->rounds > 4 * enough ? enough : nbk_min(enough + 1, most);
+  while (lay_out(plan, codec, self) > (self->shares ? half : whole)) --self->stages;
   // With room for three, the next kernel's blocks would bunch up where this one's end first.
   self->shared_bytes = nbk_max(self->shared_bytes, whole / 3 + RESERVED_BYTES);
-  self->signal_round = self->rounds > self->stages ? self->rounds - 1 - self->rounds / 5 : -1;
-  if (nbk_tune.signal > -9) self->signal_round = nbk_tune.signal < 0 ? -1 : nbk_max(self->rounds - 1 - nbk_tune.signal, 0);
   return true;
+}
+
+static double round_clocks(const nbk_matmul_plan *plan, const nbk_geometry *self, double *busy) {
+  const nbk_tiling *tiling = &plan->tiling;
+  // A warp alone on its scheduler is bound by latency.
+  const double turns = nbk_max((double)nbk_div_ceil(self->warps, SCHEDULERS), 1.5);
+  const double multiply = turns * variants[self->variant].clocks * tiling->step / NBK_STEP;
+  const int32_t tiles = (self->fewest_tiles + (self->fuller_blocks > 0)) * plan->matrices;
+  const double weights = tiles * self->tile_bytes;
+  const double x = self->tokens * tiling->slices * tiling->step * 2;
+  const double copy = nbk_max((weights + x) / L2_BYTES_PER_CLOCK, self->tokens * COPY_CLOCKS);
+  *busy = multiply + copy;
+  return nbk_max(multiply, copy, weights / MEMORY_BYTES_PER_CLOCK / (double)self->token_blocks);
 }
 
 static double clocks_of(const nbk_matmul_plan *plan, int32_t multiprocessors,
                         const nbk_geometry *self) {
-  const nbk_tiling *tiling = &plan->tiling;
-  const variant *kernel = &variants[self->variant];
-  // A warp alone on its scheduler is bound by latency.
-  const double turns = nbk_max((double)nbk_div_ceil(self->warps, SCHEDULERS), 1.5);
-  const double multiply = turns * kernel->clocks * tiling->step / NBK_STEP;
-  const int32_t weights = (self->fewest_tiles + (self->fuller_blocks > 0)) * plan->matrices * self->tile_bytes;
-  const double copy = (double)(weights + self->tokens * tiling->slices * tiling->step * 2) / L2_BYTES_PER_CLOCK;
-  const double fetch = (double)weights / MEMORY_BYTES_PER_CLOCK / (double)self->token_blocks;
-  // They overlap imperfectly, and hardly at all in a short ring.
-  const double overlap = self->stages >= nbk_min(self->rounds, 3) ? 0.1 : self->stages == 2 ? 0.3 : 1;
-  const double round = nbk_max(multiply, copy, fetch) + overlap * (multiply + copy);
-  const int64_t waves = nbk_div_ceil(self->row_blocks * self->token_blocks, multiprocessors);
-  return (double)waves * (self->rounds * round + BLOCK_CLOCKS);
+  double busy;
+  const double round = round_clocks(plan, self, &busy);
+  // Copies and multiplications overlap imperfectly, and not at all without a ring.
+  const double unhidden = self->stages >= nbk_min(self->rounds, 3) ? 0.1
+                          : self->stages == 2                      ? 0.2
+                                                                   : 1;
+  const double waves = (double)nbk_div_ceil(self->row_blocks * self->token_blocks, multiprocessors);
+  const double ends = self->shares ? 0.25 * waves : waves;
+  const double coarseness =
+      2.0 * nbk_max(self->stage_bytes - STAGE_BYTES, 0) / MEMORY_BYTES_PER_CLOCK;
+  return waves * self->rounds * (round + unhidden * busy) + ends * BLOCK_CLOCKS + coarseness;
+}
+
+// The next kernel fetches its first stages as soon as it starts. After a short kernel that should
+// fill the pause between the two, instead of competing with this one's first stages.
+static void time_signal(const nbk_matmul_plan *plan, int32_t multiprocessors, nbk_geometry *self) {
+  const bool is_one_wave = self->row_blocks * self->token_blocks <= multiprocessors;
+  const bool is_short = self->rounds > self->stages && self->rounds <= SHORT_LAPS * self->stages;
+  self->signal_round = is_short ? self->rounds - 2 - self->rounds / 8 : -1;
+  double busy;
+  const double clocks = (self->signal_round - self->stages) * round_clocks(plan, self, &busy);
+  self->signal_clocks = clocks > 0 && self->shares && is_one_wave ? (uint32_t)clocks : UINT32_MAX;
 }
 
 static bool fuses_norm(const nbk_matmul_plan *plan) {
@@ -115,17 +140,19 @@ static bool fuses_norm(const nbk_matmul_plan *plan) {
          plan->tokens <= 4 && plan->tokens * slots <= MOST_FUSED_NORM_ELEMENTS;
 }
 
-static nbk_geometry search(const nbk_matmul_plan *plan, const nbk_resources *resources, bool fuses) {
+static nbk_geometry search(const nbk_matmul_plan *plan, const nbk_resources *resources,
+                           bool fuses) {
   nbk_geometry best = {0};
   double least = 0;
   for (int32_t choice = 0; choice < NBK_MATMUL_VARIANT_COUNT * 2; ++choice) {
     const variant *kernel = &variants[choice / 2];
     const int32_t crew_shift = choice % 2;
     // Half of the tokens' room would go unused.
-    if (kernel->tokens << crew_shift > variants[0].tokens && kernel->tokens << crew_shift >= 2 * plan->tokens) continue;
+    if (kernel->tokens << crew_shift > variants[0].tokens &&
+        kernel->tokens << crew_shift >= 2 * plan->tokens)
+      continue;
     const int32_t stride = nbk_max(kernel->tiles, plan->matrices);
     for (int32_t tiles = stride; tiles <= NBK_MOST_TILES; tiles += stride) {
-      if (nbk_tune.variant >= 0 && (choice != nbk_tune.variant || tiles != nbk_tune.tiles)) continue;
       nbk_geometry next = {.variant = choice / 2,
                            .crew_shift = crew_shift,
                            .warps = plan->tiling.slices * tiles / kernel->tiles << crew_shift,
@@ -138,6 +165,7 @@ static nbk_geometry search(const nbk_matmul_plan *plan, const nbk_resources *res
       spread(plan, resources->multiprocessors, &next);
       const double clocks = clocks_of(plan, resources->multiprocessors, &next);
       if (best.warps > 0 && clocks >= least) continue;
+      time_signal(plan, resources->multiprocessors, &next);
       best = next;
       least = clocks;
     }
@@ -146,9 +174,9 @@ static nbk_geometry search(const nbk_matmul_plan *plan, const nbk_resources *res
 }
 
 nbk_geometry nbk_choose_geometry(const nbk_matmul_plan *plan, const nbk_resources *resources) {
-  if (fuses_norm(plan) && nbk_tune.hold != 0) {
+  if (fuses_norm(plan)) {
     const nbk_geometry fused = search(plan, resources, true);
-    if (fused.stages >= nbk_min(fused.rounds, 2) && fused.warps > 0) return nbk_last = fused;
+    if (fused.stages >= nbk_min(fused.rounds, 2) && fused.warps > 0) return fused;
   }
-  return nbk_last = search(plan, resources, false);
+  return search(plan, resources, false);
 }

@@ -13,16 +13,13 @@ NBK_BEGIN_C
 
 // The compiled kernels: X(tiles of a warp, its tokens, most warps that multiply, clocks of a step).
 // The clocks are a scheduler's, measured with int4 on an H100.
-#ifdef FAST
-#define NBK_MATMUL_VARIANTS(X) X(1, 8, 16, 215) X(2, 8, 16, 415)
-#else
 #define NBK_MATMUL_VARIANTS(X) X(1, 8, 16, 215) X(2, 8, 16, 415) X(2, 16, 16, 440) X(2, 32, 14, 665)
-#endif
 
 #define NBK_COUNT_ONE(...) +1  // NOLINT(bugprone-macro-parentheses)
 
 enum {
   NBK_MATMUL_VARIANT_COUNT = NBK_MATMUL_VARIANTS(NBK_COUNT_ONE),
+  NBK_PRODUCERS = 2,  // Warps of a block that copy.
   NBK_MOST_STAGES = 16,
   NBK_MOST_TILES = 16,
   NBK_STRANDS = 8,  // Partial sums of squares in a row of x.
@@ -46,7 +43,9 @@ typedef struct nbk_geometry {
   int32_t rounds;
   int32_t stages;        // Rounds that shared memory holds.
   int32_t signal_round;  // The next kernel may start once this one is being fetched; -1 is at once.
-  bool fuses_norm;       // Shared memory then holds all of x.
+  uint32_t signal_clocks;  // Or this long after the ring first moved.
+  bool shares;             // Two blocks fit a multiprocessor.
+  bool fuses_norm;         // Shared memory then holds all of x.
   int64_t row_blocks;
   int64_t token_blocks;
   // Bytes in shared memory.

@@ -52,8 +52,9 @@ struct Job {
   int32_t matrices;
   int32_t token_stride;  // Between the tokens that one thread finishes.
   bool constant_weights;
+  bool reads_once;  // No other block needs the same weights.
   bool is_packed;
-  bool scales_at_end;  // One for each row, in place: waiting for them would stall the start.
+  bool scales_at_end;   // One for each row, in place: waiting for them would stall the start.
   bool streams_scales;  // A float for each row and step, in place, and nothing else.
   bool gathers_codes;
   bool gathers_factors;  // Any others in place that change along a row.
@@ -68,9 +69,9 @@ struct Job {
   nbk_tile_map tile_maps[2];
 };
 
-// One of NBK_MATMUL_VARIANTS, by its place in that list.
-Kernel<Job> f16_kernel(int variant);
-Kernel<Job> bf16_kernel(int variant);
+// Twice the place in NBK_MATMUL_VARIANTS, plus one for 4-bit weights.
+Kernel<Job> f16_kernel(int index);
+Kernel<Job> bf16_kernel(int index);
 
 // Writes x to `to`, normalised and in the order of the slots.
 nbk_status prepare_input(const nbk_matmul_plan &plan, const nbk_site &site, const nbk_rows &to);

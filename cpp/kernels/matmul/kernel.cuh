@@ -22,8 +22,10 @@ __device__ __forceinline__ uint32_t read_afresh_thread() {
   return index;
 }
 
-template <nbk_dtype kX, int kTiles, int kTokens, int kWarps>
-__global__ void __launch_bounds__((kWarps + 2) * kWarp, 1)
+// 4-bit weights have kernels of their own, `kIsNarrow`. They leave the least time for each byte,
+// and beside the code for matrices in place their loops would spill registers.
+template <nbk_dtype kX, bool kIsNarrow, int kTiles, int kTokens, int kWarps>
+__global__ void __launch_bounds__((kWarps + NBK_PRODUCERS) * kWarp, 1)
     matmul(const __grid_constant__ Job job) {
   const nbk_geometry &geometry = job.geometry;
   const bool fuses_norm = kTokens == kOctet && geometry.fuses_norm;
@@ -37,7 +39,7 @@ __global__ void __launch_bounds__((kWarps + 2) * kWarp, 1)
   __syncthreads();
   if (warp.index >= geometry.warps) {
     if (warp.index == geometry.warps) {
-      produce_weights(job, place);
+      produce_weights<kIsNarrow>(job, place);
     } else {
       prefetch_vectors(job, place);
       if (fuses_norm) start_norm(job, place);
@@ -48,12 +50,13 @@ __global__ void __launch_bounds__((kWarps + 2) * kWarp, 1)
   }
 
   if (!job.constant_weights) wait_for_earlier_kernels();
-  if (!job.is_packed && job.tiling.scales.dtype && !job.streams_scales && warp.slice < job.tiling.steps)
+  if (!kIsNarrow && !job.is_packed && job.tiling.scales.dtype && !job.streams_scales &&
+      warp.slice < job.tiling.steps)
     gather_all_factors<kTiles>(job, place, warp, warp.slice);
   if (nbk_uses_table(job.tiling.codec)) build_table<kX>(job);
   if (fuses_norm) normalise_in_place<kX>(job, place, warp.index);
   Sums<kTiles, kTokens / kOctet> sums;
-  consume<kX>(job, place, warp, sums);
+  consume<kX, kIsNarrow>(job, place, warp, sums);
   // Worked out afresh. Held across the loop, they would spill, and come back from L2.
   const Place same_place(job, read_afresh_block());
   const uint32_t thread = read_afresh_thread();
@@ -63,11 +66,12 @@ __global__ void __launch_bounds__((kWarps + 2) * kWarp, 1)
 }
 
 template <nbk_dtype kX>
-Kernel<Job> kernel_of(int variant) {
-#define NBK_ENTRY(tiles, tokens, warps, clocks) matmul<kX, tiles, tokens, warps>,
+Kernel<Job> kernel_of(int index) {
+#define NBK_ENTRY(tiles, tokens, warps, clocks) \
+  matmul<kX, false, tiles, tokens, warps>, matmul<kX, true, tiles, tokens, warps>,
   static constexpr Kernel<Job> kKernels[] = {NBK_MATMUL_VARIANTS(NBK_ENTRY)};
 #undef NBK_ENTRY
-  return kKernels[variant];
+  return kKernels[index];
 }
 
 }  // namespace nbk

@@ -13,8 +13,8 @@ constexpr int kPiece = 8;  // The elements of x in 16 bytes.
 constexpr int kRun = kPiece * kWarp;
 using Piece = Floats<kPiece>;
 
-// For a whole warp. `read` gives the piece at a column, with zeros past the end. `strands` is shared
-// memory for NBK_STRANDS floats.
+// For a whole warp. `read` gives the piece at a column, with zeros past the end. `strands` is
+// shared memory for NBK_STRANDS floats.
 template <class Read>
 __device__ __forceinline__ void sum_squares(int columns, int strand, uint32_t strands, Read read) {
   float sum = 0;
@@ -29,7 +29,8 @@ __device__ __forceinline__ void sum_squares(int columns, int strand, uint32_t st
 
 __device__ __forceinline__ float inverse_rms(const Input &input, uint32_t strands) {
   float sum = 0;
-  for (const float part : read_packet<NBK_STRANDS>(&shared<float>(strands), NBK_F32).of) sum += part;
+  for (const float part : read_packet<NBK_STRANDS>(&shared<float>(strands), NBK_F32).of)
+    sum += part;
   return rsqrtf(fmaf(sum, input.per_column, input.epsilon));
 }
 

@@ -1,4 +1,4 @@
-// Which share of a job a block has (see geometry.h).
+// Which share of a job a block and a warp have (see geometry.h).
 #ifndef CPP_KERNELS_MATMUL_PLACE_CUH
 #define CPP_KERNELS_MATMUL_PLACE_CUH
 
@@ -22,6 +22,22 @@ struct Place {
     first_row = (block * geometry.fewest_tiles + nbk_min(block, geometry.fuller_blocks)) * NBK_TILE;
     rows = nbk_min((geometry.fewest_tiles + (block < geometry.fuller_blocks)) * NBK_TILE,
                    job.rows - first_row);
+  }
+};
+
+// A multiplying warp. `tokens` is how many one has.
+struct Warp {
+  int index;
+  int slice;
+  int part;
+  int first_token;
+
+  __device__ __forceinline__ Warp(const Job &job, int warp, int tokens)
+      : index(warp), slice(warp & job.tiling.slices - 1) {
+    const nbk_geometry &geometry = job.geometry;
+    const int rest = warp >> job.tiling.slice_shift;
+    part = rest >> geometry.crew_shift;
+    first_token = (rest - (part << geometry.crew_shift)) * tokens;
   }
 };
 

@@ -18,7 +18,7 @@ __device__ __forceinline__ void for_each_round(const nbk_geometry &geometry, Sta
     empty_barrier(full).wait(parity);
     start(round, stage, full);
     __syncwarp();
-    if (lane_index() == 0) full.arrive();
+    full.arrive();
     parity ^= stage == geometry.stages - 1;
     stage = stage == geometry.stages - 1 ? 0 : stage + 1;
   }
@@ -57,15 +57,17 @@ struct Share {
   Barrier full;
 };
 
-__device__ __forceinline__ void start_packed(const Job &job, const Matrix &matrix, const Share &share) {
+__device__ __forceinline__ void start_packed(const Job &job, const Matrix &matrix,
+                                             const Share &share) {
   const nbk_tiling &tiling = job.tiling;
   const int64_t first = nbk_record_index(&tiling, share.first_tile, share.first_step);
   const int bytes = share.steps * tiling.record_bytes;
   // A whole round is one run of bytes here as there.
   const int runs = share.steps == tiling.slices ? 1 : share.tiles;
   const int run_bytes = runs == 1 ? share.tiles * bytes : bytes;
-  start_rows({share.to, job.geometry.tile_bytes, matrix.source.data + first * tiling.record_bytes, bytes,
-              runs, run_bytes, run_bytes}, share.full);
+  start_rows({share.to, job.geometry.tile_bytes, matrix.source.data + first * tiling.record_bytes,
+              bytes, runs, run_bytes, run_bytes, false, job.reads_once},
+             share.full);
 }
 
 // A tile's steps go together, since they are neighbours in memory.
@@ -87,7 +89,8 @@ __device__ __forceinline__ void start_in_place(const Job &job, int which, const 
     if (!is_elected()) return;
     expect_bytes(share.full, share.tiles * share.steps * kBytes);
     return for_each_record([&](uint32_t to, int32_t row, int step) {
-      start_tile(to, job.tile_maps[which], row, step * NBK_TILE_ROW_BYTES, share.full);
+      start_tile(to, job.tile_maps[which], row, step * NBK_TILE_ROW_BYTES, job.reads_once,
+                 share.full);
     });
   }
 #endif
@@ -98,24 +101,33 @@ __device__ __forceinline__ void start_in_place(const Job &job, int which, const 
   });
 }
 
+template <bool kIsNarrow>
 __device__ __forceinline__ void produce_weights(const Job &job, const Place &place) {
   const nbk_geometry &geometry = job.geometry;
   if (geometry.signal_round < 0) allow_next_kernel();
   if (!job.constant_weights) wait_for_earlier_kernels();
+  uint32_t began = 0;
   for_each_round(geometry, [&](int round, int stage, Barrier full) {
     Share share = {shared_memory() + geometry.weights_at + stage * geometry.stage_bytes,
-                   place.first_row / NBK_TILE, (place.rows + NBK_TILE - 1) / NBK_TILE,
-                   round * job.tiling.slices, steps_in_round(job.tiling, round), full};
+                   place.first_row / NBK_TILE,
+                   (place.rows + NBK_TILE - 1) / NBK_TILE,
+                   round * job.tiling.slices,
+                   steps_in_round(job.tiling, round),
+                   full};
 #pragma unroll 1
     for (int which = 0; which < job.matrices; ++which) {
-      if (job.is_packed) {
+      if (kIsNarrow || job.is_packed) {
         start_packed(job, job.matrix[which], share);
       } else {
         start_in_place(job, which, share);
       }
       share.to += geometry.matrix_tiles * geometry.tile_bytes;
     }
-    if (round == geometry.signal_round) allow_next_kernel();
+    // A block that has fallen behind goes by the clock. Were it to hold the next kernel back until
+    // others had left, two of that kernel's blocks would share a multiprocessor, and fall behind.
+    const auto now = static_cast<uint32_t>(clock());
+    if (round <= geometry.stages) began = now;
+    if (round == geometry.signal_round || now - began > geometry.signal_clocks) allow_next_kernel();
   });
 }
 

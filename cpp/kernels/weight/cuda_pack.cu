@@ -53,7 +53,8 @@ __device__ void pack_header(const nbk_pack_plan &plan) {
   is_bad = __syncthreads_or(is_bad);
   if (thread != 0 || !out[NBK_PART_TENSOR_SCALE].data) return;
   const nbk_part &scale = in[NBK_PART_TENSOR_SCALE];
-  const float value = scale.data && !plan.tiling.offsets.dtype ? read_part(&scale, scale.start) : 1.0F;
+  const float value =
+      scale.data && !plan.tiling.offsets.dtype ? read_part(&scale, scale.start) : 1.0F;
   *reinterpret_cast<float *>(out[NBK_PART_TENSOR_SCALE].data) = is_bad ? NAN : value;
   if (is_bad && plan.in.device_status) atomicOr(plan.in.device_status, NBK_DEVICE_BAD_INDEX);
 }
@@ -88,7 +89,8 @@ struct Record {
     for (const int which : {row, row + 8}) {
       if (nbk_codec_bits(tiling.codec) == 4) {
         for (int i = 0; i < 4; ++i)
-          word |= (code(which, slot + i) ^ tiling.code_bias) << nibble_shift(tiling.codec, which, i);
+          word |= (code(which, slot + i) ^ tiling.code_bias)
+                  << nibble_shift(tiling.codec, which, i);
         *reinterpret_cast<uint32_t *>(bytes + nibble_word_offset(row, slot)) = word;
       } else {
         word = 0;
@@ -109,7 +111,8 @@ struct Record {
       nbk_row place = nbk_row_at(&plan.in, first_row + row);
       nbk_advance(&place, &plan.in.axes[0], from, nbk_group_of_column(&plan.in, from));
       float value = read_part(&plan.in.parts[part], place.at[part]);
-      if (part == NBK_PART_SCALES && plan.tiling.offsets.dtype) value = nbk_with_tensor_scale(&plan.in, value);
+      if (part == NBK_PART_SCALES && plan.tiling.offsets.dtype)
+        value = nbk_with_tensor_scale(&plan.in, value);
       if (section.dtype == NBK_U8) value -= static_cast<float>(plan.tiling.least_zero_point);
       stored = nbk_encode(format, value, NBK_OVERFLOW_DEFAULT, NBK_ROUND_NEAREST_EVEN);
     }
@@ -126,8 +129,9 @@ __global__ void __launch_bounds__(kThreads)
   if (block == 0) pack_header(plan);
   const int32_t tile = block / tiling.steps;
   const int32_t step = block % tiling.steps;
-  const Record record = {plan, plan.out.records + nbk_record_index(&tiling, tile, step) * tiling.record_bytes,
-                         tile * NBK_TILE, step * tiling.step};
+  const Record record = {
+      plan, plan.out.records + nbk_record_index(&tiling, tile, step) * tiling.record_bytes,
+      tile * NBK_TILE, step * tiling.step};
   record.pack_codes();
   const auto index = static_cast<int>(threadIdx.x);
   if (index >= tiling.step / tiling.span * NBK_TILE) return;

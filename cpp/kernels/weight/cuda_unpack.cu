@@ -21,7 +21,8 @@ struct Job {
   Divisor steps;  // That the columns fill, which a map makes other than the tiling's.
 };
 
-__device__ __forceinline__ float read_factor(const uint8_t *record, nbk_section section, int index) {
+__device__ __forceinline__ float read_factor(const uint8_t *record, nbk_section section,
+                                             int index) {
   float value = 0;
   const auto read = [&](auto id) {
     Packet<nbk_dtype_bits(id.value), 1> packet;
@@ -109,7 +110,7 @@ __global__ void __launch_bounds__(kThreads) unpack_packets(const __grid_constant
   const int32_t row = place.tile * NBK_TILE + place.row;
   if (row >= layout.rows) return;
   Floats<kPacket> out = {};
-  float(&values)[kPacket] = out.of;
+  float (&values)[kPacket] = out.of;
   read_codes(plan.tiling, record, place.row, place.column % NBK_STEP, values);
   const nbk_group group = read_group(plan, record, place.row, place.column % NBK_STEP);
   if (!nbk_has_plain_codes(&layout)) {
@@ -169,8 +170,8 @@ nbk_status nbk_unpack_cuda(const nbk_unpack_plan *plan, const nbk_site *site) {
   const bool has_packets = !plan->in.slot_of_column &&
                            job.codes.bits == nbk_codec_bits(plan->tiling.codec) &&
                            (out == NBK_F32 || out == NBK_F16 || out == NBK_BF16);
-  return launch(*site, has_packets ? kPacketKernel : kElementKernel,
-                plan->tiling.tiles * steps, kThreads, job);
+  return launch(*site, has_packets ? kPacketKernel : kElementKernel, plan->tiling.tiles * steps,
+                kThreads, job);
 }
 
 nbk_status nbk_unpack_cuda_load(nbk_queue queue) {

@@ -14,8 +14,9 @@ __device__ __forceinline__ int byte_offset(int row, int byte) {
   return row * NBK_TILE_ROW_BYTES + (byte ^ row % 8 * 16);
 }
 
-// 4-bit codes are two runs of 16 bytes for each lane, with a word for each 16 slots. In a word, they
-// are ordered so that each pair for the tensor cores is one mask away, or is one byte for a table.
+// 4-bit codes are two runs of 16 bytes for each lane, with a word for each 16 slots. In a word,
+// they are ordered so that each pair for the tensor cores is one mask away, or is one byte for a
+// table.
 __device__ __forceinline__ int nibble_word_offset(int row, int slot) {
   return slot / 64 * 512 + (row % 8 * 4 + slot / 4 % 4) * 16 + slot / 16 % 4 * 4;
 }

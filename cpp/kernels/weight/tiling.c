@@ -19,7 +19,8 @@ static nbk_codec codec_of(const nbk_quantized *in) {
 
 static bool subtracts_exactly(const nbk_tiling *tiling, nbk_format zero_points) {
   const nbk_format codes = nbk_format_of(tiling->codes);
-  return nbk_is_integer(tiling->codec) && zero_points.kind != NBK_KIND_FLOAT && zero_points.bits <= 8 &&
+  return nbk_is_integer(tiling->codec) && zero_points.kind != NBK_KIND_FLOAT &&
+         zero_points.bits <= 8 &&
          (int64_t)nbk_int_max(codes) - nbk_int_min(zero_points) <= MOST_EXACT &&
          (int64_t)nbk_int_max(zero_points) - nbk_int_min(codes) <= MOST_EXACT;
 }
@@ -48,17 +49,16 @@ static void place_factors(const nbk_quantized *in, bool in_place, nbk_tiling *ti
   tiling->offsets = append(tiling, offsets);
 }
 
-int nbk_tune_slices;
-// Enough slices to give each multiprocessor of a large card about 16 records a round. A matrix in
-// place gets two at least, so that its rows are read in runs of 256 bytes.
+// Enough slices to give each multiprocessor of a large card a round of 16 KB. A matrix in place is
+// read in runs of 128 bytes for each slice, and memory needs them longer as rows lie further apart.
 static int32_t slices_of(const nbk_tiling *tiling, bool in_place) {
-  if (nbk_tune_slices > 0) return nbk_tune_slices;
-  enum { MULTIPROCESSORS = 132, RECORDS = 16 };
-  const int32_t tiles = nbk_div_ceil(tiling->tiles, MULTIPROCESSORS);
+  enum { MULTIPROCESSORS = 132, ROUND_BYTES = 16 << 10, LONG_ROW_STEPS = 128 };
+  const int64_t bytes = (int64_t)nbk_div_ceil(tiling->tiles, MULTIPROCESSORS) * tiling->code_bytes;
   // With more, a gated pair of the largest records would not fit the smallest card.
-  const int32_t most = nbk_codec_bits(tiling->codec) == 8 && nbk_is_fine(tiling) ? 4 : NBK_MOST_SLICES;
-  int32_t slices = in_place ? 2 : 1;
-  while (slices < most && slices < tiling->steps && 2 * slices * tiles <= RECORDS) slices *= 2;
+  const int32_t most =
+      nbk_codec_bits(tiling->codec) == 8 && nbk_is_fine(tiling) ? 4 : NBK_MOST_SLICES;
+  int32_t slices = !in_place ? 1 : tiling->steps < LONG_ROW_STEPS ? 2 : 4;
+  while (slices < most && slices < tiling->steps && 2 * slices * bytes <= ROUND_BYTES) slices *= 2;
   return slices;
 }
 

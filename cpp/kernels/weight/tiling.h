@@ -53,7 +53,7 @@ typedef struct nbk_tiling {
   int32_t slices;       // The steps of a round: a power of two. It sets the order of summation.
   int32_t slice_shift;
   int32_t tiles;
-  int32_t steps;        // Records in a row of them.
+  int32_t steps;  // Records in a row of them.
 } nbk_tiling;
 
 // Byte offsets into an aligned packed buffer.
@@ -79,9 +79,9 @@ NBK_CONSTEXPR bool nbk_uses_table(nbk_codec codec) {
   return codec == NBK_CODEC_TABLE4 || codec == NBK_CODEC_TABLE8;
 }
 
-// Records are ordered by round, then tile, then step. All blocks of a matmul work on the same round,
-// so together they sweep the buffer from end to end, which memory serves a tenth faster than a
-// stream for each block.
+// Records are ordered by round, then tile, then step. All blocks of a matmul work on the same
+// round, so together they sweep the buffer from end to end, which memory serves a tenth faster than
+// a stream for each block.
 NBK_INLINE int64_t nbk_record_index(const nbk_tiling *tiling, int32_t tile, int32_t step) {
   const int32_t first = step & -tiling->slices;
   const int32_t left = tiling->steps - first;

@@ -79,8 +79,7 @@ static nbk_status take_buffer(const nbk_site *site, const nbk_view *buffer, nbk_
 
 static nbk_status pack_on_gpu(const nbk_site *site, nbk_pack_plan *plan, nbk_weight_form *form) {
   nbk_quantized *views = &form->views;
-  const nbk_sections at =
-      nbk_find_sections(&form->tiling, views->codes.shape[1]);
+  const nbk_sections at = nbk_find_sections(&form->tiling, views->codes.shape[1]);
   uint8_t *buffer = form->buffer.data;
   const nbk_device device = form->buffer.device;
   // A bad group index is recorded as a tensor scale of NaN.
