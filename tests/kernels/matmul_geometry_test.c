@@ -10,7 +10,7 @@
 static const nbk_resources cards[] = {{108, 166912, 80}, {128, 101376, 89}, {132, 232448, 90}};
 
 #define PICK(random, ...) \
-  ((int64_t[]){__VA_ARGS__})[random_below(random, COUNT_OF(((int64_t[]){__VA_ARGS__})))]
+  ((int64_t[]){__VA_ARGS__})[random_int(random, 0, COUNT_OF(((int64_t[]){__VA_ARGS__})) - 1)]
 
 static nbk_matmul_plan random_plan(uint64_t *random) {
   static uint8_t somewhere;

@@ -15,14 +15,14 @@ struct Barrier {
 
   // For one thread, ahead of a __syncthreads.
   __device__ __forceinline__ void init(int warps) const {
-    asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(address), "r"(warps) : "memory");
+    asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(address), "r"(warps * kWarp)
+                 : "memory");
   }
 
-  // For a whole warp, after a __syncwarp.
+  // For a whole warp.
   __device__ __forceinline__ void arrive() const {
-    if (is_elected())
-      asm volatile("{.reg .b64 state; mbarrier.arrive.shared.b64 state, [%0];}" ::"r"(address)
-                   : "memory");
+    asm volatile("{.reg .b64 state; mbarrier.arrive.shared.b64 state, [%0];}" ::"r"(address)
+                 : "memory");
   }
 
   // Until the latest phase with this parity has ended. The first has parity 0.
@@ -62,21 +62,13 @@ struct RowCopy {
 };
 
 #if __CUDA_ARCH__ >= 900
-// Issues a bulk copy, whose last operand is left for the policy. What is read once should leave L2
-// first. The rest gets no policy at all: with even the normal one, data that all blocks read
-// arrives a fifth more slowly.
-#define NBK_BULK_COPY(is_read_once, kind, operands, policy_operand, ...)                   \
-  do {                                                                                     \
-    uint64_t policy;                                                                       \
-    asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));                 \
-    if (is_read_once) {                                                                    \
-      asm volatile(kind ".L2::cache_hint " operands ", " policy_operand ";" ::__VA_ARGS__, \
-                   "l"(policy)                                                             \
-                   : "memory");                                                            \
-    } else {                                                                               \
-      asm volatile(kind " " operands ";" ::__VA_ARGS__ : "memory");                        \
-    }                                                                                      \
-  } while (0)
+// For what is read once. Anything else gets no policy at all: with even the normal one, data that
+// all blocks read arrives a fifth more slowly.
+__device__ __forceinline__ uint64_t evict_first() {
+  uint64_t policy;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
+  return policy;
+}
 
 // For one lane, ahead of bulk copies of that size in all.
 __device__ __forceinline__ void expect_bytes(Barrier done, int bytes) {
@@ -84,21 +76,31 @@ __device__ __forceinline__ void expect_bytes(Barrier done, int bytes) {
                : "memory");
 }
 
-// For one lane. `to` is a multiple of 1024, and `map` is in the kernel's arguments.
-__device__ __forceinline__ void start_tile(uint32_t to, const nbk_tile_map &map, int row, int byte,
-                                           bool is_read_once, Barrier done) {
-  NBK_BULK_COPY(is_read_once,
-                "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes",
-                "[%0], [%1, {%2, %3}], [%4]", "%5", "r"(to), "l"(&map), "r"(byte), "r"(row),
-                "r"(done.address));
+// For one lane. `to` is a multiple of 1024, and `map` is in the kernel's arguments. It is read
+// once.
+__device__ __forceinline__ void start_tile(uint32_t to, const nbk_tile_map *map, int row, int byte,
+                                           Barrier done) {
+  asm volatile(
+      "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint "
+      "[%0], [%1, {%2, %3}], [%4], %5;" ::"r"(to),
+      "l"(map), "r"(byte), "r"(row), "r"(done.address), "l"(evict_first())
+      : "memory");
 }
 
 __device__ __forceinline__ void start_bytes(uint32_t to, const void *from, int bytes,
                                             bool is_read_once, Barrier done) {
-  NBK_BULK_COPY(is_read_once, "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes",
-                "[%0], [%1], %2, [%3]", "%4", "r"(to), "l"(from), "r"(bytes), "r"(done.address));
+#define NBK_BULK "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes"
+  if (is_read_once) {
+    asm volatile(NBK_BULK ".L2::cache_hint [%0], [%1], %2, [%3], %4;" ::"r"(to), "l"(from),
+                 "r"(bytes), "r"(done.address), "l"(evict_first())
+                 : "memory");
+  } else {
+    asm volatile(NBK_BULK " [%0], [%1], %2, [%3];" ::"r"(to), "l"(from), "r"(bytes),
+                 "r"(done.address)
+                 : "memory");
+  }
+#undef NBK_BULK
 }
-#undef NBK_BULK_COPY
 #endif
 
 // For a whole warp, which then arrives at `done`. The source rows start at multiples of 16 bytes.
@@ -128,12 +130,14 @@ __device__ __forceinline__ void start_rows(const RowCopy &copy, Barrier done) {
                    "l"(from + at)
                    : "memory");
 #pragma unroll 1
-    for (; at < copy.padded_bytes; at += lanes * 16) {
-      asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(copy.place(row, at)),
-                   "l"(from + at), "r"(nbk_max(copy.bytes - at, 0))
-                   : "memory");
-    }
+    for (; at < copy.padded_bytes; at += lanes * 16) shared<uint4>(copy.place(row, at)) = {};
   }
+  // A copy of part of a piece still reads all 16 bytes, which may pass the end of the buffer.
+  __syncwarp();
+  const int at = (copy.bytes & -16) + lane_index() % 16;
+#pragma unroll 4
+  for (int row = lane_index() / 16; row < copy.rows && at < copy.bytes; row += 2)
+    shared<uint8_t>(copy.place(row, at)) = copy.from[row * copy.from_pitch + at];
   asm volatile("cp.async.mbarrier.arrive.shared.b64 [%0];" ::"r"(done.address) : "memory");
 }
 

@@ -94,7 +94,6 @@ Job job_of(const nbk_matmul_plan &plan, const nbk_site &site, const nbk_geometry
   job.matrices = plan.matrices;
   job.constant_weights = plan.constant_weights;
   job.is_packed = plan.matrix[0].records != nullptr;
-  job.reads_once = geometry.token_blocks == 1;
   job.is_signs = plan.matrix[0].layout.is_signs;
   job.activation = plan.activation;
   job.input = input_of(plan);

@@ -52,7 +52,6 @@ struct Job {
   int32_t matrices;
   int32_t token_stride;  // Between the tokens that one thread finishes.
   bool constant_weights;
-  bool reads_once;  // No other block needs the same weights.
   bool is_packed;
   bool scales_at_end;   // One for each row, in place: waiting for them would stall the start.
   bool streams_scales;  // A float for each row and step, in place, and nothing else.

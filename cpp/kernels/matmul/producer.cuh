@@ -66,21 +66,20 @@ __device__ __forceinline__ void start_packed(const Job &job, const Matrix &matri
   const int runs = share.steps == tiling.slices ? 1 : share.tiles;
   const int run_bytes = runs == 1 ? share.tiles * bytes : bytes;
   start_rows({share.to, job.geometry.tile_bytes, matrix.source.data + first * tiling.record_bytes,
-              bytes, runs, run_bytes, run_bytes, false, job.reads_once},
+              bytes, runs, run_bytes, run_bytes, false, true},
              share.full);
 }
 
 // A tile's steps go together, since they are neighbours in memory.
 __device__ __forceinline__ void start_in_place(const Job &job, int which, const Share &share) {
   constexpr int kBytes = NBK_TILE * NBK_TILE_ROW_BYTES;
-  const auto for_each_record = [&](auto start) {
+  const int tile_bytes = job.geometry.tile_bytes;
+  const auto for_each_tile = [&](auto start) {
+    uint32_t to = share.to;
+    const int32_t end = (share.first_tile + share.tiles) * NBK_TILE;
 #pragma unroll 1
-    for (int tile = 0; tile < share.tiles; ++tile) {
-#pragma unroll 1
-      for (int step = 0; step < share.steps; ++step) {
-        start(share.to + tile * job.geometry.tile_bytes + step * kBytes,
-              (share.first_tile + tile) * NBK_TILE, share.first_step + step);
-      }
+    for (int32_t row = share.first_tile * NBK_TILE; row < end; row += NBK_TILE, to += tile_bytes) {
+      start(to, row);
     }
   };
   const Matrix &matrix = job.matrix[which];
@@ -88,16 +87,24 @@ __device__ __forceinline__ void start_in_place(const Job &job, int which, const 
   if (matrix.has_tile_map) {
     if (!is_elected()) return;
     expect_bytes(share.full, share.tiles * share.steps * kBytes);
-    return for_each_record([&](uint32_t to, int32_t row, int step) {
-      start_tile(to, job.tile_maps[which], row, step * NBK_TILE_ROW_BYTES, job.reads_once,
-                 share.full);
+    const nbk_tile_map *map = &job.tile_maps[which];
+    const int first = share.first_step * NBK_TILE_ROW_BYTES;
+    return for_each_tile([&](uint32_t to, int32_t row) {
+#pragma unroll
+      for (int i = 0; i < NBK_MOST_SLICES; ++i) {
+        if (i == share.steps) break;
+        start_tile(to + i * kBytes, map, row, first + i * NBK_TILE_ROW_BYTES, share.full);
+      }
     });
   }
 #endif
   // The multiplying warps gather for themselves what is not aligned.
   if (!matrix.source.has_packets) return;
-  for_each_record([&](uint32_t to, int32_t row, int step) {
-    start_rows(record_in_place(job, matrix.source, to, row, step), share.full);
+  for_each_tile([&](uint32_t to, int32_t row) {
+#pragma unroll 1
+    for (int i = 0; i < share.steps; ++i)
+      start_rows(record_in_place(job, matrix.source, to + i * kBytes, row, share.first_step + i),
+                 share.full);
   });
 }
 

@@ -55,8 +55,9 @@ static int32_t slices_of(const nbk_tiling *tiling, bool in_place) {
   enum { MULTIPROCESSORS = 132, ROUND_BYTES = 16 << 10, LONG_ROW_STEPS = 128 };
   const int64_t bytes = (int64_t)nbk_div_ceil(tiling->tiles, MULTIPROCESSORS) * tiling->code_bytes;
   // With more, a gated pair of the largest records would not fit the smallest card.
-  const int32_t most =
-      nbk_codec_bits(tiling->codec) == 8 && nbk_is_fine(tiling) ? 4 : NBK_MOST_SLICES;
+  const bool is_large =
+      nbk_codec_bits(tiling->codec) == 8 ? nbk_is_fine(tiling) : nbk_has_terms(tiling);
+  const int32_t most = is_large ? NBK_MOST_SLICES / 2 : NBK_MOST_SLICES;
   int32_t slices = !in_place ? 1 : tiling->steps < LONG_ROW_STEPS ? 2 : 4;
   while (slices < most && slices < tiling->steps && 2 * slices * bytes <= ROUND_BYTES) slices *= 2;
   return slices;
