@@ -1,10 +1,23 @@
 // Times replays of one CUDA graph that cycles through a job's sets.
+#include <chrono>
+
 #include "bench/gpu.cuh"
 
 namespace {
 
 // Enough that a graph's own launch, a few microseconds, is lost among them.
 constexpr int kFewestCalls = 8;
+
+// Without it, a short case that follows the release of gigabytes is a tenth slower.
+constexpr std::chrono::milliseconds kSettling{20};
+
+void settle(cudaGraphExec_t graph, cudaStream_t stream) {
+  const auto end = std::chrono::steady_clock::now() + kSettling;
+  while (std::chrono::steady_clock::now() < end) {
+    require_cuda(cudaGraphLaunch(graph, stream));
+    require_cuda(cudaStreamSynchronize(stream));
+  }
+}
 
 cudaGraphExec_t capture(const bench_job &job, const nbk_exec &exec, int calls) {
   auto *stream = static_cast<cudaStream_t>(exec.stream);
@@ -28,6 +41,7 @@ double time_on_gpu(const bench_job *job, uint32_t exec_flags) {
   exec.flags = exec_flags;
   const int calls = nbk_round_up(kFewestCalls, job->sets);
   cudaGraphExec_t graph = capture(*job, exec, calls);
+  settle(graph, stream);
 
   // Replays are queued back to back behind an untimed one, so that none waits for the host.
   cudaEvent_t marks[REPEATS + 1];

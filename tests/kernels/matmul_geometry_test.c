@@ -33,6 +33,8 @@ static nbk_matmul_plan random_plan(uint64_t *random) {
                           .norm = {.column_bytes = 4, .has_packets = PICK(random, 0, 1)},
                           .matrices = (int32_t)PICK(random, 1, 2),
                           .matrix[0].records = in_place ? NULL : &somewhere};
+  for (int i = 0; i < plan.matrices; ++i)
+    plan.matrix[i].codes.has_packets = in_place && PICK(random, 0, 1, 1);
   cr_assert_eq(nbk_choose_tiling("test", &in, in_place, &plan.tiling), NBK_OK);
   return plan;
 }
@@ -49,6 +51,10 @@ Test(matmul_geometry, every_card_has_one_that_fits_and_covers_the_output) {
         got.row_blocks * got.fewest_tiles + got.fuller_blocks == plan.tiling.tiles &&
         got.fewest_tiles > 0 && got.fewest_tiles + (got.fuller_blocks > 0) <= got.matrix_tiles &&
         got.token_blocks * got.tokens >= plan.tokens;
+    const bool is_copied =
+        plan.matrix[0].records ||
+        (plan.matrix[0].codes.has_packets && plan.matrix[plan.matrices - 1].codes.has_packets);
+    if (!is_copied && got.crew_shift > 0) cr_assert_fail("case %d: two warps gather one record", i);
     if (fits && covers) continue;
     cr_assert_fail("case %d: sm_%d, M %d, N %d, K %d, %d of codec %d in records of %d bytes: %s", i,
                    card->architecture, (int)plan.tokens, plan.rows, plan.columns, plan.matrices,

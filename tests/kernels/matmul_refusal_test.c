@@ -161,9 +161,11 @@ Test(matmul_refusal, unlike_pairs) {
 Test(matmul_refusal, nearly_like_pairs_are_refused_or_right) {
   const char *const pairs[][2] = {
       {"e4m3 row", "e4m3 blocks"}, {"e4m3 blocks", "e4m3 tensor"}, {"i8 all rows g48", "i8 tensor"},
-      {"nvfp4", "nvfp4 dividing"}, {"i4 row", "i4 g256"},          {"i4 g256", "i4 row"}};
+      {"nvfp4", "nvfp4 dividing"}, {"i4 row", "i4 g256"},          {"i4 g256", "i4 row"},
+      {"i4 g20", "i4 g24"}};
   for (int i = 0; i < 2 * COUNT_OF(pairs); ++i) {
     matmul_case which = {pairs[i / 2][0], 3, 140, 640, .flags = i % 2 ? IN_PLACE : 0};
+    if (i / 2 == COUNT_OF(pairs) - 1) which.k = 40;  // Two groups of either size.
     matmul_call_init(&call, which);
     matmul_call other;
     which.scheme = pairs[i / 2][1];

@@ -64,6 +64,7 @@ Test(matmul, steps_maps_and_geometries) {
       {"i4 g128", 9, 4200, 640, .flags = 0},
       {"i8 row", 1, 8300, 384, .flags = IN_PLACE},
       {"i4 g128", 1, 17500, 128, .flags = UP},
+      {"i8 row", 32, 4096, 1153, IN_PLACE, .x_at = PADDED},
       {"i4 g32", 3, 35001, 64, .flags = 0},
   };
   // clang-format on

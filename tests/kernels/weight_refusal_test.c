@@ -68,6 +68,8 @@ static void refuse_in_place(void) {
   set_up("u8 act-order");
   NOT_IN_PLACE((void)0, NBK_UNSUPPORTED, "in->group_index cannot be used in place");
   NOT_PACKED(in.scales.shape[1] = in.zero_points.shape[1] = 1 << 26, NBK_TOO_LARGE, "2^30 in all");
+  NOT_PACKED(in.scales.shape[1] = in.zero_points.shape[1] = 0, NBK_INVALID, "one or more");
+  NOT_PACKED(in.group[1] = 0, NBK_INVALID, "most columns in one");
   check_nothing_written();
 }
 

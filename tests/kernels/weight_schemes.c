@@ -34,6 +34,7 @@ const weight_scheme weight_schemes[] = {
     {"i4 tensor", NBK_I4, NBK_F32, .group = {0, 0}},
     {"i4 row", NBK_I4, NBK_BF16, .group = {1, 0}},
     {"i4 g16", NBK_I4, NBK_F8_E4M3, .group = {1, 16}},
+    {"i4 g20", NBK_I4, NBK_F16, .group = {1, 20}},
     {"i4 g24", NBK_I4, NBK_F16, .group = {1, 24}},
     {"i4 g32", NBK_I4, NBK_F16, .group = {1, 32}},
     {"i4 g48", NBK_I4, NBK_BF16, .group = {1, 48}},

@@ -17,6 +17,9 @@ struct Barrier {
   __device__ __forceinline__ void init(int warps) const {
     asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(address), "r"(warps * kWarp)
                  : "memory");
+#if __CUDA_ARCH__ >= 900
+    asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+#endif
   }
 
   // For a whole warp.

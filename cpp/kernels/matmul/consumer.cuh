@@ -35,6 +35,19 @@ __device__ __forceinline__ Operands<kTiles, kOctets> first_operands(const Job &j
   return at;
 }
 
+// On an H100 an arrival can overtake the reads of shared memory just before it, which then see the
+// next copy. So this one depends on the sums, which depend on every read, through a mask that the
+// compiler cannot know is empty.
+template <int kTiles, int kOctets>
+__device__ __forceinline__ void release(Barrier empty, const Sums<kTiles, kOctets> &sums,
+                                        uint32_t nothing) {
+  uint32_t bits = 0;
+#pragma unroll
+  for (int n = 0; n < kTiles * kOctets; ++n)
+    bits |= nbk_f32_bits(sums.of[n / kOctets][n % kOctets][3]);
+  if ((bits & nothing) == 0) empty.arrive();
+}
+
 template <nbk_dtype kX, nbk_codec kCodec, class Reader, int kTiles, int kOctets>
 __device__ __forceinline__ void run_steps(const Job &job, const Place &place, const Warp &warp,
                                           Sums<kTiles, kOctets> &sums) {
@@ -57,13 +70,10 @@ __device__ __forceinline__ void run_steps(const Job &job, const Place &place, co
   const uint32_t last = kept(full_barrier(geometry.stages - 1).address);
   Barrier full = full_barrier(0);
   uint32_t parity = 0;
-  uint32_t used = 0;
+  const uint32_t nothing = kept(job.zero);
   // A slice with no step in the last round can leave: nothing waits for that stage to empty.
 #pragma unroll 1
   for (int step = warp.slice; step < steps; step += slices) {
-    // Not at the end of the pass before. There the compiler puts the arrival just behind the last
-    // reads of the stage, and on an H100 it can overtake them, so that they see the next copy.
-    if (used) Barrier{used}.arrive();
     if (streams) stream.advance(job, step + slices);
     if (gathers) {
       if (job.gathers_factors && step >= slices) gather_all_factors<kTiles>(job, place, warp, step);
@@ -77,8 +87,8 @@ __device__ __forceinline__ void run_steps(const Job &job, const Place &place, co
     }
     full.wait(parity);
     multiply(job.tiling, codec, factors, at, sums);
+    release(empty_barrier(full), sums, nothing);
     __syncwarp();
-    used = empty_barrier(full).address;
     const bool wraps = full.address == last;
     full = wraps ? full_barrier(0) : Barrier{full.address + NBK_STAGE_BARRIER_BYTES};
     parity ^= wraps;
@@ -91,7 +101,6 @@ __device__ __forceinline__ void run_steps(const Job &job, const Place &place, co
 #pragma unroll
     for (uint32_t &x : at.x) x += wraps ? x_rewind : x_bytes;
   }
-  if (used) Barrier{used}.arrive();
 }
 
 template <nbk_dtype kX, nbk_codec kCodec, class Sums>

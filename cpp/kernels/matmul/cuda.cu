@@ -26,15 +26,7 @@ Matrix matrix_of(const nbk_matrix &matrix, const nbk_rows &bias) {
   const auto factors = [&](int part) {
     return Factors{layout.parts[part], layout.axes[1].step[part]};
   };
-  const nbk_part &codes = layout.parts[NBK_PART_CODES];
-  const nbk_view view = {codes.data,
-                         codes.start,
-                         codes.format.dtype,
-                         {},
-                         2,
-                         {layout.rows, layout.axes[0].extent},
-                         {layout.axes[1].step[NBK_PART_CODES], codes.step}};
-  nbk_rows source = nbk_rows_of(codes.data ? &view : nullptr);
+  nbk_rows source = matrix.codes;
   if (matrix.records) source = {matrix.records, 0, 1, NBK_U8, true};
   return {source,
           false,
@@ -137,8 +129,8 @@ nbk_status nbk_matmul_cuda(const nbk_matmul_plan *plan, const nbk_site *site) {
 
   if (!job.is_packed && resources.architecture >= 90) NBK_TRY(map_tiles(site->queue, job));
 
-  const int32_t slots = plan->tiling.steps * plan->tiling.step;
-  if (slots > 0 && (plan->tiling.group_slots > 0 || (plan->norm.data && !geometry.fuses_norm))) {
+  if (nbk_prepares_x(plan, &geometry)) {
+    const int32_t slots = plan->tiling.steps * plan->tiling.step;
     auto *workspace = static_cast<uint8_t *>(site->workspace);
     workspace += -reinterpret_cast<uintptr_t>(workspace) % 16;
     job.input = {{workspace, int64_t{slots} * 2, 2, plan->x.dtype, true}, {}, slots, 0, 0};

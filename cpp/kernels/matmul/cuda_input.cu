@@ -46,6 +46,7 @@ __device__ __forceinline__ uint4 gathered_piece(const Preparation &job, int64_t 
 // A block for each token.
 template <nbk_dtype kX>
 __global__ void __launch_bounds__(kThreads) prepare(const __grid_constant__ Preparation job) {
+  allow_next_kernel();
   const int first = static_cast<int>(threadIdx.x) * kPiece;
   for (int slot = first; slot < job.slots; slot += kThreads * kPiece) {
     if (job.column_of_slot[0]) prefetch(job.column_of_slot[0] + slot);
@@ -53,8 +54,6 @@ __global__ void __launch_bounds__(kThreads) prepare(const __grid_constant__ Prep
       prefetch(nbk_address_in(&job.input.norm, 0, slot));
   }
   wait_for_earlier_kernels();
-  // Only now, so that the matmul finds the card empty and its blocks spread evenly.
-  allow_next_kernel();
   const int64_t token = blockIdx.x;
   const Input &input = job.input;
   const auto read = [&](const nbk_rows &rows, int64_t row, int column) {

@@ -96,12 +96,12 @@ class Finisher {
     const auto lane = static_cast<int>(thread % kWarp);
     const uint32_t sums = shared_memory() + NBK_TABLE_AT;
     const int lane_token = warp.first_token + lane % 4 * 2;
-    own_sums_ = (sums + warp.slice * slice_bytes_ + lane_token * pitch_ +
-                 (warp.part * kTiles * NBK_TILE + lane / 4) * 4);
-    own_tokens_ = (place.tokens - lane_token);
+    own_sums_ = sums + warp.slice * slice_bytes_ + lane_token * pitch_ +
+                (warp.part * kTiles * NBK_TILE + lane / 4) * 4;
+    own_tokens_ = place.tokens - lane_token;
     uint32_t token = thread;
-    quad_ = (static_cast<int>(job.quads.split(token)));
-    token_ = (static_cast<int>(token));
+    quad_ = static_cast<int>(job.quads.split(token));
+    token_ = static_cast<int>(token);
   }
 
   // Products and sums are kept apart, so that every variant of the kernel rounds alike.

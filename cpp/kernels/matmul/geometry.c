@@ -117,7 +117,8 @@ static double clocks_of(const nbk_matmul_plan *plan, int32_t multiprocessors,
                           : self->stages == 2                      ? 0.2
                                                                    : 1;
   const double waves = (double)nbk_div_ceil(self->row_blocks * self->token_blocks, multiprocessors);
-  const double ends = self->shares ? 0.25 * waves : waves;
+  // Blocks that share hide most of that, but not the building of a table.
+  const double ends = waves * ((self->shares ? 0.25 : 1) + nbk_uses_table(plan->tiling.codec));
   const double coarseness =
       2.0 * nbk_max(self->stage_bytes - STAGE_BYTES, 0) / MEMORY_BYTES_PER_CLOCK;
   return waves * self->rounds * (round + unhidden * busy) + ends * BLOCK_CLOCKS + coarseness;
@@ -125,8 +126,14 @@ static double clocks_of(const nbk_matmul_plan *plan, int32_t multiprocessors,
 
 // The next kernel fetches its first stages as soon as it starts. After a short kernel that should
 // fill the pause between the two, instead of competing with this one's first stages.
-static void time_signal(const nbk_matmul_plan *plan, int32_t multiprocessors, nbk_geometry *self) {
-  const bool is_one_wave = self->row_blocks * self->token_blocks <= multiprocessors;
+static void time_signal(const nbk_matmul_plan *plan, const nbk_resources *resources,
+                        nbk_geometry *self) {
+  const bool is_one_wave = self->row_blocks * self->token_blocks <= resources->multiprocessors;
+  // Behind the small kernel that prepares x, blocks would bunch up if two fitted a multiprocessor.
+  if (is_one_wave && nbk_prepares_x(plan, self)) {
+    self->shares = false;
+    self->shared_bytes = nbk_max(self->shared_bytes, resources->shared_bytes / 2);
+  }
   const bool is_short = self->rounds > self->stages && self->rounds <= SHORT_LAPS * self->stages;
   self->signal_round = is_short ? self->rounds - 2 - self->rounds / 8 : -1;
   double busy;
@@ -140,6 +147,12 @@ static bool fuses_norm(const nbk_matmul_plan *plan) {
          plan->tokens <= 4 && plan->tokens * slots <= MOST_FUSED_NORM_ELEMENTS;
 }
 
+// Each warp then writes its own records into the ring, and two crews would overwrite each other's.
+static bool gathers_codes(const nbk_matmul_plan *plan) {
+  return !plan->matrix[0].records &&
+         !(plan->matrix[0].codes.has_packets && plan->matrix[plan->matrices - 1].codes.has_packets);
+}
+
 static nbk_geometry search(const nbk_matmul_plan *plan, const nbk_resources *resources,
                            bool fuses) {
   nbk_geometry best = {0};
@@ -147,6 +160,7 @@ static nbk_geometry search(const nbk_matmul_plan *plan, const nbk_resources *res
   for (int32_t choice = 0; choice < NBK_MATMUL_VARIANT_COUNT * 2; ++choice) {
     const variant *kernel = &variants[choice / 2];
     const int32_t crew_shift = choice % 2;
+    if (crew_shift > 0 && gathers_codes(plan)) continue;
     // Half of the tokens' room would go unused.
     if (kernel->tokens << crew_shift > variants[0].tokens &&
         kernel->tokens << crew_shift >= 2 * plan->tokens)
@@ -165,7 +179,7 @@ static nbk_geometry search(const nbk_matmul_plan *plan, const nbk_resources *res
       spread(plan, resources->multiprocessors, &next);
       const double clocks = clocks_of(plan, resources->multiprocessors, &next);
       if (best.warps > 0 && clocks >= least) continue;
-      time_signal(plan, resources->multiprocessors, &next);
+      time_signal(plan, resources, &next);
       best = next;
       least = clocks;
     }

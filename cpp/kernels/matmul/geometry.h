@@ -70,6 +70,12 @@ NBK_INLINE int32_t nbk_sums_pitch(const nbk_geometry *geometry) {
   return (geometry->tiles * NBK_TILE + 4) * 4;
 }
 
+// Whether x first goes through the workspace.
+NBK_INLINE bool nbk_prepares_x(const nbk_matmul_plan *plan, const nbk_geometry *geometry) {
+  return plan->tiling.steps > 0 &&
+         (plan->tiling.group_slots > 0 || (plan->norm.data && !geometry->fuses_norm));
+}
+
 // The codec that code compiled for an architecture uses.
 nbk_codec nbk_codec_on(const nbk_tiling *tiling, int32_t architecture);
 

@@ -50,6 +50,7 @@ struct Job {
   int32_t rows;
   int32_t columns;
   int32_t matrices;
+  uint32_t zero;
   int32_t token_stride;  // Between the tokens that one thread finishes.
   bool constant_weights;
   bool is_packed;

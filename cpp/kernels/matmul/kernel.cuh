@@ -1,5 +1,5 @@
 // The matmul kernel. Two warps stream weights and x through a ring of stages in shared memory, and
-// the others multiply them. The codec is chosen at run time, once, around the loop over K.
+// the others multiply them. Each kernel has several codecs, and picks one around its loop over K.
 #ifndef CPP_KERNELS_MATMUL_KERNEL_CUH
 #define CPP_KERNELS_MATMUL_KERNEL_CUH
 

@@ -18,7 +18,10 @@ typedef struct request {
 } request;
 
 static bool is_same_scheme(const nbk_weight_form *a, const nbk_weight_form *b) {
-  return a->home == b->home && memcmp(&a->tiling, &b->tiling, sizeof a->tiling) == 0 &&
+  const bool maps_alike = a->tiling.group_slots == 0 ||
+                          nbk_group_extent(&a->views, 1) == nbk_group_extent(&b->views, 1);
+  return maps_alike && a->home == b->home &&
+         memcmp(&a->tiling, &b->tiling, sizeof a->tiling) == 0 &&
          a->views.table.dtype == b->views.table.dtype &&
          a->views.group_index.dtype == b->views.group_index.dtype;
 }

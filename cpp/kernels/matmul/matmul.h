@@ -5,13 +5,14 @@
 // Shapes     x is [M, K] and out [M, N], for any M; or x is [K] and out [N].
 // Formats    x is f16 or bf16, and so is a weight that is not quantized: the same as x. `out` and
 //            each optional view is f16, bf16 or f32.
-// Precision  Weights are not rounded, except that a table's levels are rounded to x's format. Sums
-//            and the steps after them are f32, rounded once to `out`; overflow gives infinity.
+// Precision  Weights are not rounded, except that a table's levels are rounded to x's format, where
+//            all must be finite. Sums and the steps after them are f32, rounded once to `out`;
+//            overflow gives infinity.
 // Same bits  A row of `out` depends on that row of x and of the residual only: not on M, the other
 //            rows, strides or flags. The order of summation follows from N, K, the weight's format
-//            and whether it is packed. The CPU has an order of its own.
+//            and whether it is packed, so a shard's is not the whole's. The CPU has its own order.
 // Strides    Any, and any alignment. `out` overlaps nothing, but may be exactly the residual.
-// Workspace  For a norm, a group index, or groups that are no multiple of 16; on a GPU only.
+// Workspace  On a GPU: for a norm, a group index, or several groups that are no multiple of 16.
 #ifndef NIBKERN_KERNELS_MATMUL_MATMUL_H
 #define NIBKERN_KERNELS_MATMUL_MATMUL_H
 

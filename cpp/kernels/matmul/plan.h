@@ -4,7 +4,6 @@
 
 #include <nibkern/kernels/matmul/matmul.h>
 
-#include "cpp/kernels/common/rows.h"
 #include "cpp/kernels/weight/form.h"
 
 NBK_BEGIN_C

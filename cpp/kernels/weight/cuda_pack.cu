@@ -23,9 +23,12 @@ __global__ void __launch_bounds__(kThreads) map_slots(const __grid_constant__ nb
   const bool is_spare = group == columns.groups;
   const auto room = static_cast<int32_t>(is_spare ? 0 : columns.group);
   int32_t filled = 0;
-  for (int32_t base = 0; base < columns.extent; base += kWarp) {
+  const bool has_index = plan.in.parts[NBK_PART_GROUP_INDEX].data;
+  const int64_t begin = has_index ? 0 : nbk_min(group * columns.group, columns.extent);
+  const int64_t stop = has_index ? columns.extent : nbk_min(begin + columns.group, columns.extent);
+  for (auto base = static_cast<int32_t>(begin); base < stop; base += kWarp) {
     const int32_t column = base + lane_index();
-    const bool exists = column < columns.extent;
+    const bool exists = column < stop;
     const int64_t index = exists ? nbk_group_of_column(&plan.in, column) : 0;
     const bool is_mine = exists && (is_spare ? index < 0 || index >= group : index == group);
     const unsigned mine = __ballot_sync(~0U, is_mine);

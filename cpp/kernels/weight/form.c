@@ -72,14 +72,16 @@ nbk_status nbk_find_matrix(const nbk_site *site, const char *name, const nbk_wei
                            nbk_matrix *matrix) {
   // Only a pinned buffer can get this far.
   if (form->home == (site->on_gpu ? NBK_HOME_CPU_BUFFER : NBK_HOME_GPU_BUFFER)) {
-    return NBK_FAIL(NBK_INVALID, site->queue.op, "%s was packed for the %s, and this call is not",
-                    name, site->on_gpu ? "CPU" : "GPU");
+    return NBK_FAIL(NBK_INVALID, site->queue.op,
+                    "%s was packed for the %s; pack it again for the %s", name,
+                    site->on_gpu ? "CPU" : "GPU", site->on_gpu ? "GPU" : "CPU");
   }
   nbk_quantized_operands operands = {.known = form->views};
   find_parts(form, name, operands.parts);
   operands.parts[NBK_PART_PLAIN].view = NULL;
   *matrix = (nbk_matrix){0};
   nbk_lay_out_quantized(&operands, site, &matrix->layout);
+  if (form->home == NBK_HOME_IN_PLACE) matrix->codes = nbk_rows_of(&form->views.codes);
   if (form->home != NBK_HOME_GPU_BUFFER) return NBK_OK;
   const nbk_sections at = nbk_find_sections(&form->tiling, form->views.codes.shape[1]);
   uint8_t *buffer = form->buffer.data;

@@ -4,6 +4,7 @@
 
 #include <nibkern/kernels/weight/weight.h>
 
+#include "cpp/kernels/common/rows.h"
 #include "cpp/kernels/weight/tiling.h"
 
 NBK_BEGIN_C
@@ -24,6 +25,7 @@ typedef struct nbk_weight_form {
 // A weight as the back ends take it. The pointers are NULL unless a GPU packed it.
 typedef struct nbk_matrix {
   nbk_quantized_layout layout;  // With records, it has no strided parts.
+  nbk_rows codes;               // Of a matrix in place.
   uint8_t *records;
   int32_t *column_of_slot;  // -1 for padding. Both maps are NULL if the tiling has none.
   int32_t *slot_of_column;  // -1 for a column with a bad index.

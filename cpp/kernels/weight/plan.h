@@ -2,7 +2,6 @@
 #ifndef CPP_KERNELS_WEIGHT_PLAN_H
 #define CPP_KERNELS_WEIGHT_PLAN_H
 
-#include "cpp/kernels/common/rows.h"
 #include "cpp/kernels/weight/form.h"
 
 NBK_BEGIN_C

@@ -92,6 +92,13 @@ nbk_status nbk_choose_tiling(const char *op, const nbk_quantized *in, bool in_pl
                     "in has groups of %" PRId64 " columns, and needs 16 or more, or whole rows",
                     in->group[1]);
   }
+  if (in->group_index.dtype && (groups == 0 || (groups > 1 && in->group[1] == 0))) {
+    return NBK_FAIL(
+        NBK_INVALID, op,
+        "in has a group index and %" PRId64
+        " groups; it needs one or more, and in->group[1] set to the most columns in one",
+        groups);
+  }
   const bool has_map = in->group_index.dtype || (groups > 1 && group % NBK_TILE != 0);
   if (in_place) NBK_TRY(check_in_place(op, in, has_map));
   const int64_t group_slots = nbk_round_up(group, NBK_TILE);

@@ -32,15 +32,17 @@ NBK_API nbk_status nbk_weight_packed_size(uint64_t *bytes, const nbk_quantized *
 // `buffer`: contiguous u8 of any alignment, apart from `in`. Nothing is lost, and once the op has
 // run `in` may be freed. A weight packed on the CPU is for the CPU, and one packed on a GPU for it.
 //
-// Indices    With a group index, no group may have more than in->group[1] columns. On a GPU a bad
-//            index or a fuller group makes the whole weight NaN and sets NBK_DEVICE_BAD_INDEX; the
-//            CPU refuses both.
+// Size       On a GPU codes widen to 4 or 8 bits, and N is padded to 16, K to 128 and groups to 16.
+// Indices    With a group index, each group takes the room of in->group[1] columns, and may have no
+//            more. For a shard of K, set it to the shard's fullest group. On a GPU a bad index or a
+//            fuller group makes the whole weight NaN and sets NBK_DEVICE_BAD_INDEX; the CPU
+//            refuses.
 // Workspace  None.
 NBK_API nbk_status nbk_weight_pack(const nbk_exec *exec, nbk_weight *out, const nbk_view *buffer,
                                    const nbk_quantized *in);
 
 // What nbk_dequantize gives for the matrix that the weight was made from, bit for bit, under the
-// same contract; for an f16 or bf16 matrix, its cast.
+// same contract; an f16 or bf16 matrix is cast under that overflow rule.
 NBK_API nbk_status nbk_weight_dequantize(const nbk_exec *exec, const nbk_view *out,
                                          const nbk_weight *in,
                                          const nbk_dequantize_options *options);
