@@ -106,6 +106,9 @@ __device__ __forceinline__ void start_bytes(uint32_t to, const void *from, int b
 }
 #endif
 
+// A thread that started copies calls this before it exits.
+__device__ __forceinline__ void finish_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
+
 // For a whole warp, which then arrives at `done`. The source rows start at multiples of 16 bytes.
 __device__ __forceinline__ void start_rows(const RowCopy &copy, Barrier done) {
 #if __CUDA_ARCH__ >= 900
@@ -141,11 +144,13 @@ __device__ __forceinline__ void start_rows(const RowCopy &copy, Barrier done) {
 #pragma unroll 4
   for (int row = lane_index() / 16; row < copy.rows && at < copy.bytes; row += 2)
     shared<uint8_t>(copy.place(row, at)) = copy.from[row * copy.from_pitch + at];
+#if __CUDA_ARCH__ >= 900
+  // Only tails and odd strides come this way, and synccheck refuses the arrival below on this card.
+  finish_copies();
+#else
   asm volatile("cp.async.mbarrier.arrive.shared.b64 [%0];" ::"r"(done.address) : "memory");
+#endif
 }
-
-// A thread that started copies calls this before it exits.
-__device__ __forceinline__ void finish_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
 
 // The same copy at once, for elements of one or two bytes with any stride and alignment. It is
 // slow, so it stays out of line.
