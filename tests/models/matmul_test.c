@@ -1,11 +1,17 @@
 // Every checkpoint that can be imported can be multiplied.
+#include "tests/support/backend.h"
 #include "tests/support/expect.h"
 #include "tests/support/files.h"
 #include "tests/tools/program.h"
 
 #define CHECK_MATMUL "\"$ROOT/tests/models/check_matmul\" --device $DEVICE "
 
-TestSuite(model_matmul, .init = test_enter_scratch_folder, .fini = test_remove_scratch_folder);
+static void set_up(void) {
+  test_require_backend();
+  test_enter_scratch_folder();
+}
+
+TestSuite(model_matmul, .init = set_up, .fini = test_remove_scratch_folder);
 
 Test(model_matmul, every_checkpoint) {
   expect_shell(CHECK_MATMUL "\"$ROOT\"/tests/checkpoints/*/", 0, "All within");
