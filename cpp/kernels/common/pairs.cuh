@@ -50,9 +50,8 @@ struct SmallIntegers {
   static constexpr nbk_format kFormat = nbk_format_of(kHalf);
   static constexpr float kUnit = 2.0F / (1 << kFormat.mantissa_bits);
 
-  template <int kShift = 0>
-  static constexpr uint32_t kFactor =
-      (2 * kFormat.bias - kShift << kFormat.mantissa_bits) * 0x10001U;
+  static constexpr uint32_t kDoubling = 0x10001U << kFormat.mantissa_bits;  // Of both halves.
+  static constexpr uint32_t kFactor = 2 * kFormat.bias * kDoubling;
 
   // A zero as the functions below take it.
   __device__ __forceinline__ static uint32_t zero_of(int value) {
@@ -60,20 +59,20 @@ struct SmallIntegers {
   }
 
   // Multiplies a byte alone in a half into what it adds to a zero.
-  static constexpr uint32_t kZeroFactor = kFactor<> | 0x80008000U;
+  static constexpr uint32_t kZeroFactor = kFactor | 0x80008000U;
 
   // Nibbles kNibble and kNibble + 4.
   template <int kNibble>
   __device__ __forceinline__ static uint32_t nibbles(uint32_t word, uint32_t zero) {
     constexpr int kShift = kNibble % 2 * 4;
     return multiply_add_pairs<kHalf>(word >> kNibble / 2 * 8 & 0x000F000FU << kShift,
-                                     kFactor<kShift>, zero);
+                                     kFactor - kShift * kDoubling, zero);
   }
 
   // Bytes 2 * kPair and the next.
   template <int kPair>
   __device__ __forceinline__ static uint32_t bytes(uint32_t word, uint32_t zero) {
-    return multiply_add_pairs<kHalf>(__byte_perm(word, 0, 0x4140 + kPair * 0x202), kFactor<>, zero);
+    return multiply_add_pairs<kHalf>(__byte_perm(word, 0, 0x4140 + kPair * 0x202), kFactor, zero);
   }
 };
 

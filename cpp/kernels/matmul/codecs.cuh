@@ -62,7 +62,8 @@ class Codec {
                                         const uint32_t (&zeros)[2], uint32_t (&words)[4],
                                         uint32_t (&pairs)[4]) const {
     if (next % kChunksInWords == 0) read_words(codes, first + next, words);
-    const uint32_t *own = &words[next % kChunksInWords * (kBits / 4)];
+    const int word = next % kChunksInWords * (kBits / 4);
+    const uint32_t *own = &words[word];
     pairs[0] = pair<0>(own, zeros[0]);
     pairs[1] = pair<1>(own, zeros[1]);
     pairs[2] = pair<2>(own, zeros[0]);

@@ -79,7 +79,8 @@ __device__ __forceinline__ void add_terms(const nbk_tiling &tiling, float unit,
   __syncwarp();
   const uint32_t one = pair_of<kX>(unit);
   const uint32_t ones[4] = {one, one, one, one};
-#pragma unroll(kOctets == 1 ? 8 : 1)
+  [[maybe_unused]] constexpr int kTogether = kOctets == 1 ? NBK_STEP / NBK_TILE : 1;
+#pragma unroll kTogether
   for (int chunk = 0; chunk < NBK_STEP / NBK_TILE; ++chunk) {
     float2 terms[kTiles];
 #pragma unroll
@@ -105,7 +106,8 @@ __device__ __forceinline__ void multiply(const nbk_tiling &tiling, const Codec<k
   reader.widen(at.records, at.scratch);
   __syncwarp();
   // Many tokens give enough to overlap within one read of codes, which keeps the library small.
-  constexpr int kTogether = kOctets > 2 ? codec.kChunksInWords : codec.kChunks;
+  constexpr int kTogether =
+      kOctets > 2 ? Codec<kX, kCodec>::kChunksInWords : Codec<kX, kCodec>::kChunks;
 #pragma unroll 1
   for (int first = 0; first < codec.kChunks; first += kTogether) {
     uint32_t words[kTiles][4];

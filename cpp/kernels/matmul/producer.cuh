@@ -34,13 +34,14 @@ __device__ __forceinline__ void produce_x(const Job &job, const Place &place) {
   const uint8_t *first = nbk_address_in(&x, place.first_token, 0);
   wait_for_earlier_kernels();
   for_each_round(job.geometry, [&](int round, int stage, Barrier full) {
+    const int column = round * width;
     const int columns = steps_in_round(job.tiling, round) * job.tiling.step;
     const RowCopy copy = {shared_memory() + job.geometry.x_at + stage * width * 2,
                           job.geometry.x_pitch,
-                          first + round * width * x.column_bytes,
+                          first + x.column_bytes * column,
                           x.row_bytes,
                           place.tokens,
-                          nbk_min(job.input.columns - round * width, columns) * 2,
+                          nbk_min(job.input.columns - column, columns) * 2,
                           columns * 2};
     if (x.has_packets) return start_rows(copy, full);
     gather_rows(copy, 2, x.column_bytes);

@@ -59,7 +59,7 @@ static int32_t slices_of(const nbk_tiling *tiling, bool in_place) {
       nbk_codec_bits(tiling->codec) == 8 ? nbk_is_fine(tiling) : nbk_has_terms(tiling);
   const int32_t most = is_large ? NBK_MOST_SLICES / 2 : NBK_MOST_SLICES;
   int32_t slices = !in_place ? 1 : tiling->steps < LONG_ROW_STEPS ? 2 : 4;
-  while (slices < most && slices < tiling->steps && 2 * slices * bytes <= ROUND_BYTES) slices *= 2;
+  while (slices < most && slices < tiling->steps && bytes * slices * 2 <= ROUND_BYTES) slices *= 2;
   return slices;
 }
 
