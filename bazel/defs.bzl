@@ -46,7 +46,7 @@ def cu_library(name, **kwargs):
     """A CUDA library that builds without CUDA leave out."""
     cuda_library(name = name, target_compatible_with = NEEDS_CUDA, **kwargs)
 
-def op_library(name, plan_deps, cuda_deps, cpu_deps = [], copts = []):
+def op_library(name, plan_deps, cuda_deps, cpu_deps = [], copts = [], deps = []):
     """The targets of an op's folder, from the files in it: <name>, plan and cuda.
 
     <name>.h is the public header, and every other .h file belongs to the plan. no_cuda.c takes the
@@ -58,6 +58,7 @@ def op_library(name, plan_deps, cuda_deps, cpu_deps = [], copts = []):
       cuda_deps: what else the .cu and .cuh files need.
       cpu_deps: what else the .c files need.
       copts: more options for the .c files.
+      deps: what else the public header includes.
     """
     header = name + ".h"
     public_c_library(
@@ -66,7 +67,7 @@ def op_library(name, plan_deps, cuda_deps, cpu_deps = [], copts = []):
         hdrs = [header],
         copts = copts,
         implementation_deps = [":plan"] + cpu_deps + if_cuda([":cuda"]),
-        deps = [Label("//cpp/tensor:view")],
+        deps = [Label("//cpp/tensor:view")] + deps,
     )
     c_library(
         name = "plan",

@@ -34,6 +34,7 @@ extern const bench_case cast_cases[];
 extern const bench_case quantize_cases[];
 extern const bench_case fill_cases[];
 extern const bench_case matmul_cases[];
+extern const bench_case cache_cases[];
 
 // Exits with the library's message on failure.
 void require(nbk_status status);

@@ -108,7 +108,32 @@ class Dequantize:
         return bool(torch.equal(out[..., 1::2], (source >> 4) * self.scales))
 
 
-Case = Cast | Fill | Quantize | Dequantize
+@dataclass
+class Append:
+    """bf16 K and V to shuffled pages of E4M3, with one scale. Each set has its own cache."""
+
+    tokens: int
+
+    def make_sets(self) -> list[tuple[torch.Tensor, torch.Tensor]]:
+        pages = math.ceil(self.tokens / 16)
+        starts = torch.randperm(pages, device="cuda")[:, None] * 16
+        self.slots = (starts + torch.arange(16, device="cuda")).flatten()[: self.tokens]
+        self.scale = torch.tensor([0.011], device="cuda")
+        sets = min(math.ceil(COLD_BYTES / (self.tokens * 4096)), 2048)
+        caches = torch.zeros(sets, 2, pages * 16, 1024, dtype=torch.uint8, device="cuda")
+        sources = torch.randn(sets, self.tokens, 2, 1024, dtype=BF16, device="cuda")
+        return [(caches[i].clone(), sources[i].clone()) for i in range(sets)]
+
+    def run(self, out: torch.Tensor, source: torch.Tensor) -> None:
+        codes = (source / self.scale).clamp(-448, 448).to(E4M3)
+        out[:, self.slots] = codes.view(torch.uint8).transpose(0, 1)
+
+    def is_correct(self, out: torch.Tensor, source: torch.Tensor) -> bool:
+        values = out[:, self.slots].view(E4M3).float().transpose(0, 1) * self.scale
+        return bool(torch.allclose(values, source.float().clamp(-4.928, 4.928), 0.07, 1e-4))
+
+
+Case = Cast | Fill | Quantize | Dequantize | Append
 
 F32, F16, BF16, E4M3 = torch.float32, torch.float16, torch.bfloat16, torch.float8_e4m3fn
 
@@ -130,6 +155,8 @@ CASES: dict[str, Case] = {
     "quantize/f8_e4m3/row": Quantize(COLUMNS),
     "quantize/f8_e4m3/g128": Quantize(128),
     "dequantize/int4/g128": Dequantize(),
+    "append/f8_e4m3/t1": Append(1),
+    "append/f8_e4m3/t16384": Append(16384),
 }
 
 MatmulCall = Callable[[int], torch.Tensor]

@@ -4,9 +4,13 @@
 #ifndef NIBKERN_H
 #define NIBKERN_H
 
+#include <nibkern/kernels/append/append.h>
+#include <nibkern/kernels/cache/cache.h>
 #include <nibkern/kernels/cast/cast.h>
+#include <nibkern/kernels/copy_pages/copy_pages.h>
 #include <nibkern/kernels/dequantize/dequantize.h>
 #include <nibkern/kernels/fill/fill.h>
+#include <nibkern/kernels/gather/gather.h>
 #include <nibkern/kernels/matmul/matmul.h>
 #include <nibkern/kernels/quantize/quantize.h>
 #include <nibkern/kernels/warm_up.h>

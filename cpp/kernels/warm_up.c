@@ -1,8 +1,11 @@
 #include <nibkern/kernels/warm_up.h>
 
+#include "cpp/kernels/append/plan.h"
 #include "cpp/kernels/cast/plan.h"
+#include "cpp/kernels/copy_pages/plan.h"
 #include "cpp/kernels/dequantize/plan.h"
 #include "cpp/kernels/fill/plan.h"
+#include "cpp/kernels/gather/plan.h"
 #include "cpp/kernels/matmul/plan.h"
 #include "cpp/kernels/quantize/plan.h"
 #include "cpp/kernels/weight/plan.h"
@@ -18,5 +21,8 @@ nbk_status nbk_warm_up(nbk_device device) {
   NBK_TRY(nbk_dequantize_cuda_load(queue));
   NBK_TRY(nbk_pack_cuda_load(queue));
   NBK_TRY(nbk_unpack_cuda_load(queue));
+  NBK_TRY(nbk_append_cuda_load(queue));
+  NBK_TRY(nbk_copy_pages_cuda_load(queue));
+  NBK_TRY(nbk_gather_cuda_load(queue));
   return nbk_matmul_cuda_load(queue);
 }

@@ -11,8 +11,11 @@
 
 enum { THREAD_REPEATS = 50 };
 
-static void complement_elements(const nbk_view *view) {
-  for (int64_t i = 0; i < nbk_view_count(view); ++i) test_set(view, i, ~test_get(view, i));
+static void complement_elements(const test_tensor *output) {
+  const nbk_view *view = &output->expected;
+  for (int64_t i = 0; i < nbk_view_count(view); ++i) {
+    if (!output->kept || !output->kept[i]) test_set(view, i, ~test_get(view, i));
+  }
 }
 
 // An element that the op leaves unwritten must not pass, not even as some other NaN.
@@ -23,9 +26,9 @@ static void upload_poisoned(test_tensor *output) {
     test_tensor_upload(output);
     return;
   }
-  complement_elements(&output->expected);
+  complement_elements(output);
   test_tensor_upload(output);
-  complement_elements(&output->expected);
+  complement_elements(output);
 }
 
 static void prepare(const test_call *call, uint64_t seed) {

@@ -31,6 +31,7 @@ typedef struct test_tensor {
   nbk_tensor buffer;
   nbk_tensor expected_buffer;
   test_estimate *estimates;  // Optional, and owned. They stand in for the expected elements.
+  bool *kept;  // Optional, and owned. The elements of an output that the op must leave alone.
 } test_tensor;
 
 test_tensor test_tensor_create(nbk_dtype dtype, test_layout layout);

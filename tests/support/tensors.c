@@ -49,7 +49,9 @@ void test_tensor_destroy(test_tensor *tensor) {
   nbk_tensor_destroy(&tensor->buffer);
   nbk_tensor_destroy(&tensor->expected_buffer);
   free(tensor->estimates);
+  free(tensor->kept);
   tensor->estimates = NULL;
+  tensor->kept = NULL;
 }
 
 void test_tensor_scramble(test_tensor *tensor, uint64_t *random) {

@@ -1,6 +1,7 @@
 // Quantizes aligned rows in one pass. Each thread keeps its packets in registers while its team,
 // which holds one group, agrees on the scale. With the scales given, threads work alone.
 #include "cpp/kernels/quantize/cuda.cuh"
+#include "cpp/kernels/quantized/scaling.cuh"
 
 namespace nbk::quantize {
 namespace {
@@ -51,24 +52,6 @@ __device__ __forceinline__ Share<kCount> find_share(const Packets &job) {
   return share;
 }
 
-// Magnitudes order as their bits do, with NaN on top, so they need no unpacking to be compared.
-template <nbk_dtype kPlain, class Plain, int kCount>
-__device__ __forceinline__ float own_amax(const Plain (&packets)[kCount]) {
-  constexpr bool kIsPairs = nbk_dtype_bits(kPlain) == 16;
-  uint32_t highest = 0;
-#pragma unroll
-  for (const Plain &packet : packets) {
-#pragma unroll
-    for (const uint32_t word : packet.words) {
-      highest = kIsPairs ? __vmaxu2(highest, word & 0x7FFF7FFF) : max(highest, word & 0x7FFFFFFF);
-    }
-  }
-  if (kIsPairs) highest = max(highest >> 16, highest & 0xFFFF);
-  float amax;
-  nbk_unpack(kPlain, &amax, &highest, 1);
-  return amax;
-}
-
 template <nbk_dtype kPlain, class Plain, int kCount>
 __device__ __forceinline__ nbk_range team_range(const Packets &job,
                                                 const Plain (&packets)[kCount]) {
@@ -88,18 +71,9 @@ __device__ __forceinline__ nbk_range team_range(const Packets &job,
   return {-team_highest(range.low, team, of_warps[0]), team_highest(range.high, team, of_warps[1])};
 }
 
-// Equals the true quotient where nothing underflows or overflows (Markstein, 1990): the product
-// with the rounded reciprocal, corrected by its exact remainder. Written so that -0 keeps its sign.
-__device__ __forceinline__ float divide(float value, float scale, float reciprocal) {
-  const float estimate = nbk_product(value, reciprocal);
-  return __fmaf_rn(-__fmaf_rn(estimate, scale, -value), reciprocal, estimate);
-}
-
 __device__ __forceinline__ void to_levels(const nbk_quantized_layout &layout, nbk_group group,
                                           float amax, float (&values)[kPacket]) {
-  // Within these bounds only quotients too small to change a code can underflow.
-  if (nbk_has_plain_codes(&layout) && group.scale >= 0x1p-50F && group.scale <= 0x1p50F &&
-      amax <= 0x1p50F) {
+  if (nbk_has_plain_codes(&layout) && can_divide_quickly(group.scale, amax)) {
     const float reciprocal = 1 / group.scale;
 #pragma unroll
     for (float &value : values) value = divide(value, group.scale, reciprocal);

@@ -1,0 +1,226 @@
+// Times the cache's ops on 8 heads of 128 in shuffled pages of 16. One round trip checks any of
+// them: append, copy the pages, gather the copies, and compare with nbk_quantize on the CPU.
+#include <stdlib.h>
+
+#include "bench/bench.h"
+
+enum { HEADS = 8, Q_HEADS = 32, HEAD_SIZE = 128, PAGE_SIZE = 16, MOST_SETS = 2048, SAMPLES = 17 };
+enum { INPUT, DATA, SCALES, ZERO_POINTS, SLOTS, PAGES, LENGTH, ANGLES, POSITIONS, OUT, TENSORS };
+typedef enum operation { APPEND, APPEND_WITH_ROPE, GATHER, COPY } operation;
+
+typedef struct parameters {
+  operation timed;
+  nbk_dtype format;  // u4 has f16 scales and zero points per token, and fp8 one scale.
+  int64_t tokens;
+} parameters;
+
+typedef struct state {
+  parameters which;
+  int sets;
+  int64_t pages;  // Of one set. The cache has twice those of all sets, to hold the copies.
+  nbk_tensor tensors[TENSORS];
+  nbk_cache sides[2];
+} state;
+
+static const float tensor_scale = 0.011F;
+
+static nbk_view of_set(const state *self, int tensor, int set) {
+  return view_at(&self->tensors[tensor].view, 0, set);
+}
+
+static nbk_view slice(nbk_view view, int32_t axis, int64_t start, int64_t count) {
+  require(nbk_view_slice(&view, &view, axis, start, count, 1));
+  return view;
+}
+
+// The input's heads are those of K, V and, with RoPE, Q.
+static void append(void *given, const nbk_exec *exec, int set) {
+  const state *self = given;
+  const nbk_view fused = of_set(self, INPUT, set);
+  const nbk_view k = slice(fused, 1, 0, HEADS);
+  const nbk_view v = slice(fused, 1, HEADS, HEADS);
+  const nbk_view slots = of_set(self, SLOTS, set);
+  nbk_rope rope = {sizeof rope, 0, self->tensors[POSITIONS].view, of_set(self, ANGLES, 0),
+                   .sin = of_set(self, ANGLES, 1)};
+  const bool rotates = self->which.timed == APPEND_WITH_ROPE;
+  if (rotates) rope.q = rope.q_out = slice(fused, 1, fused.shape[1] - Q_HEADS, Q_HEADS);
+  require(nbk_cache_append(exec, &self->sides[0], &self->sides[1], &k, &v, &slots,
+                           rotates ? &rope : NULL));
+}
+
+static void copy(void *given, const nbk_exec *exec, int set) {
+  const state *self = given;
+  const nbk_view from = of_set(self, PAGES, set);
+  const nbk_view to = of_set(self, PAGES, self->sets + set);
+  for (int i = 0; i < 2; ++i)
+    require(nbk_cache_copy_pages(exec, &self->sides[i], &self->sides[i], &to, &from));
+}
+
+static void gather(void *given, const nbk_exec *exec, int set) {
+  const state *self = given;
+  const nbk_page_table table = {sizeof table, 0,
+                                slice(self->tensors[PAGES].view, 0, self->sets + set, 1),
+                                .lengths = self->tensors[LENGTH].view};
+  for (int i = 0; i < 2; ++i) {
+    const nbk_view out = slice(of_set(self, OUT, set), 0, i, 1);
+    require(nbk_cache_gather(exec, &out, &self->sides[i], &table));
+  }
+}
+
+static bool matches(const state *self, int set, int64_t token) {
+  const nbk_view fused = slice(of_set(self, INPUT, set), 1, 0, INT64_C(2) * HEADS);
+  const nbk_view out = of_set(self, OUT, set);
+  const nbk_view views[] = {view_at(&fused, 0, token), view_at(&out, 1, token)};
+  nbk_tensor wanted = copy_to(nbk_cpu(), &views[0]);
+  nbk_tensor got = copy_to(nbk_cpu(), &views[1]);
+  uint8_t codes[2 * HEADS * HEAD_SIZE];
+  uint16_t factors[2][2 * HEADS];
+  const bool is_shifted = self->which.format == NBK_U4;
+  const int64_t groups[] = {is_shifted ? 2 * HEADS : 1, 1};
+  nbk_quantized q = {sizeof q, .group = {is_shifted}};
+  require(nbk_view_init(&q.codes, codes, self->which.format, nbk_cpu(), 2, views[0].shape, NULL));
+  require(nbk_view_init(&q.scales, &tensor_scale, NBK_F32, nbk_cpu(), 2, groups, NULL));
+  if (is_shifted) {
+    require(nbk_view_init(&q.scales, factors[0], NBK_F16, nbk_cpu(), 2, groups, NULL));
+    require(nbk_view_init(&q.zero_points, factors[1], NBK_F16, nbk_cpu(), 2, groups, NULL));
+  }
+  const nbk_quantize_options options = {sizeof options, 0,
+                                        is_shifted ? NBK_SCALE_DEFAULT : NBK_SCALE_SUPPLIED};
+  require(nbk_quantize(NULL, &q, &wanted.view, &options));
+  require(nbk_dequantize(NULL, &wanted.view, &q, NULL));
+  bool same = true;
+  for (size_t i = 0; i < sizeof codes; ++i) {
+    const uint16_t a = ((uint16_t *)wanted.view.data)[i];
+    const uint16_t b = ((uint16_t *)got.view.data)[i];
+    same &= a == b || ((a | b) & 0x7FFF) == 0;  // A rotation by 0 may change a zero's sign.
+  }
+  nbk_tensor_destroy(&wanted);
+  nbk_tensor_destroy(&got);
+  return same;
+}
+
+static bool is_correct(void *given) {
+  const state *self = given;
+  bool correct = true;
+  for (int i = 0; i < SAMPLES; ++i) {
+    const int set = i * (self->sets - 1) / (SAMPLES - 1);
+    if (self->which.timed < GATHER) copy(given, NULL, set);
+    if (self->which.timed != GATHER) gather(given, NULL, set);
+    correct &= matches(self, set, i * (self->which.tokens - 1) / (SAMPLES - 1));
+  }
+  return correct;
+}
+
+static void release(void *given) {
+  state *self = given;
+  for (int i = 0; i < TENSORS; ++i) nbk_tensor_destroy(&self->tensors[i]);
+  free(self);
+}
+
+static const nbk_view *create(state *self, int tensor, nbk_dtype dtype, int32_t rank,
+                              const int64_t *shape) {
+  require(nbk_tensor_create(&self->tensors[tensor], dtype, nbk_cuda(0), rank, shape, NULL));
+  require(nbk_fill_constant(NULL, &self->tensors[tensor].view, 0));
+  return &self->tensors[tensor].view;
+}
+
+static void upload(state *self, int tensor, int32_t *values, int32_t rank, const int64_t *shape) {
+  nbk_view host;
+  require(nbk_view_init(&host, values, NBK_I32, nbk_cpu(), rank, shape, NULL));
+  self->tensors[tensor] = copy_to(nbk_cuda(0), &host);
+  free(values);
+}
+
+static void create_indices(state *self) {
+  const int64_t tokens = self->which.tokens;
+  const int64_t count = self->pages * self->sets * 2;
+  int32_t *pages = allocate((size_t)count * sizeof *pages);
+  int32_t *slots = allocate((size_t)(self->sets * tokens) * sizeof *slots);
+  int32_t *positions = allocate((size_t)tokens * sizeof *positions);
+  uint64_t random = 1;
+  for (int32_t i = 0; i < count; ++i) {
+    random = random * 6364136223846793005U + 1442695040888963407U;
+    const uint64_t other = (random >> 33) % (uint64_t)(i + 1);
+    pages[i] = pages[other];
+    pages[other] = i;
+  }
+  for (int64_t i = 0; i < self->sets * tokens; ++i) {
+    const int32_t token = positions[i % tokens] = (int32_t)(i % tokens);
+    slots[i] = pages[i / tokens * self->pages + token / PAGE_SIZE] * PAGE_SIZE + token % PAGE_SIZE;
+  }
+  upload(self, PAGES, pages, 2, (int64_t[]){INT64_C(2) * self->sets, self->pages});
+  upload(self, SLOTS, slots, 2, (int64_t[]){self->sets, tokens});
+  upload(self, POSITIONS, positions, 1, &tokens);
+  require(
+      nbk_fill_constant(NULL, create(self, LENGTH, NBK_I32, 1, (int64_t[]){1}), (double)tokens));
+}
+
+static void create_cache(state *self) {
+  int64_t shape[] = {2, self->pages * self->sets * 2, PAGE_SIZE, HEADS, HEAD_SIZE};
+  const bool is_shifted = self->which.format == NBK_U4;
+  create(self, DATA, self->which.format, 5, shape);
+  shape[4] = 1;
+  if (is_shifted) {
+    create(self, SCALES, NBK_F16, 5, shape);
+    create(self, ZERO_POINTS, NBK_F16, 5, shape);
+  } else {
+    require(nbk_fill_constant(NULL, create(self, SCALES, NBK_F32, 1, shape), tensor_scale));
+  }
+  for (int i = 0; i < 2; ++i) {
+    self->sides[i] = (nbk_cache){sizeof(nbk_cache), .data = of_set(self, DATA, i),
+                                 .scales = of_set(self, SCALES, i)};
+    if (is_shifted) self->sides[i].zero_points = of_set(self, ZERO_POINTS, i);
+  }
+}
+
+static bench_job prepare(const bench_case *given) {
+  state *self = allocate(sizeof *self);
+  const parameters which = self->which = *(const parameters *)given->parameters;
+  const int64_t heads = 2 * HEADS + (which.timed == APPEND_WITH_ROPE ? Q_HEADS : 0);
+  const int64_t plain = which.tokens * HEADS * HEAD_SIZE * 4;
+  const int64_t stored =
+      plain * nbk_dtype_bits(which.format) / 16 + (which.format == NBK_U4 ? plain / 64 : 0);
+  // One token is too little for any graph to cycle through COLD_BYTES of them.
+  self->sets =
+      (int)nbk_min(nbk_div_ceil(COLD_BYTES, which.timed < GATHER ? plain : stored), MOST_SETS);
+  self->pages = nbk_div_ceil(which.tokens, PAGE_SIZE);
+  require(nbk_fill_normal(
+      NULL,
+      create(self, INPUT, NBK_BF16, 4, (int64_t[]){self->sets, which.tokens, heads, HEAD_SIZE}), 0,
+      1, NULL));
+  create(self, OUT, NBK_BF16, 5, (int64_t[]){self->sets, 2, which.tokens, HEADS, HEAD_SIZE});
+  // Every angle is 0, which costs the same and leaves Q as it was for the next replay.
+  const nbk_view cosines =
+      view_at(create(self, ANGLES, NBK_F32, 3, (int64_t[]){2, which.tokens, HEAD_SIZE / 2}), 0, 0);
+  require(nbk_fill_constant(NULL, &cosines, 1));
+  create_indices(self);
+  create_cache(self);
+  for (int set = 0; which.timed >= GATHER && set < self->sets; ++set) {
+    append(self, NULL, set);
+    if (which.timed == GATHER) copy(self, NULL, set);
+  }
+  bench_job job = {self, self->sets, plain + stored, append, is_correct, release};
+  if (which.timed == APPEND_WITH_ROPE) job.bytes += which.tokens * (Q_HEADS + 1) * HEAD_SIZE * 4;
+  if (which.timed == GATHER) job.run = gather;
+  if (which.timed == COPY)
+    job = (bench_job){self, self->sets, 2 * stored, copy, is_correct, release};
+  return job;
+}
+
+#define CASE(name, ...)                                                 \
+  {                                                                     \
+    name, NBK_DEVICE_CUDA, prepare, &(const parameters) { __VA_ARGS__ } \
+  }
+
+const bench_case cache_cases[] = {
+    CASE("append/f8_e4m3/t1", APPEND, NBK_F8_E4M3, 1),
+    CASE("append/f8_e4m3/t16384", APPEND, NBK_F8_E4M3, 16384),
+    CASE("append/f8_e4m3/rope/t1", APPEND_WITH_ROPE, NBK_F8_E4M3, 1),
+    CASE("append/f8_e4m3/rope/t16384", APPEND_WITH_ROPE, NBK_F8_E4M3, 16384),
+    CASE("append/int4/t1", APPEND, NBK_U4, 1),
+    CASE("append/int4/t16384", APPEND, NBK_U4, 16384),
+    CASE("gather/f8_e4m3/t16384", GATHER, NBK_F8_E4M3, 16384),
+    CASE("gather/int4/t16384", GATHER, NBK_U4, 16384),
+    CASE("copy_pages/f8_e4m3/t16384", COPY, NBK_F8_E4M3, 16384),
+    {0},
+};

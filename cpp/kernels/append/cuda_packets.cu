@@ -1,0 +1,258 @@
+// The append for aligned 16-bit heads. A block works on K, V or Q alone, so formats are uniform in
+// it. A thread keeps two packets in registers while its team, which holds a group, finds the scale.
+#include "cpp/kernels/append/cuda.cuh"
+#include "cpp/kernels/append/rope.cuh"
+#include "cpp/kernels/common/index.cuh"
+#include "cpp/kernels/quantized/scaling.cuh"
+
+namespace nbk::append {
+namespace {
+
+constexpr int kOwned = 2;
+constexpr int kQueries = NBK_SIDES;
+
+// The threads of K, V or Q.
+struct Section {
+  Divisor team;
+  Divisor groups;
+  Divisor heads;
+  uint32_t first_block;
+};
+
+struct Job {
+  Section sections[kQueries + 1];
+  Divisor page_size;
+  nbk_append_plan plan;
+};
+
+struct Seat {
+  uint32_t member;
+  uint32_t group;
+  uint32_t head;
+  uint32_t token;
+};
+
+__device__ __forceinline__ Seat find_seat(const Section &section) {
+  uint32_t index = (blockIdx.x - section.first_block) * kThreads + threadIdx.x;
+  const uint32_t member = section.team.split(index);
+  const uint32_t group = section.groups.split(index);
+  const uint32_t head = section.heads.split(index);
+  return {member, group, head, index};
+}
+
+__device__ __forceinline__ uint16_t *head_of(const nbk_strided &array, Seat seat) {
+  return reinterpret_cast<uint16_t *>(array.part.data) +
+         nbk_row_start(&array, 0, seat.token, seat.head);
+}
+
+__device__ __forceinline__ void prefetch_index(const nbk_strided &array, uint32_t token) {
+  prefetch(array.part.data +
+           (array.part.start + token * array.part.step) * (array.part.format.bits >> 3));
+}
+
+// A thread's packets are each other's partners where pairs are split, so q_out may be q.
+template <nbk_dtype kPlain>
+__device__ __forceinline__ void rotate_queries(const Job &job) {
+  const nbk_rotation &rope = job.plan.rope;
+  const Seat seat = find_seat(job.sections[kQueries]);
+  const int pairs = static_cast<int>(rope.pairs);
+  const int first_pair = static_cast<int>(seat.member) * kPacket;
+  const bool is_split = !rope.interleaves && first_pair < pairs;
+  const int first = is_split ? first_pair : 2 * first_pair;
+  const int second = first + (is_split ? pairs : kPacket);
+  const bool has_second = second < job.plan.sides[NBK_SIDE_K].cache.head_size;
+  wait_for_earlier_kernels();
+  if (seat.token >= job.plan.tokens) return;
+  Halves x;
+  Halves y;
+  x.load(head_of(rope.q, seat) + first);
+  if (has_second) y.load(head_of(rope.q, seat) + second);
+  const int64_t position = nbk_find_token(&job.plan, seat.token, true).position;
+  if (position >= 0 && first_pair < pairs) {
+    const Halves turned = rotate<kPlain>(rope, position, first, x, y);
+    y = rotate<kPlain>(rope, position, second, y, x);
+    x = turned;
+  }
+  x.store(head_of(rope.q_out, seat) + first);
+  if (has_second) y.store(head_of(rope.q_out, seat) + second);
+}
+
+template <nbk_dtype kPlain>
+__device__ __forceinline__ nbk_range find_range(const nbk_cache_layout &cache, int team,
+                                                const Halves (&packets)[kOwned]) {
+  if (!cache.is_per_token) return {0, own_amax<kPlain>(packets)};
+  if (!cache.zero_points.part.data) return {0, team_highest(own_amax<kPlain>(packets), team)};
+  nbk_range range = {0, 0};
+#pragma unroll
+  for (const Halves &packet : packets) {
+    float values[kPacket];
+    nbk_unpack(kPlain, values, packet.words, kPacket);
+#pragma unroll
+    for (const float value : values) range = nbk_include(range, value);
+  }
+  return team_range(range, team);
+}
+
+__device__ __forceinline__ void to_levels(const nbk_quantized_layout &layout, nbk_group group,
+                                          float amax, float (&values)[kPacket]) {
+  if (can_divide_quickly(group.scale, amax)) {
+    const float reciprocal = 1 / group.scale;
+#pragma unroll
+    for (float &value : values)
+      value = divide(value, group.scale, reciprocal) - (0.0F - group.zero_point);
+  } else {
+#pragma unroll
+    for (float &value : values) value = nbk_level_for(&layout, group, value);
+  }
+}
+
+template <nbk_dtype kCodes>
+__device__ __forceinline__ void store_as(uint8_t *data, int64_t position,
+                                         const float (&levels)[kPacket]) {
+  constexpr int kBits = nbk_dtype_bits(kCodes);
+  Packet<kBits, kPacket> codes;
+  nbk_pack(kCodes, codes.words, levels, kPacket,
+           kBits < 16 ? NBK_OVERFLOW_SATURATE : NBK_OVERFLOW_NONFINITE);
+  codes.store(data + (position * kBits >> 3));
+}
+
+__device__ __forceinline__ void store(nbk_dtype dtype, uint8_t *data, int64_t position,
+                                      const float (&levels)[kPacket]) {
+#define NBK_CASE(id) \
+  if (dtype == (id)) return store_as<id>(data, position, levels);
+  NBK_CACHE_FORMATS(NBK_CASE)
+#undef NBK_CASE
+}
+
+template <nbk_dtype kPlain, bool kRope>
+__device__ __forceinline__ void store_side(const Job &job, int which) {
+  const nbk_append_side &side = job.plan.sides[which];
+  const nbk_cache_layout &cache = side.cache;
+  const nbk_rotation &rope = job.plan.rope;
+  const Seat seat = find_seat(job.sections[which]);
+  const int team = static_cast<int>(job.sections[which].team.value());
+  const int start = static_cast<int>(seat.group * cache.group);
+  const int first = start + static_cast<int>(seat.member) * kPacket;
+  // A thread with no packet still helps its team.
+  const bool has_token = seat.token < job.plan.tokens;
+  const int end =
+      has_token ? min(start + static_cast<int>(cache.group), static_cast<int>(cache.head_size)) : 0;
+  const int columns[kOwned] = {first, first + team * kPacket};
+  const uint16_t *in = head_of(side.in, seat);
+  if (columns[0] < end) prefetch(in + columns[0]);
+  if (columns[1] < end) prefetch(in + columns[1]);
+  if (has_token) prefetch_index(job.plan.slots, seat.token);
+  if (kRope && has_token) prefetch_index(rope.positions, seat.token);
+  wait_for_earlier_kernels();
+
+  // No load waits for the slot, so that a lone token costs one trip to memory.
+  Halves packets[kOwned];
+  if (columns[0] < end) packets[0].load(in + columns[0]);
+  if (columns[1] < end) packets[1].load(in + columns[1]);
+  nbk_group group = {1.0F, 0.0F, -0.0F};
+  if (!cache.is_per_token && nbk_cache_is_quantized(&cache))
+    group.scale = nbk_load_float(&cache.scales.part, nbk_row_start(&cache.scales, 0, 0, seat.head));
+  const nbk_token token =
+      has_token ? nbk_find_token(&job.plan, seat.token, kRope) : nbk_token{0, -1, -1};
+  if (kRope && which == NBK_SIDE_K && token.slot >= 0) {
+    const int pairs = static_cast<int>(rope.pairs);
+#pragma unroll
+    for (int i = 0; i < kOwned; ++i) {
+      if (columns[i] >= min(end, 2 * pairs)) continue;
+      Halves partner;
+      if (!rope.interleaves) partner.load(in + columns[i] + (columns[i] < pairs ? pairs : -pairs));
+      packets[i] = rotate<kPlain>(rope, token.position, columns[i], packets[i], partner);
+    }
+  }
+  const nbk_range range = find_range<kPlain>(cache, team, packets);
+  if (token.slot < 0) return;
+
+  nbk_cache_row row = {token.slot, 0, seat.head};
+  row.token = job.page_size.split(row.page);
+  nbk_quantize_plan rules;
+  nbk_describe_rules(&side, &rules);
+  if (cache.is_per_token)
+    group = nbk_choose_cache_group(&rules, &cache, row, seat.group, range, seat.member == 0);
+  const int64_t out = nbk_cache_position(&cache.data, row, 0);
+#pragma unroll
+  for (int i = 0; i < kOwned; ++i) {
+    float values[kPacket];
+    nbk_unpack(kPlain, values, packets[i].words, kPacket);
+    if (nbk_cache_is_quantized(&cache)) to_levels(rules.layout, group, nbk_amax(range), values);
+    if (columns[i] < end)
+      store(cache.data.part.format.dtype, cache.data.part.data, out + columns[i], values);
+  }
+}
+
+template <nbk_dtype kPlain, bool kRope>
+__global__ void __launch_bounds__(kThreads) append_packets(const __grid_constant__ Job job) {
+  allow_next_kernel();
+  if (kRope && blockIdx.x >= job.sections[kQueries].first_block) return rotate_queries<kPlain>(job);
+  store_side<kPlain, kRope>(
+      job, blockIdx.x < job.sections[NBK_SIDE_V].first_block ? NBK_SIDE_K : NBK_SIDE_V);
+}
+
+// By whether the input is bf16, and whether there is RoPE.
+constexpr Kernel<Job> kKernels[2][2] = {
+    {append_packets<NBK_F16, false>, append_packets<NBK_F16, true>},
+    {append_packets<NBK_BF16, false>, append_packets<NBK_BF16, true>}};
+
+bool is_packed(const nbk_strided &array) {
+  return nbk_rows_align(&array, nbk_min(array.part.format.bits * kPacket / 8, kWidestAccess));
+}
+
+// Threads are counted in 31 bits, and there is at most one for every four elements.
+bool is_small(int64_t tokens, int64_t heads, int64_t head_size) {
+  return tokens * heads * head_size / 4 < INT32_MAX - kThreads && head_size < INT32_MAX / 2;
+}
+
+}  // namespace
+
+bool has_packets(const nbk_append_plan &plan) {
+  const nbk_format plain = plan.sides[NBK_SIDE_K].in.part.format;
+  for (const nbk_append_side &side : plan.sides) {
+    const nbk_cache_layout &cache = side.cache;
+    if (plain.bits != 16 || !is_packed(side.in) || !is_packed(cache.data) ||
+        cache.head_size % kPacket != 0 || cache.group > int64_t{kWarp} * kOwned * kPacket ||
+        !is_small(plan.tokens, cache.heads, cache.head_size)) {
+      return false;
+    }
+  }
+  const nbk_rotation &rope = plan.rope;
+  if (rope.pairs == 0) return true;
+  const nbk_dtype table = rope.cos.part.format.dtype;
+  return rope.pairs % kPacket == 0 && (table == NBK_F32 || table == plain.dtype) &&
+         is_packed(rope.cos) && is_packed(rope.sin) &&
+         (rope.q_heads == 0 ||
+          (is_packed(rope.q) && is_packed(rope.q_out) &&
+           is_small(plan.tokens, rope.q_heads, plan.sides[NBK_SIDE_K].cache.head_size)));
+}
+
+nbk_status launch_packets(const nbk_append_plan &plan, const nbk_site &site) {
+  const nbk_append_side &keys = plan.sides[NBK_SIDE_K];
+  Job job = {{}, Divisor(keys.cache.page_size), plan};
+  int64_t blocks = 0;
+  const auto add_section = [&](int which, int64_t team, int64_t groups, int64_t heads) {
+    job.sections[which] = {Divisor(team), Divisor(groups), Divisor(nbk_max(heads, 1)),
+                           static_cast<uint32_t>(blocks)};
+    blocks += nbk_div_ceil(plan.tokens * heads * groups * team, kThreads);
+  };
+  for (int which = 0; which < NBK_SIDES; ++which) {
+    const nbk_cache_layout &cache = plan.sides[which].cache;
+    int64_t team = 1;
+    while (team * kOwned * kPacket < cache.group) team *= 2;
+    add_section(which, team, cache.groups, cache.heads);
+  }
+  add_section(kQueries, nbk_div_ceil(keys.cache.head_size, kOwned * kPacket), 1, plan.rope.q_heads);
+  return launch(site, kKernels[keys.in.part.format.dtype == NBK_BF16][plan.rope.pairs > 0], blocks,
+                kThreads, job);
+}
+
+nbk_status preload_packets(nbk_queue queue) {
+  for (const auto &kernels : kKernels) {
+    for (const Kernel<Job> kernel : kernels) NBK_TRY(preload(queue, kernel));
+  }
+  return NBK_OK;
+}
+
+}  // namespace nbk::append

@@ -1,0 +1,47 @@
+// A validated append that has tokens, as both back ends take it.
+#ifndef CPP_KERNELS_APPEND_PLAN_H
+#define CPP_KERNELS_APPEND_PLAN_H
+
+#include "cpp/kernels/cache/layout.h"
+
+NBK_BEGIN_C
+
+enum { NBK_SIDE_K, NBK_SIDE_V, NBK_SIDES };
+
+typedef struct nbk_append_side {
+  nbk_strided in;
+  nbk_cache_layout cache;
+  float lowest_code;  // These four are as in nbk_quantize_plan.
+  float highest_code;
+  float least_scale;
+  float greatest_scale;
+} nbk_append_side;
+
+typedef struct nbk_rotation {
+  nbk_strided positions;
+  nbk_strided cos;
+  nbk_strided sin;
+  nbk_strided q;
+  nbk_strided q_out;
+  int64_t table_rows;
+  int64_t pairs;    // 0 without RoPE.
+  int64_t q_heads;  // 0 without q.
+  bool interleaves;
+} nbk_rotation;
+
+typedef struct nbk_append_plan {
+  nbk_strided slots;
+  int64_t tokens;
+  int64_t capacity;  // In slots.
+  uint32_t *status;
+  nbk_append_side sides[NBK_SIDES];
+  nbk_rotation rope;
+} nbk_append_plan;
+
+void nbk_append_cpu(const nbk_append_plan *plan);
+nbk_status nbk_append_cuda(const nbk_append_plan *plan, const nbk_site *site);
+nbk_status nbk_append_cuda_load(nbk_queue queue);
+
+NBK_END_C
+
+#endif  // CPP_KERNELS_APPEND_PLAN_H

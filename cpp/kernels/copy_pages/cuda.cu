@@ -1,0 +1,87 @@
+// A thread moves one unit, the widest access that its part's addresses allow.
+#include "cpp/kernels/common/index.cuh"
+#include "cpp/kernels/common/launch.cuh"
+#include "cpp/kernels/common/packet.cuh"
+#include "cpp/kernels/copy_pages/plan.h"
+
+namespace nbk::copy_pages {
+namespace {
+
+constexpr int kThreads = 256;
+
+// The threads of one part.
+struct Section {
+  Divisor units;  // Of one run.
+  Divisor runs;
+  int64_t first_block = INT64_MAX;
+  int unit = 1;
+};
+
+struct Job {
+  nbk_copy_pages_plan plan;
+  Divisor heads;
+  Divisor page_size;
+  Section sections[NBK_PAGE_PARTS];
+};
+
+template <int kBytes>
+__device__ __forceinline__ void move(uint8_t *out, const uint8_t *in) {
+  *reinterpret_cast<Access<kBytes> *>(out) = *reinterpret_cast<const Access<kBytes> *>(in);
+}
+
+__global__ void __launch_bounds__(kThreads) copy_units(const __grid_constant__ Job job) {
+  allow_next_kernel();
+  const int which =
+      (blockIdx.x >= job.sections[1].first_block) + (blockIdx.x >= job.sections[2].first_block);
+  const Section &section = job.sections[which];
+  const nbk_page_part &part = job.plan.parts[which];
+  int64_t index = (blockIdx.x - section.first_block) * kThreads + threadIdx.x;
+  const int64_t byte = section.units.split(index) * section.unit;
+  const int64_t run = section.runs.split(index);
+  const int64_t head = job.heads.split(index);
+  const int64_t token = job.page_size.split(index);
+  wait_for_earlier_kernels();
+  int64_t out_page;
+  int64_t in_page;
+  if (index >= job.plan.copies || !nbk_find_pages(&job.plan, index, &out_page, &in_page)) return;
+  uint8_t *out = nbk_run_address(&part.out, out_page, token, head, run) + byte;
+  const uint8_t *in = nbk_run_address(&part.in, in_page, token, head, run) + byte;
+  switch (section.unit) {
+    case 16: return move<16>(out, in);
+    case 8: return move<8>(out, in);
+    case 4: return move<4>(out, in);
+    case 2: return move<2>(out, in);
+    default: return move<1>(out, in);
+  }
+}
+
+int unit_of(const nbk_page_part &part) {
+  uint64_t bits = reinterpret_cast<uintptr_t>(part.out.start) |
+                  reinterpret_cast<uintptr_t>(part.in.start) |
+                  static_cast<uint64_t>(part.width | kWidestAccess);
+  for (int i = 0; i < (part.runs > 1 ? 4 : 3); ++i)
+    bits |= static_cast<uint64_t>(part.out.steps[i] | part.in.steps[i]);
+  return static_cast<int>(bits & -bits);
+}
+
+}  // namespace
+}  // namespace nbk::copy_pages
+
+nbk_status nbk_copy_pages_cuda(const nbk_copy_pages_plan *plan, const nbk_site *site) {
+  using namespace nbk;
+  using namespace nbk::copy_pages;
+  Job job = {*plan, Divisor(plan->heads), Divisor(plan->page_size), {}};
+  int64_t blocks = 0;
+  for (int i = 0; i < plan->part_count; ++i) {
+    const nbk_page_part &part = plan->parts[i];
+    const int unit = unit_of(part);
+    job.sections[i] = {Divisor(part.width / unit), Divisor(part.runs), blocks, unit};
+    blocks += nbk_div_ceil(
+        plan->copies * plan->page_size * plan->heads * part.runs * (part.width / unit), kThreads);
+  }
+  return launch(*site, copy_units, blocks, kThreads, job);
+}
+
+nbk_status nbk_copy_pages_cuda_load(nbk_queue queue) {
+  return nbk::preload(queue, nbk::copy_pages::copy_units);
+}

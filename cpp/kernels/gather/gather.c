@@ -1,0 +1,30 @@
+#include <nibkern/kernels/gather/gather.h>
+
+#include "cpp/kernels/gather/plan.h"
+
+nbk_status nbk_cache_gather(const nbk_exec *exec, const nbk_view *out, const nbk_cache *cache,
+                            const nbk_page_table *table) {
+  nbk_operands operands = {.op = __func__};
+  nbk_gather_plan plan;
+  nbk_cache known_cache;
+  nbk_page_table known_table;
+  NBK_TRY(nbk_read_cache(&operands, "cache", cache, false, &known_cache, &plan.cache));
+  NBK_TRY(nbk_read_page_table(&operands, table, plan.cache.page_size, &known_table, &plan.table));
+  const nbk_role role = {NULL,
+                         "out",
+                         NBK_HOLDS_FLOATS,
+                         4,
+                         {plan.table.batch, -1, plan.cache.heads, plan.cache.head_size},
+                         true};
+  NBK_TRY(nbk_add_operand(&operands, out, role));
+  nbk_site site;
+  NBK_TRY(nbk_place_operands(&operands, exec, &site));
+  if (nbk_view_count(out) == 0) return NBK_OK;
+
+  plan.out = nbk_strided_of(out);
+  plan.tokens = out->shape[1];
+  plan.table.status = site.device_status;
+  if (site.on_gpu) return nbk_gather_cuda(&plan, &site);
+  nbk_gather_cpu(&plan);
+  return NBK_OK;
+}

@@ -1,0 +1,24 @@
+// Reads requests out of one side of a paged cache, as floats. The CPU and the GPU give the same
+// bits.
+//
+// Shapes     out is [batch, tokens, heads, head size] of f32, f16 or bf16, with any strides and
+//            alignment. It overlaps nothing. Its tokens past a request's length are zeros.
+// Values     Those of nbk_dequantize, or for f16 and bf16 data those of nbk_cast. Slots past a
+//            request's length are not read.
+// Indices    A request whose length or indptr is negative, or more than the table or `out` holds,
+//            gives zeros. So does a page that the cache lacks. Both set the status word.
+// Workspace  None.
+#ifndef NIBKERN_KERNELS_GATHER_GATHER_H
+#define NIBKERN_KERNELS_GATHER_GATHER_H
+
+#include <nibkern/kernels/cache/cache.h>
+
+NBK_BEGIN_C
+
+// `exec` may be NULL.
+NBK_API nbk_status nbk_cache_gather(const nbk_exec *exec, const nbk_view *out,
+                                    const nbk_cache *cache, const nbk_page_table *table);
+
+NBK_END_C
+
+#endif  // NIBKERN_KERNELS_GATHER_GATHER_H

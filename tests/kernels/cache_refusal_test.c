@@ -1,0 +1,134 @@
+// What the cache's ops refuse, and the empty and interleaved views that they accept.
+#include "tests/support/harness.h"
+
+TestSuite(cache_refusal);
+
+typedef struct arguments {
+  nbk_cache k_cache, v_cache;
+  nbk_view k, v, slots, out;
+  nbk_rope rope;
+  nbk_page_table table;
+} arguments;
+
+static nbk_view place(int area, int64_t offset, nbk_dtype dtype, test_layout layout) {
+  static uint8_t memory[10][4096];
+  nbk_view view;
+  REQUIRE_OK(nbk_view_init(&view, memory[area], dtype, nbk_cpu(), layout.rank, layout.shape,
+                           layout.strides));
+  view.offset = offset;
+  return view;
+}
+
+// Q, rotated in place, is a slice of the same tensor as K and V.
+static arguments sound(void) {
+  const test_layout fused = {.rank = 3, .shape = {3, 2, 16}, .strides = {96, 16, 1}};
+  const test_layout scales = CONTIGUOUS(2, 4, 2, 1);
+  const nbk_view indices = place(0, 0, NBK_I32, CONTIGUOUS(3));
+  const nbk_view angles = place(1, 0, NBK_F32, CONTIGUOUS(5, 8));
+  const nbk_view q = place(2, 0, NBK_F16, fused);
+  return (arguments){
+      {sizeof(nbk_cache), .data = place(3, 0, NBK_I8, CONTIGUOUS(2, 4, 2, 16)),
+       .scales = place(4, 0, NBK_F32, CONTIGUOUS(2))},
+      {sizeof(nbk_cache), 0, 0, place(5, 0, NBK_U4, CONTIGUOUS(2, 4, 2, 16)),
+       place(6, 0, NBK_F16, scales), place(7, 0, NBK_U8, scales)},
+      place(2, 32, NBK_F16, fused),
+      place(2, 64, NBK_F16, fused),
+      indices,
+      place(8, 0, NBK_F32, CONTIGUOUS(3, 4, 2, 16)),
+      {sizeof(nbk_rope), 0, indices, angles, angles, q, q},
+      {sizeof(nbk_page_table), 0, place(9, 0, NBK_I32, CONTIGUOUS(3, 1)), .lengths = indices}};
+}
+
+static nbk_status append(const arguments *a) {
+  return nbk_cache_append(NULL, &a->k_cache, &a->v_cache, &a->k, &a->v, &a->slots, &a->rope);
+}
+
+static nbk_status gather(const arguments *a) {
+  return nbk_cache_gather(NULL, &a->out, &a->v_cache, &a->table);
+}
+
+static nbk_status copy(const arguments *a) {
+  return nbk_cache_copy_pages(NULL, &a->k_cache, &a->v_cache, &a->slots, &a->rope.positions);
+}
+
+// NOLINTBEGIN(bugprone-macro-parentheses): `change` is a statement.
+#define AFTER(change, op, status, words)   \
+  do {                                     \
+    arguments a = sound();                 \
+    change;                                \
+    EXPECT_REFUSAL(op(&a), status, words); \
+  } while (0)
+// NOLINTEND(bugprone-macro-parentheses)
+
+Test(cache_refusal, caches) {
+  AFTER(a.k_cache.struct_size = 8, append, NBK_INVALID, "k_cache");
+  AFTER(a.k_cache.flags = 4, append, NBK_UNSUPPORTED, "k_cache->flags is 0x4");
+  AFTER(a.k_cache.data.rank = 3, append, NBK_INVALID, "must have rank 4");
+  AFTER(a.k_cache.data.dtype = NBK_F32, append, NBK_UNSUPPORTED, "k_cache->data is f32");
+  AFTER(a.k_cache.data.dtype = NBK_F16, append, NBK_INVALID, "takes no scales");
+  AFTER(a.k_cache.data.shape[1] = 0, append, NBK_INVALID, "only the number of pages");
+  AFTER(a.k_cache.data.strides[3] = 2, append, NBK_UNSUPPORTED, "must be contiguous");
+  AFTER(a.v_cache.data.offset = 1, append, NBK_UNSUPPORTED, "whole bytes");
+  AFTER(a.k_cache.scales = (nbk_view){0}, append, NBK_INVALID, "needs scales");
+  AFTER(a.k_cache.scales.shape[0] = 3, append, NBK_INVALID, "[], [1], [2] or rank 4");
+  AFTER(a.k_cache.group = 8, append, NBK_INVALID, "k_cache->group is 8");
+  AFTER(a.v_cache.group = 12, append, NBK_INVALID, "multiple of 8");
+  AFTER(a.v_cache.group = 8, append, NBK_INVALID, "must have 2 along axis 3");
+  AFTER(a.v_cache.zero_points = (nbk_view){0}, append, NBK_INVALID, "needs zero points");
+  AFTER(a.v_cache.data.dtype = NBK_I4, append, NBK_UNSUPPORTED, "cannot hold every i4 code");
+  AFTER(a.v_cache.data.dtype = NBK_F8_E4M3, append, NBK_UNSUPPORTED, "need integer data");
+}
+
+Test(cache_refusal, appends) {
+  AFTER(a.k_cache.data.shape[0] = 1, append, NBK_INVALID, "agree in pages and page size");
+  AFTER(a.slots.dtype = NBK_U32, append, NBK_UNSUPPORTED, "slots is u32");
+  AFTER(a.v.shape[0] = 2, append, NBK_INVALID, "must have 3 along axis 0");
+  AFTER(a.v.dtype = NBK_BF16, append, NBK_UNSUPPORTED, "one format");
+  AFTER(a.v_cache.scales.strides[1] = 0, append, NBK_INVALID, "may overlap itself");
+  AFTER(a.v_cache = a.k_cache, append, NBK_INVALID, "k_cache->data and v_cache->data overlap");
+  AFTER(a.rope.q.offset = a.rope.q_out.offset = 1, append, NBK_INVALID, "q_out and k overlap");
+  AFTER(a.rope.q.offset = 96, append, NBK_INVALID, "q_out and rope->q overlap");
+  AFTER(a.rope.q = (nbk_view){0}, append, NBK_INVALID, "given together");
+  AFTER(a.rope.cos.shape[1] = a.rope.sin.shape[1] = 9, append, NBK_INVALID, "9 columns");
+  AFTER(a.rope.flags = 2, append, NBK_UNSUPPORTED, "rope->flags");
+  AFTER(a.k.device = nbk_cuda(0), append, NBK_INVALID, "unpinned host memory");
+  EXPECT_REFUSAL(nbk_cache_append(NULL, NULL, NULL, NULL, NULL, NULL, NULL), NBK_INVALID,
+                 "k_cache is NULL");
+}
+
+Test(cache_refusal, gathers_and_copies) {
+  AFTER(a.out.dtype = NBK_I8, gather, NBK_UNSUPPORTED, "out is i8");
+  AFTER(a.out.shape[0] = 2, gather, NBK_INVALID, "must have 3 along axis 0");
+  AFTER(a.out.data = a.v_cache.data.data, gather, NBK_INVALID, "out and cache->data overlap");
+  AFTER(a.table.pages.rank = 1, gather, NBK_INVALID, "must have rank 2");
+  AFTER(a.table.indptr = a.slots, gather, NBK_INVALID, "must have 4 along axis 0");
+  AFTER((void)0, copy, NBK_INVALID, "out->data is i8 and in->data is u4");
+  AFTER(a.k_cache.data.shape[1] = 2, copy, NBK_INVALID, "page size, heads");
+  AFTER((a.k_cache = a.v_cache, a.k_cache.scales.dtype = NBK_BF16), copy, NBK_INVALID,
+        "formats of scales");
+  AFTER((a.k_cache = a.v_cache, a.k_cache.data.offset = 2), copy, NBK_INVALID, "overlap");
+}
+
+Test(cache_refusal, fused_and_empty_views_are_accepted) {
+  arguments a = sound();
+  REQUIRE_OK(append(&a));
+  REQUIRE_OK(gather(&a));
+  nbk_view *paged[] = {&a.k_cache.data, &a.v_cache.data, &a.v_cache.scales, &a.v_cache.zero_points};
+  nbk_view *tokens[] = {&a.k,
+                        &a.v,
+                        &a.slots,
+                        &a.out,
+                        &a.rope.q,
+                        &a.rope.q_out,
+                        &a.rope.positions,
+                        &a.table.pages,
+                        &a.table.lengths};
+  for (int i = 0; i < COUNT_OF(paged); ++i) paged[i]->shape[0] = 0;
+  REQUIRE_OK(append(&a));
+  REQUIRE_OK(gather(&a));
+  for (int i = 0; i < COUNT_OF(tokens); ++i) tokens[i]->shape[0] = 0;
+  REQUIRE_OK(append(&a));
+  REQUIRE_OK(gather(&a));
+  a.k_cache = a.v_cache;
+  REQUIRE_OK(copy(&a));
+}
