@@ -217,3 +217,24 @@ Test(cache, append_in_every_way) {
   check((append_case){1, {3, 4, 2, 64, false, 0}, NBK_F16, 32, NBK_F32, EVERY_WAY});
   check((append_case){3, {3, 4, 2, 20, true, 0}, NBK_F32, 5, NBK_F32, EVERY_WAY});
 }
+
+// Some of these fill several blocks of the GPU's kernels.
+Test(cache, append_of_random_shapes) {
+  uint64_t random = 5;
+  const nbk_dtype plains[] = {NBK_BF16, NBK_F16, NBK_BF16, NBK_F32};
+  for (int i = 0; i < 3 * CACHE_SCHEMES; ++i) {
+    const int32_t grain = i % 4 ? 8 : 2;
+    append_case which = {i % CACHE_SCHEMES, .plain = plains[random_int(&random, 0, 3)]};
+    // Slots are 7 apart, so no capacity may be a multiple of 7.
+    which.shape.pages = random_int(&random, 3, 6);
+    which.shape.page_size = random_int(&random, 3, 6);
+    which.shape.heads = random_int(&random, 1, Q_HEADS);
+    const int32_t head_size = grain * random_int(&random, 1, 256 / grain);
+    which.shape.head_size = head_size;
+    which.shape.is_head_major = random_int(&random, 0, 1);
+    which.pairs = (int64_t)grain * random_int(&random, 0, head_size / 2 / grain);
+    which.table = random_int(&random, 0, 1) ? NBK_F32 : which.plain;
+    which.flags = (unsigned)random_int(&random, 0, 1) * INTERLEAVED | (i % 3 ? 0 : BAD_SLOT);
+    check(which);
+  }
+}
