@@ -36,7 +36,7 @@ nbk_status nbk_find_site(const char *op, const nbk_exec *exec, const nbk_operand
 nbk_status nbk_check_output(const char *op, const nbk_operand *operands, int count) {
   NBK_TRY(nbk_check_writable(op, operands[0].name, operands[0].view));
   for (int i = 1; i < count; ++i) {
-    if (nbk_views_meet(operands[0].view, operands[i].view))
+    if (operands[i].view && nbk_views_meet(operands[0].view, operands[i].view))
       return NBK_FAIL(NBK_INVALID, op, "%s and %s overlap", operands[0].name, operands[i].name);
   }
   return NBK_OK;

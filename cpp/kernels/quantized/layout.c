@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 #include <nibkern/types/arithmetic.h>
+#include <string.h>
 
 #include "cpp/kernels/quantized/values.h"
 
@@ -10,12 +11,10 @@ static const nbk_grouped_axis single = {1, 1, 1, {0}};
 static nbk_status check_outputs(const char *op, const nbk_operand *parts, unsigned outputs) {
   for (int i = 0; i < NBK_PARTS; ++i) {
     if (!parts[i].view || !(outputs >> i & 1)) continue;
-    NBK_TRY(nbk_check_writable(op, parts[i].name, parts[i].view));
-    for (int other = 0; other < NBK_PARTS; ++other) {
-      if (other != i && parts[other].view && nbk_views_meet(parts[i].view, parts[other].view)) {
-        return NBK_FAIL(NBK_INVALID, op, "%s and %s overlap", parts[i].name, parts[other].name);
-      }
-    }
+    nbk_operand output_first[1 + NBK_PARTS] = {parts[i]};
+    memcpy(output_first + 1, parts, NBK_PARTS * sizeof *parts);
+    output_first[1 + i].view = NULL;
+    NBK_TRY(nbk_check_output(op, output_first, 1 + NBK_PARTS));
   }
   return NBK_OK;
 }

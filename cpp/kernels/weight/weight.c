@@ -51,15 +51,11 @@ nbk_status nbk_weight_packed_size(uint64_t *bytes, const nbk_quantized *in, nbk_
   return NBK_OK;
 }
 
-static nbk_status check_buffer(const char *op, const nbk_view *buffer, const nbk_operand *parts) {
+static nbk_status check_buffer(const char *op, const nbk_view *buffer) {
   if (buffer->dtype != NBK_U8 || !nbk_view_is_contiguous(buffer)) {
     return NBK_FAIL(NBK_INVALID, op, "buffer is %s with strides %s, and must be contiguous u8",
                     nbk_dtype_name(buffer->dtype),
                     nbk_list_text(buffer->strides, buffer->rank).text);
-  }
-  for (int i = NBK_PART_CODES; i < NBK_PARTS; ++i) {
-    if (parts[i].view && nbk_views_meet(buffer, parts[i].view))
-      return NBK_FAIL(NBK_INVALID, op, "buffer and %s overlap", parts[i].name);
   }
   return NBK_OK;
 }
@@ -115,7 +111,9 @@ nbk_status nbk_weight_pack(const nbk_exec *exec, nbk_weight *out, const nbk_view
   nbk_pack_plan plan;
   nbk_site site;
   NBK_TRY(nbk_plan_quantized(__func__, exec, &operands, 0, &plan.in, &site));
-  NBK_TRY(check_buffer(__func__, buffer, operands.parts));
+  NBK_TRY(check_buffer(__func__, buffer));
+  operands.parts[NBK_PART_PLAIN].view = buffer;
+  NBK_TRY(nbk_check_output(__func__, operands.parts, NBK_PARTS));
   NBK_TRY(take_buffer(&site, buffer, &form));
   NBK_TRY(site.on_gpu ? pack_on_gpu(&site, &plan, &form) : nbk_pack_cpu(__func__, &plan.in, &form));
   nbk_seal_weight(out, &form);
