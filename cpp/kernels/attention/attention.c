@@ -1,0 +1,199 @@
+#include <inttypes.h>
+#include <nibkern/kernels/attention/attention.h>
+
+#include "cpp/kernels/attention/split.h"
+
+enum {
+  FIRST_OPTIONS_SIZE = 64,
+  KNOWN_FLAGS = NBK_ATTENTION_LSE_BASE_2 | NBK_ATTENTION_NOT_CAUSAL | NBK_ATTENTION_CONSTANT_TABLE,
+  HEAD_UNIT = 8,
+};
+
+// A call's own copies of its structs, which `operands` points into.
+typedef struct call {
+  nbk_operands operands;
+  nbk_cache k;
+  nbk_cache v;
+  nbk_page_table table;
+  nbk_attention_options options;
+  nbk_attention_plan plan;
+} call;
+
+static nbk_status check_limit(const char *op, const char *what, int64_t count, int64_t limit) {
+  if (count <= limit) return NBK_OK;
+  return NBK_FAIL(NBK_TOO_LARGE, op, "%s is %" PRId64 "; the limit is %" PRId64, what, count,
+                  limit);
+}
+
+static nbk_status check_head_size(const char *op, const char *name, int64_t size) {
+  if (size % HEAD_UNIT == 0 && size <= NBK_LARGEST_HEAD) return NBK_OK;
+  return NBK_FAIL(NBK_UNSUPPORTED, op,
+                  "%s->data has heads of %" PRId64 ", which must be a multiple of 8 up to 256",
+                  name, size);
+}
+
+static nbk_status read_caches(call *self, const nbk_cache *k, const nbk_cache *v,
+                              const nbk_page_table *table) {
+  const char *op = self->operands.op;
+  nbk_attention_plan *plan = &self->plan;
+  NBK_TRY(nbk_read_cache(&self->operands, "k_cache", k, false, &self->k, &plan->k));
+  NBK_TRY(nbk_read_cache(&self->operands, "v_cache", v, false, &self->v, &plan->v));
+  NBK_TRY(check_head_size(op, "k_cache", plan->k.head_size));
+  NBK_TRY(check_head_size(op, "v_cache", plan->v.head_size));
+  if (plan->k.pages != plan->v.pages || plan->k.page_size != plan->v.page_size ||
+      plan->k.heads != plan->v.heads) {
+    return NBK_FAIL(NBK_INVALID, op,
+                    "k_cache->data has shape %s and v_cache->data %s; they must agree in pages, "
+                    "page size and heads",
+                    nbk_list_text(self->k.data.shape, 4).text,
+                    nbk_list_text(self->v.data.shape, 4).text);
+  }
+  NBK_TRY(check_limit(op, "the number of pages", plan->k.pages, INT32_MAX));
+  NBK_TRY(
+      nbk_read_page_table(&self->operands, table, plan->k.page_size, &self->table, &plan->table));
+  return check_limit(op, "the batch", plan->table.batch, NBK_MOST_ATTENDED);
+}
+
+static nbk_status read_queries(call *self, const nbk_view *q) {
+  const char *op = self->operands.op;
+  nbk_attention_plan *plan = &self->plan;
+  const nbk_role role = {NULL, "q", NBK_HOLDS_ANY, 3, {-1, -1, plan->k.head_size}, false};
+  NBK_TRY(nbk_add_operand(&self->operands, q, role));
+  if (q->dtype != NBK_F16 && q->dtype != NBK_BF16) {
+    return NBK_FAIL(NBK_UNSUPPORTED, op, "q is %s, and must be f16 or bf16",
+                    nbk_dtype_name(q->dtype));
+  }
+  if (q->shape[1] == 0 || q->shape[1] % plan->k.heads != 0) {
+    return NBK_FAIL(NBK_INVALID, op,
+                    "q has %" PRId64
+                    " heads, and must have a positive multiple of the caches' %" PRId64,
+                    q->shape[1], plan->k.heads);
+  }
+  NBK_TRY(check_limit(op, "q's tokens * heads", nbk_max(q->shape[0], 1) * q->shape[1],
+                      NBK_MOST_ATTENDED));
+  plan->q = nbk_strided_of(q);
+  plan->tokens = (int32_t)q->shape[0];
+  plan->query_heads = (int32_t)q->shape[1];
+  plan->ratio = (int32_t)(q->shape[1] / plan->k.heads);
+  return NBK_OK;
+}
+
+static nbk_status check_setting(const char *op, const char *name, double value) {
+  if (value >= 0 && isfinite(value)) return NBK_OK;
+  return NBK_FAIL(NBK_INVALID, op, "options->%s is %g, and must be finite and not negative", name,
+                  value);
+}
+
+static nbk_status read_settings(call *self) {
+  const char *op = self->operands.op;
+  const nbk_attention_options *options = &self->options;
+  nbk_attention_plan *plan = &self->plan;
+  NBK_TRY(check_setting(op, "window", (double)options->window));
+  NBK_TRY(check_setting(op, "max_length", (double)options->max_length));
+  NBK_TRY(check_setting(op, "scale", options->scale));
+  NBK_TRY(check_setting(op, "soft_cap", options->soft_cap));
+  NBK_TRY(check_limit(op, "options->max_length", options->max_length, NBK_MOST_ATTENDED));
+  plan->is_causal = !(options->flags & NBK_ATTENTION_NOT_CAUSAL);
+  plan->is_base_2 = options->flags & NBK_ATTENTION_LSE_BASE_2;
+  plan->is_table_constant = options->flags & NBK_ATTENTION_CONSTANT_TABLE;
+  if (!plan->is_causal && (options->window || options->slopes)) {
+    return NBK_FAIL(NBK_UNSUPPORTED, op, "options->%s needs causal attention",
+                    options->window ? "window" : "slopes");
+  }
+  const int64_t room = plan->table.entries * plan->k.page_size;
+  plan->longest =
+      (int32_t)nbk_min(room, options->max_length ? options->max_length : NBK_MOST_ATTENDED);
+  plan->window = (int32_t)nbk_min(options->window ? options->window : INT64_MAX, NBK_MOST_ATTENDED);
+  plan->scale = options->scale ? options->scale : (float)(1 / sqrt((double)plan->k.head_size));
+  plan->soft_cap = options->soft_cap;
+  return NBK_OK;
+}
+
+static nbk_status add_list(call *self, const char *name, const nbk_view *view, nbk_holds holds,
+                           int64_t count, nbk_strided *list) {
+  if (!view) return NBK_OK;
+  NBK_TRY(nbk_add_operand(&self->operands, view,
+                          (nbk_role){"options", name, holds, 1, {count}, false}));
+  *list = nbk_strided_of(view);
+  return NBK_OK;
+}
+
+static nbk_status read_options(call *self, const nbk_attention_options *given) {
+  const nbk_attention_options *options = &self->options;
+  nbk_attention_plan *plan = &self->plan;
+  if (given) {
+    NBK_TRY(nbk_read_flagged(self->operands.op, "options", given, FIRST_OPTIONS_SIZE,
+                             &self->options, sizeof self->options, KNOWN_FLAGS));
+  }
+  NBK_TRY(read_settings(self));
+  NBK_TRY(add_list(self, "query_starts", options->query_starts, NBK_HOLDS_INDICES,
+                   plan->table.batch + 1, &plan->query_starts));
+  NBK_TRY(
+      add_list(self, "sinks", options->sinks, NBK_HOLDS_FLOATS, plan->query_heads, &plan->sinks));
+  return add_list(self, "slopes", options->slopes, NBK_HOLDS_FLOATS, plan->query_heads,
+                  &plan->slopes);
+}
+
+static nbk_status read_inputs(call *self, const nbk_view *q, const nbk_cache *k, const nbk_cache *v,
+                              const nbk_page_table *table, const nbk_attention_options *options) {
+  NBK_TRY(read_caches(self, k, v, table));
+  NBK_TRY(read_queries(self, q));
+  NBK_TRY(read_options(self, options));
+  nbk_attention_plan *plan = &self->plan;
+  const int64_t batch = plan->table.batch;
+  if (self->options.query_starts) return NBK_OK;
+  plan->tokens_each = batch ? (int32_t)(plan->tokens / batch) : 0;
+  if (plan->tokens_each * batch == plan->tokens) return NBK_OK;
+  return NBK_FAIL(NBK_INVALID, self->operands.op,
+                  "q has %d tokens, which %" PRId64
+                  " requests cannot share equally; give options->query_starts",
+                  plan->tokens, batch);
+}
+
+static nbk_status read_outputs(call *self, const nbk_view *out) {
+  nbk_attention_plan *plan = &self->plan;
+  nbk_role role = {
+      NULL, "out", NBK_HOLDS_FLOATS, 3, {plan->tokens, plan->query_heads, plan->v.head_size}, true};
+  NBK_TRY(nbk_add_operand(&self->operands, out, role));
+  plan->out = nbk_strided_of(out);
+  const nbk_view *lse = self->options.lse;
+  if (!lse) return NBK_OK;
+  role = (nbk_role){"options", "lse", NBK_HOLDS_ANY, 2, {plan->tokens, plan->query_heads}, true};
+  NBK_TRY(nbk_add_operand(&self->operands, lse, role));
+  plan->lse = nbk_strided_of(lse);
+  if (lse->dtype == NBK_F32) return NBK_OK;
+  return NBK_FAIL(NBK_UNSUPPORTED, self->operands.op, "options->lse is %s, and must be f32",
+                  nbk_dtype_name(lse->dtype));
+}
+
+nbk_status nbk_attention_workspace(uint64_t *bytes, const nbk_view *q, const nbk_cache *k_cache,
+                                   const nbk_cache *v_cache, const nbk_page_table *table,
+                                   const nbk_attention_options *options) {
+  if (!bytes) return NBK_FAIL(NBK_INVALID, __func__, "bytes is NULL");
+  call self = {.operands.op = __func__};
+  NBK_TRY(read_inputs(&self, q, k_cache, v_cache, table, options));
+  nbk_site site;
+  NBK_TRY(nbk_find_site(__func__, NULL, self.operands.list, self.operands.count, &site));
+  *bytes = site.on_gpu ? nbk_attention_workspace_bytes(&self.plan) : 0;
+  return NBK_OK;
+}
+
+nbk_status nbk_attention(const nbk_exec *exec, const nbk_view *out, const nbk_view *q,
+                         const nbk_cache *k_cache, const nbk_cache *v_cache,
+                         const nbk_page_table *table, const nbk_attention_options *options) {
+  call self = {.operands.op = __func__};
+  NBK_TRY(read_inputs(&self, q, k_cache, v_cache, table, options));
+  NBK_TRY(read_outputs(&self, out));
+  nbk_site site;
+  NBK_TRY(nbk_place_operands(&self.operands, exec, &site));
+  if (self.plan.tokens == 0) return NBK_OK;
+
+  self.plan.table.status = site.device_status;
+  if (!site.on_gpu) {
+    nbk_attention_cpu(&self.plan);
+    return NBK_OK;
+  }
+  NBK_TRY(nbk_check_workspace(&site, nbk_attention_workspace_bytes(&self.plan), self.operands.list,
+                              self.operands.count));
+  return nbk_attention_cuda(&self.plan, &site);
+}

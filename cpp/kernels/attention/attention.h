@@ -1,0 +1,81 @@
+// Attention of new tokens to a paged KV cache that already holds them. For one query head and the
+// tokens j that its query sees, with K and V of KV head (query head / ratio of the head counts):
+//
+//   score[j] = soft_cap * tanh(scale * q . k[j] / soft_cap) + slope * (j - position)
+//   total    = exp(sink) + sum of exp(score[j])
+//   out      = sum of exp(score[j]) * v[j] / total,   lse = log(total)
+//
+// Each option that is absent is left out. Query i of a request's n is at position length - n + i,
+// and sees the tokens up to its own. One that sees none gives zeros, and an lse of -infinity or its
+// sink.
+//
+// Shapes     q is [tokens, query heads, K's head size] of f16 or bf16, and out is [tokens, query
+//            heads, V's head size] of f16, bf16 or f32. The caches agree in pages, page size and
+//            heads, which divide the query heads. A head size is a multiple of 8, up to 256.
+// Strides    Any, and any alignment. Outputs share no element with any other view.
+// Precision  Sums are f32. A GPU rounds each exp(score) * scale of V to 11 bits, or to 8 for a bf16
+//            V. With several groups in a head, or zero points that are not whole codes, it rounds
+//            the cache's values to 11 bits too. A finite result saturates in `out`.
+// Same bits  A request's results depend on its own queries and cached values only: not on the
+//            batch, its pages' places or size, the table's form, strides, `max_length` or launch
+//            overlap. The CPU has its own order of summation.
+// Unused     A slot or table entry that no query of its request sees is not used, and may hold
+//            anything.
+// Indices    A request whose length or indptr is negative, or more than the table or `max_length`
+//            allows, is empty. The tokens of a page that the cache lacks are left out. A request
+//            whose query_starts are outside q or in the wrong order has no queries, and rows that
+//            such starts leave in doubt are unspecified. Each of these sets the status word.
+// Limits     2^30 tokens in a request, 2^30 for tokens * query heads, 2^30 requests and 2^31 - 1
+//            pages.
+// Workspace  On a GPU, for the partial sums of long requests.
+#ifndef NIBKERN_KERNELS_ATTENTION_ATTENTION_H
+#define NIBKERN_KERNELS_ATTENTION_ATTENTION_H
+
+#include <nibkern/kernels/cache/cache.h>
+
+NBK_BEGIN_C
+
+enum {
+  // lse = log2(total).
+  NBK_ATTENTION_LSE_BASE_2 = 1,
+  // Every query sees all of its request's tokens, as for a prefix whose result is merged with the
+  // rest. It goes with neither a window nor slopes.
+  NBK_ATTENTION_NOT_CAUSAL = 2,
+  // A promise that no kernel still in flight writes the page table or query_starts. With
+  // NBK_EXEC_OVERLAP they are then read while the kernels before this one are running.
+  NBK_ATTENTION_CONSTANT_TABLE = 4,
+};
+
+// NULL pointers and zeros are absent.
+typedef struct nbk_attention_options {
+  uint32_t struct_size;  // sizeof(nbk_attention_options)
+  uint32_t flags;
+  // [batch + 1] of i32 or i64: request b has the tokens of q from query_starts[b] up to the next.
+  // Tokens of no request are padding: zeros, with an lse of -infinity. Without it, the requests
+  // have tokens / batch each.
+  const nbk_view *query_starts;
+  const nbk_view *sinks;   // [query heads] of f32, f16 or bf16.
+  const nbk_view *slopes;  // Likewise, for ALiBi.
+  const nbk_view *lse;     // An output: [tokens, query heads] of f32.
+  int64_t window;          // The most tokens that a query sees, its own included.
+  // The longest request, where that is less than the table could hold. It saves workspace.
+  int64_t max_length;
+  float scale;  // Positive and finite. By default 1 / sqrt(K's head size).
+  float soft_cap;
+} nbk_attention_options;
+
+// The workspace for this call, and for any with fewer tokens, requests or table entries. It may
+// have any alignment and contents. No view's data is read.
+NBK_API nbk_status nbk_attention_workspace(uint64_t *bytes, const nbk_view *q,
+                                           const nbk_cache *k_cache, const nbk_cache *v_cache,
+                                           const nbk_page_table *table,
+                                           const nbk_attention_options *options);
+
+// `exec` and `options` may be NULL, for the defaults.
+NBK_API nbk_status nbk_attention(const nbk_exec *exec, const nbk_view *out, const nbk_view *q,
+                                 const nbk_cache *k_cache, const nbk_cache *v_cache,
+                                 const nbk_page_table *table, const nbk_attention_options *options);
+
+NBK_END_C
+
+#endif  // NIBKERN_KERNELS_ATTENTION_ATTENTION_H

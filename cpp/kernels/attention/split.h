@@ -1,0 +1,72 @@
+// How a GPU cuts a request into chunks, and where their partial sums go. The cut fixes the order of
+// summation, so it follows from the request and the model's shape alone.
+#ifndef CPP_KERNELS_ATTENTION_SPLIT_H
+#define CPP_KERNELS_ATTENTION_SPLIT_H
+
+#include <nibkern/types/arithmetic.h>
+
+#include "cpp/kernels/attention/plan.h"
+
+NBK_BEGIN_C
+
+// A row is one query head of one token. The rows of a KV head are numbered token by token.
+enum {
+  NBK_TILE_TOKENS = 16,
+  NBK_ATTENDING_WARPS = 8,
+  NBK_ROUND_TOKENS = NBK_TILE_TOKENS * NBK_ATTENDING_WARPS,  // A tile for each warp.
+  NBK_BAND_ROWS = 32,  // Rows that go over the same tokens, whichever blocks they are in.
+  // A request alone is cut for this many blocks, which fill a card,
+  NBK_MOST_BLOCKS = 256,
+  // but chunks grow to this many rounds once there are enough for this many blocks. Shorter ones
+  // would slow a large batch down.
+  NBK_EFFICIENT_ROUNDS = 4,
+  NBK_ENOUGH_BLOCKS = 64,
+  NBK_PARTIAL_ALIGNMENT = 128,
+};
+
+typedef struct nbk_split {
+  int32_t start;  // Of the first chunk.
+  int32_t chunk_tokens;
+  int32_t chunks;
+} nbk_split;
+
+NBK_INLINE uint32_t nbk_parts(uint32_t whole, uint32_t part) { return (whole + part - 1) / part; }
+
+// The first token that a query at this position sees.
+NBK_INLINE int32_t nbk_window_start(const nbk_attention_plan *plan, int32_t position) {
+  return position < plan->window ? 0 : position - plan->window + 1;
+}
+
+// For a request with at least one query.
+NBK_INLINE nbk_split nbk_split_request(const nbk_attention_plan *plan, int32_t length,
+                                       int32_t queries) {
+  const int32_t start = nbk_window_start(plan, length - queries) & -NBK_TILE_TOKENS;
+  const uint32_t rounds = length > start ? nbk_parts(length - start, NBK_ROUND_TOKENS) : 1;
+  const uint32_t blocks = (uint32_t)plan->k.heads * nbk_parts(queries * plan->ratio, NBK_BAND_ROWS);
+  uint32_t each = rounds;
+  if (blocks < NBK_MOST_BLOCKS) {
+    uint32_t least = nbk_parts(rounds * blocks, NBK_ENOUGH_BLOCKS);
+    if (least > NBK_EFFICIENT_ROUNDS) least = NBK_EFFICIENT_ROUNDS;
+    each = nbk_parts(rounds, NBK_MOST_BLOCKS / blocks);
+    if (each < least) each = least;
+  }
+  const nbk_split split = {start, (int32_t)each * NBK_ROUND_TOKENS,
+                           (int32_t)nbk_parts(rounds, each)};
+  return split;
+}
+
+// Room for the requests that have several chunks. A partial is one row's sums over one chunk.
+typedef struct nbk_partial_room {
+  int32_t most_chunks;
+  // A request's partials start at the sum of these times its first token and its index.
+  int64_t per_token;
+  int64_t per_request;
+  int64_t partials;
+} nbk_partial_room;
+
+nbk_partial_room nbk_find_partial_room(const nbk_attention_plan *plan);
+uint64_t nbk_attention_workspace_bytes(const nbk_attention_plan *plan);
+
+NBK_END_C
+
+#endif  // CPP_KERNELS_ATTENTION_SPLIT_H
