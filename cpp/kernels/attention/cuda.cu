@@ -1,0 +1,156 @@
+// Chooses the attention kernel for a plan, and launches it and the one that combines its chunks.
+#include "cpp/kernels/attention/heads.cuh"
+
+#ifdef TUNING
+#include <cuda_runtime.h>
+extern "C" { int nbk_tune[8]; }
+#endif
+
+namespace nbk::attention {
+namespace {
+
+Codec codec_for(nbk_dtype dtype) {
+  switch (dtype) {
+    case NBK_BF16: return Codec::kBf16;
+    case NBK_F16: return Codec::kF16;
+    case NBK_F8_E4M3: return Codec::kE4m3;
+    case NBK_F8_E5M2: return Codec::kE5m2;
+    case NBK_I8: return Codec::kInt8;
+    default: return Codec::kInt4;
+  }
+}
+
+Array array_of(const nbk_strided &view) {
+  const nbk_part &part = view.part;
+  const auto bytes = [&](int64_t elements) { return elements * part.format.bits / 8; };
+  Array array = {};
+  array.is_aligned = true;
+  if (!part.data) return array;
+  array.data = part.data + bytes(part.start);
+  array.page_step = bytes(view.steps[0]);
+  array.token_step = bytes(view.steps[1]);
+  array.head_step = bytes(view.steps[2]);
+  array.group_step = bytes(part.step);
+  array.dtype = part.format.dtype;
+  array.element_bytes = part.format.bits / 8;
+  array.is_aligned = reinterpret_cast<uintptr_t>(part.data) % nbk_max(array.element_bytes, 1) == 0;
+  return array;
+}
+
+Side side_of(const nbk_cache_layout &cache, int head_size, int lanes) {
+  const nbk_format format = cache.data.part.format;
+  Side side = {};
+  side.codes = array_of(cache.data);
+  side.scales = array_of(cache.scales);
+  side.zero_points = array_of(cache.zero_points);
+  side.codec = codec_for(format.dtype);
+  side.head_bytes = static_cast<int>(cache.head_size) * format.bits / 8;
+  const int piece = piece_octets(head_size, format.bits, lanes) * format.bits;
+  side.codes.is_aligned = side.head_bytes % piece == 0 && nbk_rows_align(&cache.data, piece);
+  side.codes.has_words = nbk_rows_align(&cache.data, 4);
+  side.groups = static_cast<int>(cache.groups);
+  side.group_reciprocal = nbk_parts(1 << 16, static_cast<uint32_t>(cache.group / kOctet));
+  if (format.kind == NBK_KIND_SIGNED) {
+    side.flip = format.bits == 8 ? 0x80808080U : 0x88888888U;
+    side.bias = static_cast<float>(1 << (format.bits - 1));
+  }
+  return side;
+}
+
+Job job_of(const nbk_attention_plan &plan, int head_size, void *workspace) {
+  Job job = {};
+  job.plan = plan;
+  job.sides[0] = side_of(plan.k, head_size, kKeyLanes);
+  job.sides[1] = side_of(plan.v, head_size, kValueLanes);
+  job.room = nbk_find_partial_room(&plan);
+  if (job.room.partials) {
+    const uintptr_t skip = -reinterpret_cast<uintptr_t>(workspace) % NBK_PARTIAL_ALIGNMENT;
+    job.partial_sums = reinterpret_cast<float *>(static_cast<uint8_t *>(workspace) + skip);
+    job.partial_scales = reinterpret_cast<float2 *>(job.partial_sums + job.room.partials * plan.v.head_size);
+  }
+  job.page_size = Divisor(nbk_min(plan.k.page_size, NBK_MOST_ATTENDED));
+  job.ratio = Divisor(plan.ratio);
+  job.heads = Divisor(plan.k.heads);
+  job.cap = plan.soft_cap * kLog2E;
+  job.inverse_cap = plan.soft_cap != 0 ? 1 / job.cap : 0;
+  const nbk_part &pages = plan.table.pages.part;
+  job.has_plain_table = pages.format.bits == 32 && reinterpret_cast<uintptr_t>(pages.data) % 4 == 0;
+  job.has_aligned_q = nbk_rows_align(&plan.q, 16);
+  job.has_aligned_out = nbk_rows_align(&plan.out, plan.out.part.format.bits / 2);
+  return job;
+}
+
+CompiledList variants_for(int head_size) {
+  if (head_size == 64) return compiled_variants<64>();
+  return head_size == 128 ? compiled_variants<128>() : compiled_variants<256>();
+}
+
+bool can_run(const Compiled &variant, const Job &job) {
+  const bool has_many_rows = job.plan.tokens > job.plan.table.batch || job.plan.ratio > kRowTile;
+  const bool is_pair = job.plan.tokens_each && job.plan.tokens_each * job.plan.ratio <= kRowTile;
+  if (variant.keys == Codec::kAny) return true;
+  if ((variant.rows > kRowTile) != (has_many_rows && !is_pair)) return false;
+  if (variant.keys == Codec::kBf16 && job.plan.q.part.format.dtype != NBK_BF16) return false;
+  for (const Side &side : job.sides) {
+    if (side.codec != (&side == job.sides ? variant.keys : variant.values)) return false;
+    if (side.groups > 1 && !variant.is_grouped) return false;
+    if (!side.codes.is_aligned || !side.scales.is_aligned || !side.zero_points.is_aligned)
+      return false;
+  }
+  return true;
+}
+
+// Many groups make for shorter legs, so that their levels fit. Returns the block's shared memory.
+int place_levels(Job &job, const Compiled &variant) {
+  constexpr int kMostLevels = 16 * kLegRounds;
+  const int groups = job.sides[0].groups + job.sides[1].groups;
+  job.leg_rounds = static_cast<int>(nbk_min(kMostLevels / groups, kLegRounds));
+  job.levels_step = job.leg_rounds * kTile * 4;
+  job.levels_per_warp = groups * job.levels_step;
+  job.sides[0].levels_at = variant.levels_at;
+  job.sides[1].levels_at = variant.levels_at + job.sides[0].groups * job.levels_step;
+  return variant.levels_at + (bits_of(variant.keys) < 16 ? kWarps * job.levels_per_warp : 0);
+}
+
+int64_t most_units(const Job &job, int rows) {
+  const nbk_attention_plan &plan = job.plan;
+  const int64_t row_blocks =
+      plan.tokens_each ? plan.table.batch * nbk_div_ceil(int64_t{plan.tokens_each} * plan.ratio, rows)
+                       : plan.table.batch + int64_t{plan.tokens} * plan.ratio / rows;
+  return nbk_min(row_blocks, INT32_MAX) * plan.k.heads * job.room.most_chunks;
+}
+
+}  // namespace
+}  // namespace nbk::attention
+
+nbk_status nbk_attention_cuda(const nbk_attention_plan *plan, const nbk_site *site) {
+  using namespace nbk::attention;
+  int head_size = 64;
+  while (head_size < nbk_max(plan->k.head_size, plan->v.head_size)) head_size *= 2;
+  Job job = job_of(*plan, head_size, site->workspace);
+  const Compiled *variant = variants_for(head_size).begin;
+  while (!can_run(*variant, job)) ++variant;
+  const int shared_bytes = place_levels(job, *variant);
+  nbk_resources resources;
+  NBK_TRY(nbk_runtime_resources(site->queue, reinterpret_cast<const void *>(variant->kernel), &resources));
+#ifdef TUNING
+  job.prefetched_tiles = nbk_tune[0]; job.early = nbk_tune[1]; job.prefetch_stride = nbk_tune[2]; job.signal = nbk_tune[3];
+  cudaFuncSetAttribute(reinterpret_cast<const void *>(variant->kernel), cudaFuncAttributePreferredSharedMemoryCarveout, nbk_tune[4] ? 100 : (variant->blocks_per_sm * (shared_bytes + 1024)) * 100 / 233472 + 1);
+#endif
+  const int64_t blocks = nbk_min(most_units(job, variant->rows), int64_t{resources.multiprocessors} * variant->blocks_per_sm);
+  NBK_TRY(nbk::launch(*site, variant->kernel, nbk_max(blocks, 1), kThreads, job, shared_bytes));
+  if (job.room.most_chunks == 1 && plan->tokens_each) return NBK_OK;
+  return launch_combine(job, *site);
+}
+
+nbk_status nbk_attention_cuda_load(nbk_queue queue) {
+  using namespace nbk::attention;
+  for (int head_size = 64; head_size <= NBK_LARGEST_HEAD; head_size *= 2) {
+    const CompiledList list = variants_for(head_size);
+    for (const Compiled *variant = list.begin; variant != list.end; ++variant) {
+      nbk_resources resources;
+      NBK_TRY(nbk_runtime_resources(queue, reinterpret_cast<const void *>(variant->kernel), &resources));
+    }
+  }
+  return load_combine(queue);
+}

@@ -1,0 +1,89 @@
+// Adds up a block's warps in order, into a unit's partials, or into the results of a request that
+// has one chunk.
+#ifndef CPP_KERNELS_ATTENTION_FINISH_CUH
+#define CPP_KERNELS_ATTENTION_FINISH_CUH
+
+#include "cpp/kernels/attention/tiles.cuh"
+
+namespace nbk::attention {
+
+template <class V>
+class Finisher {
+ public:
+  // For the whole block.
+  __device__ __forceinline__ static void finish(const Job &job, const Unit &unit,
+                                                const RunningSums<V> &running) {
+    const float loss = running.range.loss() / unit_of(codec_of<V::kValues>(job.sides[1]));
+    const int passes = V::kRowTiles == 1 ? kParts : static_cast<int>(nbk_parts(unit.rows, kRowTile)) * kParts;
+#pragma unroll 1
+    for (int pass = 0; pass < passes; ++pass) {
+      if (pass) __syncthreads();
+      // Registers have no run-time index.
+#pragma unroll
+      for (int known = 0; known < V::kRowTiles * kParts; ++known) {
+        if (known == pass) put(running, known / kParts, known % kParts, loss);
+      }
+      __syncthreads();
+      add_up(job, unit, pass / kParts, pass % kParts);
+    }
+  }
+
+ private:
+  static constexpr int kParts = V::kValueOctets / V::kPassOctets;
+  static constexpr int kQuads = V::kPassOctets * 2 * kValueLanes;  // In a row, before its scale.
+
+  __device__ __forceinline__ static uint32_t quad_at(uint32_t warp, uint32_t row, int quad) {
+    return shared_memory() + V::kSumsAt + (warp * kRowTile + row) * V::kSumsPitch + quad * 16;
+  }
+
+  __device__ __forceinline__ static void put(const RunningSums<V> &running, int tile, int part,
+                                             float loss) {
+#pragma unroll
+    for (int i = 0; i < 2; ++i) {
+      const uint32_t at = quad_at(threadIdx.x / kWarp, lane_index() % 4 * 2 + i, lane_index() / 4);
+      float total = running.totals[tile][i];
+#pragma unroll
+      for (int distance = 4; distance < kWarp; distance *= 2) total += __shfl_xor_sync(~0U, total, distance);
+      if (lane_index() < 4) shared<float2>(at + kQuads * 16) = {running.largest[tile][i], total};
+#pragma unroll
+      for (int half = 0; half < 2 * V::kPassOctets; ++half) {
+        const auto *sums = &running.sums[tile][part * V::kPassOctets + half / 2][half % 2 * 2];
+        shared<float4>(at + half * kValueLanes * 16) = {sums[0][i] * loss, sums[0][i + 2] * loss,
+                                                        sums[1][i] * loss, sums[1][i + 2] * loss};
+      }
+    }
+  }
+
+  // A warp takes a row, and a lane four elements.
+  __device__ __forceinline__ static void add_up(const Job &job, const Unit &unit, int tile, int part) {
+    const int lane = lane_index();
+    const int index = tile * kRowTile + static_cast<int>(threadIdx.x / kWarp);
+    const int bits = bits_of(codec_of<V::kValues>(job.sides[1]));
+    const int octet = octet_of(V::kHead, bits, kValueLanes, lane % kValueLanes, part * V::kPassOctets + lane / 16);
+    const int column = octet * kOctet + lane / kValueLanes % 2 * 4;
+    if (index >= unit.rows || lane >= kQuads || column >= job.plan.v.head_size) return;
+    Partial whole;
+#pragma unroll 1
+    for (int first = 0; first < kWarps; first += kWarps / 2) {
+      Partial warps[kWarps / 2];
+#pragma unroll
+      for (int i = 0; i < kWarps / 2; ++i) {
+        const float2 scale = shared<float2>(quad_at(first + i, threadIdx.x / kWarp, kQuads));
+        warps[i] = {shared<float4>(quad_at(first + i, threadIdx.x / kWarp, lane)), scale.x, scale.y};
+      }
+      whole.add(warps);
+    }
+    if (unit.partial < 0) {
+      const Row row = Row::of(job, unit, index);
+      write_result(job, row.token, row.head, column, whole, sink_of(job, row.head));
+      return;
+    }
+    const int64_t partial = unit.partial + index * unit.chunks;
+    *reinterpret_cast<float4 *>(job.partial_sums + partial * job.plan.v.head_size + column) = whole.sums;
+    if (column == 0) job.partial_scales[partial] = {whole.largest, whole.total};
+  }
+};
+
+}  // namespace nbk::attention
+
+#endif  // CPP_KERNELS_ATTENTION_FINISH_CUH

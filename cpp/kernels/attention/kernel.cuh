@@ -1,0 +1,156 @@
+// The attention kernel: persistent blocks that go through their units leg by leg.
+#ifndef CPP_KERNELS_ATTENTION_KERNEL_CUH
+#define CPP_KERNELS_ATTENTION_KERNEL_CUH
+
+#include <iterator>
+
+#include "cpp/kernels/attention/finish.cuh"
+
+namespace nbk::attention {
+
+template <class V>
+class Attender {
+ public:
+  __device__ __forceinline__ explicit Attender(const Job &job)
+      : job_(job), ring_(shared_memory() + V::kRingAt) {}
+
+  // For the whole block, on the units that were just dealt.
+  __device__ __forceinline__ void attend(int units) {
+    const uint32_t end = shared_memory() + V::kUnitsAt + units * sizeof(Unit);
+    Leg leg = {};  // No rounds, so that the first turn only looks ahead.
+    Leg next = {shared_memory() + V::kUnitsAt};
+    next.begin = next.unit().begin;
+    bool starts_unit = true;
+    do {
+      if (leg.rounds) prepare(leg, starts_unit);
+      if (next.unit_at != end) look_ahead(next, !leg.rounds);
+      if (leg.rounds) {
+        if (starts_unit) __syncthreads();
+        run(leg);
+        starts_unit = next.unit_at != leg.unit_at;
+        if (starts_unit) Finisher<V>::finish(job_, leg.unit(), running_);
+      }
+      leg = next;
+      if (next.unit_at == end) continue;
+      next.begin += job_.leg_rounds * NBK_ROUND_TOKENS;
+      if (next.begin < next.unit().end) continue;
+      next.unit_at += sizeof(Unit);
+      if (next.unit_at != end) next.begin = next.unit().begin;
+    } while (leg.unit_at != end);
+  }
+
+ private:
+  __device__ __forceinline__ void prepare(const Leg &leg, bool starts_unit) {
+    if (starts_unit) {
+      Queries<V>::store(job_, leg.unit());
+      running_.clear(job_);
+    }
+    if constexpr (V::kIsScaled) {
+      ValueRange range = running_.range;
+      scales_.store(job_, leg.unit().head, range);
+      running_.widen_range(range);
+    }
+  }
+
+  __device__ __forceinline__ void look_ahead(Leg &leg, bool is_first) {
+    const int rounds = (leg.unit().end - leg.begin + NBK_ROUND_TOKENS - 1) / NBK_ROUND_TOKENS;
+    leg.rounds = min(max(rounds, 1), job_.leg_rounds);
+    Slot slots[kOwnTokens];
+    ring_.list(job_, leg, slots);
+    if (is_first) {
+      ring_.prefetch(job_, job_.early);
+      wait_for_earlier_kernels();
+      if (job_.signal == 1) allow_next_kernel();
+      if constexpr (V::kLoadsAhead) {
+        keys_.template load<false>(job_.sides[0], ring_.heads_at(0, 0));
+        values_.template load<false>(job_.sides[1], ring_.heads_at(1, 0));
+      }
+    }
+    if constexpr (V::kIsScaled) scales_.fetch(job_, slots, leg.unit().head);
+  }
+
+  __device__ __forceinline__ void run(const Leg &leg) {
+    const int rows = leg.unit().rows;
+#pragma unroll 1
+    for (int round = 0; round < leg.rounds; ++round, ring_.advance()) {
+      ring_.prefetch(job_, job_.prefetched_tiles);
+      Tile<V> tile(job_, round, rows);
+      if constexpr (V::kLoadsAhead) {
+        tile.multiply_keys(keys_);
+        if (ring_.has_next()) keys_.template load<false>(job_.sides[0], ring_.heads_at(0, 1));
+        tile.weigh(leg, ring_, running_);
+        tile.multiply_values(values_, running_);
+        if (ring_.has_next()) values_.template load<false>(job_.sides[1], ring_.heads_at(1, 1));
+      } else {
+        with_codec<V::kKeys>(job_.sides[0], [&](auto codec) {
+          Heads<V::kHead, decltype(codec)::value, kKeyLanes> keys;
+          keys.template load<V::kIsGeneral>(job_.sides[0], ring_.heads_at(0, 0));
+          tile.multiply_keys(keys);
+        });
+        tile.weigh(leg, ring_, running_);
+        with_codec<V::kValues>(job_.sides[1], [&](auto codec) {
+          Heads<V::kHead, decltype(codec)::value, kValueLanes> values;
+          values.template load<V::kIsGeneral>(job_.sides[1], ring_.heads_at(1, 0));
+          tile.multiply_values(values, running_);
+        });
+      }
+    }
+  }
+
+  const Job &job_;
+  Ring ring_;
+  Scales<V> scales_;
+  RunningSums<V> running_;
+  Heads<V::kHead, V::kKeys, kKeyLanes> keys_;
+  Heads<V::kHead, V::kValues, kValueLanes> values_;
+};
+
+template <class V>
+__global__ void __launch_bounds__(kThreads, V::kBlocksPerSm)
+    attend_chunks(const __grid_constant__ Job job) {
+  if (!job.plan.is_table_constant) wait_for_earlier_kernels();
+  if (job.signal == 0) allow_next_kernel();
+  Dealer<V> dealer;
+  do {
+    const int units = dealer.deal(job);
+    if (units) Attender<V>(job).attend(units);
+  } while (!dealer.is_done(job));
+  // A block without units makes room at once. One must wait, for the sake of the next kernel.
+  if (blockIdx.x == 0) wait_for_earlier_kernels();
+}
+
+template <int kHead, int kRowTiles, Codec kKeys, Codec kValues, bool kIsGrouped>
+Compiled compile() {
+  using V = Variant<kHead, kRowTiles, kKeys, kValues, kIsGrouped>;
+  return {attend_chunks<V>, V::kRows, kKeys, kValues, kIsGrouped, V::kBlocksPerSm, V::kLevelsAt};
+}
+
+template <int kHead>
+CompiledList compiled_variants() {
+  constexpr int kWide = kHead == NBK_LARGEST_HEAD ? 2 : 4;
+  static const Compiled kList[] = {
+#ifdef VARIANTS
+      VARIANTS
+#else
+      compile<kHead, 1, Codec::kBf16, Codec::kBf16, false>(),
+      compile<kHead, 1, Codec::kF16, Codec::kF16, false>(),
+      compile<kHead, 1, Codec::kE4m3, Codec::kE4m3, false>(),
+      compile<kHead, 1, Codec::kInt8, Codec::kInt8, false>(),
+      compile<kHead, 1, Codec::kInt4, Codec::kInt4, false>(),
+      compile<kHead, 1, Codec::kInt4, Codec::kInt4, true>(),
+      compile<kHead, 1, Codec::kE4m3, Codec::kInt4, true>(),
+      compile<kHead, kWide, Codec::kBf16, Codec::kBf16, false>(),
+      compile<kHead, kWide, Codec::kF16, Codec::kF16, false>(),
+      compile<kHead, kWide, Codec::kE4m3, Codec::kE4m3, false>(),
+      compile<kHead, kWide, Codec::kInt8, Codec::kInt8, false>(),
+      compile<kHead, kWide, Codec::kInt4, Codec::kInt4, true>(),
+      compile<kHead, kWide, Codec::kE4m3, Codec::kInt4, true>(),
+      compile<kHead, 1, Codec::kAny, Codec::kAny, true>(),
+#endif
+  };
+  return {std::begin(kList), std::end(kList)};
+}
+
+}  // namespace nbk::attention
+
+#endif  // CPP_KERNELS_ATTENTION_KERNEL_CUH

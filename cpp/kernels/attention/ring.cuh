@@ -1,0 +1,139 @@
+// A warp's list of where its tokens lie, for the leg that it is on and the next. Looking pages up a
+// leg ahead lets the loads of the cache run on from one leg, and one unit, into the next.
+#ifndef CPP_KERNELS_ATTENTION_RING_CUH
+#define CPP_KERNELS_ATTENTION_RING_CUH
+
+#include "cpp/kernels/attention/job.cuh"
+
+namespace nbk::attention {
+
+// Stands in for each token that is left out, so that no load depends on which they are.
+static __device__ const uint4 kNothing[NBK_LARGEST_HEAD * 2 / sizeof(uint4)] = {};
+
+__device__ __forceinline__ const uint8_t *nothing() {
+  return reinterpret_cast<const uint8_t *>(kNothing);
+}
+
+struct Leg {
+  uint32_t unit_at;
+  int begin;  // Of the block's first tile.
+  int rounds;
+  bool is_plain;  // Whether no score of this warp needs a mask or other change.
+
+  __device__ __forceinline__ const Unit &unit() const { return shared<Unit>(unit_at); }
+};
+
+// Each lane looks after two of a leg's tokens: numbers `lane` and `lane + 32` of its warp's.
+constexpr int kOwnTokens = kLegTokens / kWarp;
+
+struct Slot {
+  int page;  // Negative for a token that is left out.
+  uint32_t token;
+};
+
+class Ring {
+ public:
+  __device__ __forceinline__ explicit Ring(uint32_t first_warps)
+      : at_(first_warps + threadIdx.x / kWarp * kTiles * kTileBytes) {}
+
+  // The addresses of the heads of one side of a tile, counting from the current one.
+  __device__ __forceinline__ uint32_t heads_at(int side, int tiles_ahead) const {
+    return at_ + (current_ + tiles_ahead) % kTiles * kTileBytes + side * (kTileBytes / 2);
+  }
+
+  __device__ __forceinline__ bool has_next() const { return current_ + 1 != listed_; }
+  __device__ __forceinline__ void advance() { ++current_; }
+
+  __device__ __forceinline__ void list(const Job &job, Leg &leg, Slot (&slots)[kOwnTokens]) {
+    const Unit &unit = leg.unit();
+    const int tile = lane_index() / kTile;
+    const int first = leg.begin + static_cast<int>(threadIdx.x / kWarp) * kTile + lane_index() % kTile;
+    int tokens[kOwnTokens];
+#pragma unroll
+    for (int i = 0; i < kOwnTokens; ++i) {
+      tokens[i] = first + (tile + 2 * i) * NBK_ROUND_TOKENS;
+      if (tile + 2 * i >= leg.rounds || tokens[i] < unit.first_seen || tokens[i] >= unit.end)
+        tokens[i] = -1;
+    }
+    find_slots(job, unit, tokens, slots);
+    bool is_plain = true;
+    __syncwarp();
+#pragma unroll
+    for (int i = 0; i < kOwnTokens; ++i) {
+      if (tile + 2 * i >= leg.rounds) continue;
+      is_plain &= slots[i].page >= 0 && tokens[i] >= unit.plain_begin && tokens[i] < unit.plain_end;
+      const uint32_t to = at_ + (listed_ + tile + 2 * i) % kTiles * kTileBytes + lane_index() % kTile * 8;
+#pragma unroll
+      for (int side = 0; side < 2; ++side) {
+        const uint8_t *head = job.sides[side].codes.at(slots[i].page, slots[i].token, unit.head);
+        shared<const uint8_t *>(to + side * (kTileBytes / 2)) = slots[i].page < 0 ? nothing() : head;
+      }
+    }
+    __syncwarp();
+    leg.is_plain = __all_sync(~0U, is_plain);
+    listed_ += leg.rounds;
+  }
+
+  // Into L2, which holds more loads in flight than the registers can.
+  __device__ __forceinline__ void prefetch(const Job &job, int tiles) {
+    const int bytes = lane_index() < kTile ? job.sides[0].head_bytes : job.sides[1].head_bytes;
+#pragma unroll 1
+    for (; prefetched_ < min(listed_, current_ + tiles); ++prefetched_) {
+      const auto *head = shared<const uint8_t *>(at_ + prefetched_ % kTiles * kTileBytes + lane_index() * 8);
+#pragma unroll 1
+      for (int at = 0; at < bytes; at += job.prefetch_stride)
+        asm volatile("prefetch.global.L2 [%0];" ::"l"(head + at));
+    }
+  }
+
+ private:
+  static constexpr uint32_t kTiles = 2 * kLegRounds;
+  static constexpr int kTileBytes = 2 * kTile * 8;
+
+  __device__ __forceinline__ static void find_slots(const Job &job, const Unit &unit,
+                                                    const int (&tokens)[kOwnTokens],
+                                                    Slot (&slots)[kOwnTokens]) {
+    const nbk_strided &table = job.plan.table.pages;
+    int64_t entries[kOwnTokens];
+    int64_t pages[kOwnTokens] = {};
+#pragma unroll
+    for (int i = 0; i < kOwnTokens; ++i) {
+      auto number = static_cast<uint32_t>(tokens[i]);
+      slots[i].token = job.page_size.split(number);
+      entries[i] = unit.first_entry + number;
+    }
+    if (job.has_plain_table) {
+      const auto *row = reinterpret_cast<const int *>(table.part.data) + nbk_row_start(&table, 0, 0, unit.request);
+      int narrow[kOwnTokens] = {};
+#pragma unroll
+      for (int i = 0; i < kOwnTokens; ++i) {
+        if (tokens[i] >= 0) narrow[i] = row[entries[i] * table.part.step];
+      }
+#pragma unroll
+      for (int i = 0; i < kOwnTokens; ++i) pages[i] = narrow[i];
+    } else {
+#pragma unroll
+      for (int i = 0; i < kOwnTokens; ++i) {
+        if (tokens[i] >= 0) pages[i] = nbk_load_index(&table, unit.request, entries[i]);
+      }
+    }
+    bool has_bad = false;
+#pragma unroll
+    for (int i = 0; i < kOwnTokens; ++i) {
+      const bool is_cached = pages[i] >= 0 && pages[i] < job.plan.k.pages;
+      has_bad |= tokens[i] >= 0 && !is_cached;
+      slots[i].page = tokens[i] >= 0 && is_cached ? static_cast<int>(pages[i]) : -1;
+    }
+    if (has_bad) nbk_report_bad_index(job.plan.table.status);
+  }
+
+  uint32_t at_;
+  // Counts of tiles.
+  uint32_t current_ = 0;
+  uint32_t prefetched_ = 0;
+  uint32_t listed_ = 0;
+};
+
+}  // namespace nbk::attention
+
+#endif  // CPP_KERNELS_ATTENTION_RING_CUH
