@@ -35,6 +35,7 @@ extern const bench_case quantize_cases[];
 extern const bench_case fill_cases[];
 extern const bench_case matmul_cases[];
 extern const bench_case cache_cases[];
+extern const bench_case attention_cases[];
 
 // Exits with the library's message on failure.
 void require(nbk_status status);
@@ -48,6 +49,21 @@ nbk_view view_at(const nbk_view *view, int32_t axis, int64_t index);
 
 // A contiguous copy, complete on return.
 nbk_tensor copy_to(nbk_device device, const nbk_view *view);
+
+// Likewise, as f32.
+nbk_tensor floats_on_host(const nbk_view *view);
+
+// Frees `values`.
+nbk_tensor upload_indices(nbk_device device, int32_t *values, int32_t rank, const int64_t *shape);
+
+// The numbers below `count`, in a random order.
+void shuffle(int32_t *order, int64_t count, uint64_t seed);
+
+// Of floats_on_host of every set's output. It reports the first element that is not.
+bool is_finite(const nbk_view *out);
+
+// ||got - wanted|| / ||wanted||
+double relative_error(const float *got, const double *wanted, int64_t count);
 
 float round_to_bf16(float value);
 

@@ -124,33 +124,21 @@ static const nbk_view *create(state *self, int tensor, nbk_dtype dtype, int32_t 
   return &self->tensors[tensor].view;
 }
 
-static void upload(state *self, int tensor, int32_t *values, int32_t rank, const int64_t *shape) {
-  nbk_view host;
-  require(nbk_view_init(&host, values, NBK_I32, nbk_cpu(), rank, shape, NULL));
-  self->tensors[tensor] = copy_to(nbk_cuda(0), &host);
-  free(values);
-}
-
 static void create_indices(state *self) {
   const int64_t tokens = self->which.tokens;
   const int64_t count = self->pages * self->sets * 2;
   int32_t *pages = allocate((size_t)count * sizeof *pages);
   int32_t *slots = allocate((size_t)(self->sets * tokens) * sizeof *slots);
   int32_t *positions = allocate((size_t)tokens * sizeof *positions);
-  uint64_t random = 1;
-  for (int32_t i = 0; i < count; ++i) {
-    random = random * 6364136223846793005U + 1442695040888963407U;
-    const uint64_t other = (random >> 33) % (uint64_t)(i + 1);
-    pages[i] = pages[other];
-    pages[other] = i;
-  }
+  shuffle(pages, count, 1);
   for (int64_t i = 0; i < self->sets * tokens; ++i) {
     const int32_t token = positions[i % tokens] = (int32_t)(i % tokens);
     slots[i] = pages[i / tokens * self->pages + token / PAGE_SIZE] * PAGE_SIZE + token % PAGE_SIZE;
   }
-  upload(self, PAGES, pages, 2, (int64_t[]){INT64_C(2) * self->sets, self->pages});
-  upload(self, SLOTS, slots, 2, (int64_t[]){self->sets, tokens});
-  upload(self, POSITIONS, positions, 1, &tokens);
+  self->tensors[PAGES] =
+      upload_indices(nbk_cuda(0), pages, 2, (int64_t[]){INT64_C(2) * self->sets, self->pages});
+  self->tensors[SLOTS] = upload_indices(nbk_cuda(0), slots, 2, (int64_t[]){self->sets, tokens});
+  self->tensors[POSITIONS] = upload_indices(nbk_cuda(0), positions, 1, &tokens);
   require(
       nbk_fill_constant(NULL, create(self, LENGTH, NBK_I32, 1, (int64_t[]){1}), (double)tokens));
 }

@@ -1,4 +1,4 @@
-// The cases of the fills. bench/peers.py has the same ones.
+// The cases of the fills. bench/peer_ops has the same ones.
 #include <stdlib.h>
 #include <string.h>
 

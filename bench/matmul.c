@@ -54,15 +54,6 @@ static void run(void *given, const nbk_exec *exec, int set) {
                      &options));
 }
 
-static nbk_tensor floats_on_host(const nbk_view *view) {
-  nbk_tensor copy = copy_to(nbk_cpu(), view);
-  nbk_tensor floats;
-  require(nbk_tensor_create(&floats, NBK_F32, nbk_cpu(), view->rank, view->shape, NULL));
-  require(nbk_cast(NULL, &floats.view, &copy.view, NULL));
-  nbk_tensor_destroy(&copy);
-  return floats;
-}
-
 static void normalise(const nbk_view *x, const float *norm) {
   const int64_t columns = x->shape[1];
   for (int64_t token = 0; token < x->shape[0]; ++token) {
@@ -115,18 +106,6 @@ static bool is_row_correct(const state *self, const nbk_tensor *host, int64_t ro
   }
   nbk_tensor_destroy(&values);
   return correct;
-}
-
-static bool is_finite(const nbk_view *out) {
-  const int64_t count = nbk_view_count(out);
-  for (int64_t i = 0; i < count; ++i) {
-    if (isfinite(((const float *)out->data)[i])) continue;
-    fprintf(stderr, "bench: out[%d, %d] of set %d is not finite\n",
-            (int)(i / out->shape[2] % out->shape[1]), (int)(i % out->shape[2]),
-            (int)(i / out->shape[2] / out->shape[1]));
-    return false;
-  }
-  return true;
 }
 
 static bool is_correct(void *given) {

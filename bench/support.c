@@ -1,3 +1,4 @@
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -59,6 +60,55 @@ nbk_tensor copy_to(nbk_device device, const nbk_view *view) {
   require(nbk_copy(NULL, &copy.view, view));
   require(nbk_synchronize(device.kind == NBK_DEVICE_CUDA ? device : view->device, NULL));
   return copy;
+}
+
+nbk_tensor floats_on_host(const nbk_view *view) {
+  nbk_tensor copy = copy_to(nbk_cpu(), view);
+  nbk_tensor floats;
+  require(nbk_tensor_create(&floats, NBK_F32, nbk_cpu(), view->rank, view->shape, NULL));
+  require(nbk_cast(NULL, &floats.view, &copy.view, NULL));
+  nbk_tensor_destroy(&copy);
+  return floats;
+}
+
+nbk_tensor upload_indices(nbk_device device, int32_t *values, int32_t rank, const int64_t *shape) {
+  nbk_view host;
+  require(nbk_view_init(&host, values, NBK_I32, nbk_cpu(), rank, shape, NULL));
+  const nbk_tensor copy = copy_to(device, &host);
+  free(values);
+  return copy;
+}
+
+void shuffle(int32_t *order, int64_t count, uint64_t seed) {
+  for (int32_t i = 0; i < count; ++i) {
+    seed = seed * 6364136223846793005U + 1442695040888963407U;
+    const uint64_t other = (seed >> 33) % (uint64_t)(i + 1);
+    order[i] = order[other];
+    order[other] = i;
+  }
+}
+
+bool is_finite(const nbk_view *out) {
+  const int64_t count = nbk_view_count(out);
+  for (int64_t i = 0; i < count; ++i) {
+    if (isfinite(((const float *)out->data)[i])) continue;
+    fputs("bench: out", stderr);
+    for (int32_t axis = 1; axis < out->rank; ++axis)
+      fprintf(stderr, "[%d]", (int)(i / out->strides[axis] % out->shape[axis]));
+    fprintf(stderr, " of set %d is not finite\n", (int)(i / out->strides[0]));
+    return false;
+  }
+  return true;
+}
+
+double relative_error(const float *got, const double *wanted, int64_t count) {
+  double errors = 0;
+  double squares = 0;
+  for (int64_t i = 0; i < count; ++i) {
+    errors += (got[i] - wanted[i]) * (got[i] - wanted[i]);
+    squares += wanted[i] * wanted[i];
+  }
+  return sqrt(errors / squares);
 }
 
 float round_to_bf16(float value) {

@@ -1,0 +1,1 @@
+"""The peers of each op. A module has CASES, by name, and measure(name)."""
