@@ -168,7 +168,8 @@ static bench_job prepare(const bench_case *given) {
   const int64_t plain = which.tokens * HEADS * HEAD_SIZE * 4;
   const int64_t stored =
       plain * nbk_dtype_bits(which.format) / 16 + (which.format == NBK_U4 ? plain / 64 : 0);
-  // One token is too little for any graph to cycle through COLD_BYTES of them.
+  // One token is too little for any graph to cycle through COLD_BYTES of them, so the timer
+  // clears L2 between replays instead.
   self->sets =
       (int)nbk_min(nbk_div_ceil(COLD_BYTES, which.timed < GATHER ? plain : stored), MOST_SETS);
   self->pages = nbk_div_ceil(which.tokens, PAGE_SIZE);

@@ -158,7 +158,8 @@ def median_us(
     for out, source in sets:
         operation(out, source)
         out.zero_()
-    us = replay_us(*capture(lambda i: operation(*sets[i]), len(sets)))
+    is_small = len(sets) * sets[0][1].nbytes < COLD_BYTES / 2
+    us = replay_us(*capture(lambda i: operation(*sets[i]), len(sets)), is_small)
     for out, source in sets:
         if not case.is_correct(out, source):
             raise RuntimeError("it gave a wrong result")

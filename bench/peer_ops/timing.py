@@ -38,14 +38,18 @@ def capture(run: Callable[[int], None], sets: int) -> tuple[torch.cuda.CUDAGraph
     return graph, calls
 
 
-def replay_us(graph: torch.cuda.CUDAGraph, calls: int) -> float:
-    marks = [torch.cuda.Event(enable_timing=True) for _ in range(REPEATS + 1)]
-    for mark in marks:
+def replay_us(graph: torch.cuda.CUDAGraph, calls: int, is_small: bool = False) -> float:
+    """A graph that is too small to clear L2 by itself has that done, untimed, before a replay."""
+    filler = torch.empty(COLD_BYTES if is_small else 0, dtype=torch.uint8, device="cuda")
+    marks = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(REPEATS)]
+    graph.replay()
+    for start, end in marks:
+        filler.fill_(1)
+        start.record()
         graph.replay()
-        mark.record()
+        end.record()
     torch.cuda.synchronize()
-    times = [float(marks[i].elapsed_time(marks[i + 1])) for i in range(REPEATS)]
-    return 1e3 * statistics.median(times) / calls
+    return 1e3 * statistics.median(float(start.elapsed_time(end)) for start, end in marks) / calls
 
 
 def time_calls(call: Callable[[int], torch.Tensor], sets: int) -> tuple[float, torch.Tensor]:
