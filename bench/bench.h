@@ -36,6 +36,7 @@ extern const bench_case fill_cases[];
 extern const bench_case matmul_cases[];
 extern const bench_case cache_cases[];
 extern const bench_case attention_cases[];
+extern const bench_case merge_cases[];
 
 // Exits with the library's message on failure.
 void require(nbk_status status);

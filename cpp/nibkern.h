@@ -13,6 +13,7 @@
 #include <nibkern/kernels/fill/fill.h>
 #include <nibkern/kernels/gather/gather.h>
 #include <nibkern/kernels/matmul/matmul.h>
+#include <nibkern/kernels/merge/merge.h>
 #include <nibkern/kernels/quantize/quantize.h>
 #include <nibkern/kernels/warm_up.h>
 #include <nibkern/kernels/weight/weight.h>

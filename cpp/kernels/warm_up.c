@@ -7,6 +7,7 @@
 #include "cpp/kernels/fill/plan.h"
 #include "cpp/kernels/gather/plan.h"
 #include "cpp/kernels/matmul/plan.h"
+#include "cpp/kernels/merge/plan.h"
 #include "cpp/kernels/quantize/plan.h"
 #include "cpp/kernels/weight/plan.h"
 #include "cpp/tensor/check.h"
@@ -21,6 +22,7 @@ nbk_status nbk_warm_up(nbk_device device) {
   NBK_TRY(nbk_dequantize_cuda_load(queue));
   NBK_TRY(nbk_pack_cuda_load(queue));
   NBK_TRY(nbk_unpack_cuda_load(queue));
+  NBK_TRY(nbk_merge_cuda_load(queue));
   NBK_TRY(nbk_append_cuda_load(queue));
   NBK_TRY(nbk_copy_pages_cuda_load(queue));
   NBK_TRY(nbk_gather_cuda_load(queue));

@@ -22,6 +22,15 @@
 // loss of one is over three times this bound.
 #define MATMUL_SUM_EPSILONS(columns) (16 + sqrt((double)(columns)) / 2)
 
+// The error of a merged value, in f32 epsilons of the weighted sum of its parts' magnitudes, and of
+// a merged lse, in epsilons. An exponential or logarithm costs 2, the share 2, and each part up to
+// 1 in the total and 1 in the sum. Rounding a difference of lses is counted apart.
+#define MERGE_EPSILONS(parts) (8 + 2 * (double)(parts))
+
+// Attention in two merged pieces against attention in one, with values of up to 1. A GPU rounds the
+// weights of each to 11 bits, in different places.
+#define MERGED_AGAINST_WHOLE 0x1p-10
+
 // The relative error of a normalised x before it is rounded, in f32 epsilons: half that of the sum
 // of squares, 2 for a fast root and 1 for the products. That near a tie it may round either way.
 #define MATMUL_NORM_EPSILONS 16
