@@ -23,6 +23,9 @@ typedef struct test_estimate {
   double bound;
 } test_estimate;
 
+// The bound of an element that may hold anything.
+enum { TEST_UNSPECIFIED = -1 };
+
 // A tensor on the back end between guard bytes, with a host copy of what its buffer should hold.
 // With NBK_TEST_EXACT_BUFFERS set there are no guards, so that a sanitizer sees stray reads too.
 typedef struct test_tensor {
@@ -53,7 +56,7 @@ void test_tensor_verify_guards(test_tensor *tensor, const char *label);
 uint64_t test_get(const nbk_view *view, int64_t index);
 void test_set(const nbk_view *view, int64_t index, uint64_t code);
 
-enum { TEST_MOST_OPERANDS = 8 };
+enum { TEST_MOST_OPERANDS = 16 };
 
 typedef struct test_call {
   char label[384];

@@ -112,7 +112,7 @@ static void check_estimates(test_tensor *tensor, const nbk_view *elements, const
     const test_estimate wanted = tensor->estimates[i];
     test_set(&tensor->expected, i, code);
     if (got == wanted.value || fabs(got - wanted.value) <= wanted.bound) continue;
-    if (isnan(got) && isnan(wanted.value)) continue;
+    if (wanted.bound == TEST_UNSPECIFIED || (isnan(got) && isnan(wanted.value))) continue;
     if (misses++ == 0) first = i;
     last = i;
     left = nbk_min(left, i % columns);

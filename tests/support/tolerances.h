@@ -33,4 +33,41 @@
 // No activation is steeper: SiLU reaches 1.10 and GELU 1.13.
 #define ACTIVATION_SLOPE 1.13
 
+// The error of attention's q . k, in f32 epsilons of the sum of its terms' magnitudes, which may
+// all have one sign. The CPU rounds by half an epsilon in each of size / 8 additions to a lane, and
+// eight more times to decode, multiply, join the lanes and scale. A tensor core truncates 16
+// products to the last bits of the partial sum, which loses up to 4 epsilons of it.
+#define ATTENTION_DOT_EPSILONS(size, on_gpu) ((on_gpu) ? 8 + (size) / 4.0 : 4 + (size) / 16.0)
+
+// The error of the later steps to a score, in f32 epsilons of each thing that they add: the capped
+// score, the slope's term and the largest score. Each is rounded, changes base and is summed. A GPU
+// may find a tanh from an exponential, whose error is relative to the cap instead of the result.
+#define ATTENTION_SCORE_EPSILONS 2
+#define ATTENTION_CAP_EPSILONS 4
+
+// The relative error of a row's total, in f32 epsilons. A weight passes through up to four
+// exponentials of 2 each, as partial sums are joined, and the additions and the logarithm take the
+// rest. The CPU's sums have three short levels. A GPU's thread may add up an eighth of the tiles
+// in turn, with errors that add as a random walk.
+#define ATTENTION_TOTAL_EPSILONS(tokens, on_gpu) (12 + ((on_gpu) ? 4 + sqrt(tokens) / 8 : 0))
+
+// The same for a weighted sum of values, of its terms' magnitudes. Each of a warp's tensor-core
+// instructions truncates it, and that does not average out.
+#define ATTENTION_SUM_EPSILONS(tokens, on_gpu) \
+  (ATTENTION_TOTAL_EPSILONS(tokens, on_gpu) + ((on_gpu) ? 4 + (tokens) / 128.0 : 0))
+
+// A GPU rounds each weight times V's scale to f16, or to bf16 for a bf16 V. Where it rounds the
+// cache's values, it rounds code less zero point, scale, and their product.
+#define ATTENTION_F16_ROUNDING 0x1p-11
+#define ATTENTION_BF16_ROUNDING 0x1p-8
+#define ATTENTION_VALUE_ROUNDINGS 3
+
+// Those roundings are to nearest, so many of them add up to less than this many times the root of
+// the sum of their limits' squares, which is seven standard errors or more. That keeps the loss of
+// one token among 8,192 equal ones in sight.
+#define ATTENTION_ROUNDING_SPREAD 4
+
+// Below f16's normal range a weight times V's scale is off by this much of the largest scale.
+#define ATTENTION_WEIGHT_FLOOR 0x1p-38
+
 #endif  // TESTS_SUPPORT_TOLERANCES_H
