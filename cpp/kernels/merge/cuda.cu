@@ -46,10 +46,11 @@ template <nbk_dtype kIn>
 __device__ __forceinline__ void merge_packets(const nbk_merge_plan &plan, const nbk_merge_row &row,
                                               int64_t first, int gap) {
   constexpr int kBits = nbk_dtype_bits(kIn);
-  constexpr int kBatch = 64 / kBits;  // The parts whose loads are in flight together.
+  constexpr int kBatch = 32 / kBits;  // The parts whose loads are in flight together.
   const bool has_second = first + gap < plan.head_size;
   const int64_t from = nbk_row_start(&plan.parts, 0, row.token, row.head) + first;
   float sums[kOwned][kPacket] = {};
+#pragma unroll 1
   for (int64_t done = 0; done < plan.count; done += kBatch) {
     Packet<kBits, kPacket> packets[kBatch][kOwned];
 #pragma unroll
