@@ -6,6 +6,7 @@
 #   ./run nibkern ...          the tool
 #   ./run bench ...            the benchmark
 #   ./run check-matmul ...     nbk_matmul on a checkpoint's weights
+#   ./run check-attention ...  nbk_attention on a model's Q, K and V
 set -euo pipefail
 
 bundle=$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")
@@ -33,9 +34,10 @@ case $command in
   sanitize) cd "$bundle" && sanitize "$@" ;;
   nibkern) exec "$bundle/tools/nibkern" "$@" ;;
   bench) exec "$bundle/bench/bench" "$@" ;;
+  check-attention) exec "$bundle/tests/models/check_attention" "$@" ;;
   check-matmul) exec "$bundle/tests/models/check_matmul" "$@" ;;
   *)
-    sed -n '2,8s/^# \?//p' "$0" >&2
+    sed -n '2,9s/^# \?//p' "$0" >&2
     exit 2
     ;;
 esac

@@ -79,4 +79,14 @@
 // Below f16's normal range a weight times V's scale is off by this much of the largest scale.
 #define ATTENTION_WEIGHT_FLOOR 0x1p-38
 
+// The error of attention on a model's layer, as ||error|| / ||result||. In f32 it is that of the
+// scores, which are sums of terms of up to a few hundred.
+#define MODEL_ATTENTION_F32 0x1p-14
+// A GPU rounds each weight, and perhaps each value of V, by up to 2^-8 or 2^-11. On average that is
+// under half as much.
+#define MODEL_ATTENTION_BF16 0x1p-8
+#define MODEL_ATTENTION_F16 0x1p-10
+// Where it rounds K to 11 bits, a score's large terms carry that into the exponent.
+#define MODEL_ATTENTION_ROUNDED_K 0x1p-7
+
 #endif  // TESTS_SUPPORT_TOLERANCES_H
