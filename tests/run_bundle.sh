@@ -6,6 +6,7 @@
 #   ./run nibkern ...          the tool
 #   ./run bench ...            the benchmark
 #   ./run check-matmul ...     nbk_matmul on a checkpoint's weights
+#   ./run check-attention ...  nbk_attention on a model's Q, K and V
 set -euo pipefail
 
 bundle=$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")
@@ -13,7 +14,7 @@ export LD_LIBRARY_PATH=$bundle/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
 export NBK_TEST_REQUIRE_GPU=1
 
 # Left out: large inputs, other programs, and calls that are meant to make CUDA fail.
-small='@(cache|cast|copy|fill|gpu|languages|matmul|matmul_index|quantize|weight)/*'
+small='@(attention|cache|cast|copy|fill|gpu|languages|matmul|matmul_index|merge|quantize|weight)/*'
 
 sanitize() {
   local tool
@@ -33,9 +34,10 @@ case $command in
   sanitize) cd "$bundle" && sanitize "$@" ;;
   nibkern) exec "$bundle/tools/nibkern" "$@" ;;
   bench) exec "$bundle/bench/bench" "$@" ;;
+  check-attention) exec "$bundle/tests/models/check_attention" "$@" ;;
   check-matmul) exec "$bundle/tests/models/check_matmul" "$@" ;;
   *)
-    sed -n '2,8s/^# \?//p' "$0" >&2
+    sed -n '2,9s/^# \?//p' "$0" >&2
     exit 2
     ;;
 esac
