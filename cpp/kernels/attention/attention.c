@@ -2,6 +2,7 @@
 #include <nibkern/kernels/attention/attention.h>
 
 #include "cpp/kernels/attention/split.h"
+#include "cpp/kernels/common/cpu_mode.h"
 
 enum {
   FIRST_OPTIONS_SIZE = 64,
@@ -178,10 +179,10 @@ nbk_status nbk_attention_workspace(uint64_t *bytes, const nbk_view *q, const nbk
   return NBK_OK;
 }
 
-nbk_status nbk_attention(const nbk_exec *exec, const nbk_view *out, const nbk_view *q,
-                         const nbk_cache *k_cache, const nbk_cache *v_cache,
+static nbk_status attend(const char *op, const nbk_exec *exec, const nbk_view *out,
+                         const nbk_view *q, const nbk_cache *k_cache, const nbk_cache *v_cache,
                          const nbk_page_table *table, const nbk_attention_options *options) {
-  call self = {.operands.op = __func__};
+  call self = {.operands.op = op};
   NBK_TRY(read_inputs(&self, q, k_cache, v_cache, table, options));
   NBK_TRY(read_outputs(&self, out));
   nbk_site site;
@@ -196,4 +197,15 @@ nbk_status nbk_attention(const nbk_exec *exec, const nbk_view *out, const nbk_vi
   NBK_TRY(nbk_check_workspace(&site, nbk_attention_workspace_bytes(&self.plan), self.operands.list,
                               self.operands.count));
   return nbk_attention_cuda(&self.plan, &site);
+}
+
+// The scales are worked out on the host, so the caller's rounding mode could reach a GPU's bits
+// too.
+nbk_status nbk_attention(const nbk_exec *exec, const nbk_view *out, const nbk_view *q,
+                         const nbk_cache *k_cache, const nbk_cache *v_cache,
+                         const nbk_page_table *table, const nbk_attention_options *options) {
+  const fenv_t callers = nbk_enter_default_mode();
+  const nbk_status status = attend(__func__, exec, out, q, k_cache, v_cache, table, options);
+  fesetenv(&callers);
+  return status;
 }

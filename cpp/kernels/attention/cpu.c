@@ -4,7 +4,6 @@
 
 #include "cpp/kernels/attention/cpu_block.h"
 #include "cpp/kernels/common/cpu_codes.h"
-#include "cpp/kernels/common/cpu_mode.h"
 #include "cpp/kernels/quantized/cpu_chunks.h"
 
 // Tokens are summed by block, blocks by stretch and stretches last, which keeps long sums accurate.
@@ -194,8 +193,8 @@ static void store_padding(const nbk_attention_plan *plan, int32_t first, int32_t
   }
 }
 
+// The caller sets the default floating-point environment.
 void nbk_attention_cpu(const nbk_attention_plan *plan) {
-  const fenv_t callers = nbk_enter_default_mode();
   band self;
   self.count = 0;
   self.plan = plan;
@@ -210,5 +209,4 @@ void nbk_attention_cpu(const nbk_attention_plan *plan) {
       attend_head(&self, queries);
   }
   store_padding(plan, written, plan->tokens);
-  fesetenv(&callers);
 }
