@@ -136,10 +136,7 @@ Test(attention_bits, on_every_run) {
     attention_call call;
     run_alone(&call, i, i % 2 ? "1500:3 200:1 600:8" : "1500 200 600");
     test_tensor *outputs[] = {&call.out, &call.lse};
-    for (int j = 0; j < 2; ++j) {
-      for (int64_t e = 0; e < nbk_view_count(&outputs[j]->view); ++e)
-        outputs[j]->estimates[e] = (test_estimate){attention_value(&outputs[j]->expected, e), 0};
-    }
+    attention_call_pin(&call);
     for (int run = 0; run < (test_on_gpu() ? 100 : 2); ++run) {
       for (int j = 0; j < 2; ++j) REQUIRE_OK(nbk_fill_constant(NULL, &outputs[j]->view, NAN));
       REQUIRE_OK(call.call.run(&call.call, NULL));

@@ -209,6 +209,13 @@ void attention_call_destroy(attention_call *self) {
   free(self->requests);
 }
 
+void attention_call_pin(attention_call *self) {
+  for (test_tensor **output = self->call.outputs; *output; ++output) {
+    for (int64_t i = 0; i < nbk_view_count(&(*output)->view); ++i)
+      (*output)->estimates[i] = (test_estimate){attention_value(&(*output)->expected, i), 0};
+  }
+}
+
 void check_attention(attention_case which, void (*way)(const test_call *, uint64_t)) {
   attention_call call;
   attention_call_init(&call, which);

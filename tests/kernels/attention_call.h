@@ -136,6 +136,9 @@ void attention_call_init(attention_call *self, attention_case which);
 // Checks the status word and the workspace's guards too.
 void attention_call_destroy(attention_call *self);
 
+// Makes later runs pass only with the results of the last one.
+void attention_call_pin(attention_call *self);
+
 // `way` is test_directly or test_every_way.
 void check_attention(attention_case which, void (*way)(const test_call *, uint64_t));
 

@@ -45,6 +45,9 @@
 #define ATTENTION_SCORE_EPSILONS 2
 #define ATTENTION_CAP_EPSILONS 4
 
+// The CPU's exponential: half an f32 epsilon for its last sum, and as much for the steps before.
+#define ATTENTION_EXP_EPSILONS 1
+
 // The relative error of a row's total, in f32 epsilons. A weight passes through up to four
 // exponentials of 2 each, as partial sums are joined, and the additions and the logarithm take the
 // rest. The CPU's sums have three short levels. A GPU's thread may add up an eighth of the tiles
