@@ -151,10 +151,10 @@ static nbk_status run(const test_call *call, const nbk_exec *exec) {
                           &self->slots.view, which.pairs ? &rope : NULL);
 }
 
-static void check(append_case which) {
+static test_call create(append *self, append_case which) {
   const cache_shape shape = which.shape;
-  append self = {.which = which};
-  test_call call = {.parameters = &self, .fill = fill, .predict = predict, .run = run};
+  *self = (append){.which = which};
+  test_call call = {.parameters = self, .fill = fill, .predict = predict, .run = run};
   snprintf(call.label, sizeof call.label,
            "append: scheme %d, %s heads of %d, %d pairs, flags %u, shift %d", which.scheme,
            nbk_dtype_name(which.plain), (int)shape.head_size, (int)which.pairs, which.flags,
@@ -165,25 +165,36 @@ static void check(append_case which) {
   test_layout indices = CONTIGUOUS(TOKENS);
   indices.byte_shift = shape.byte_shift;
   indices.strides[0] = 1 + shape.is_head_major;
-  self.qkv = test_tensor_create(which.plain, fused);
-  self.slots = test_tensor_create(which.scheme % 2 ? NBK_I64 : NBK_I32, indices);
-  self.positions = test_tensor_create(which.scheme % 3 ? NBK_I64 : NBK_I32, indices);
-  self.table = test_tensor_create(which.table, CONTIGUOUS(POSITIONS, 2 * which.pairs));
-  self.q_out = test_tensor_create(which.plain, CONTIGUOUS(TOKENS, Q_HEADS, shape.head_size));
-  test_tensor *tensors[] = {&self.qkv, &self.slots, &self.positions, &self.table, &self.q_out};
-  for (int i = 0; i < 4; ++i) test_list(call.inputs, tensors[i]);
+  self->qkv = test_tensor_create(which.plain, fused);
+  self->slots = test_tensor_create(which.scheme % 2 ? NBK_I64 : NBK_I32, indices);
+  self->positions = test_tensor_create(which.scheme % 3 ? NBK_I64 : NBK_I32, indices);
+  self->table = test_tensor_create(which.table, CONTIGUOUS(POSITIONS, 2 * which.pairs));
+  self->q_out = test_tensor_create(which.plain, CONTIGUOUS(TOKENS, Q_HEADS, shape.head_size));
+  test_tensor *tensors[] = {&self->qkv, &self->slots, &self->positions, &self->table};
+  for (int i = 0; i < COUNT_OF(tensors); ++i) test_list(call.inputs, tensors[i]);
   for (int i = 0; i < 2; ++i) {
-    test_cache *side = &self.sides[i];
+    test_cache *side = &self->sides[i];
     *side =
         test_cache_create(test_device(), cache_schemes[(which.scheme + i) % CACHE_SCHEMES], shape);
     for (int j = 0; j < side->present; ++j)
       test_list(j < side->paged ? call.outputs : call.inputs, &side->parts[j]);
   }
-  if (which.pairs && !(which.flags & NO_Q)) test_list(call.outputs, &self.q_out);
+  if (which.pairs && !(which.flags & NO_Q)) test_list(call.outputs, &self->q_out);
+  return call;
+}
+
+static void destroy(append *self) {
+  test_tensor *tensors[] = {&self->qkv, &self->slots, &self->positions, &self->table, &self->q_out};
+  for (int i = 0; i < COUNT_OF(tensors); ++i) test_tensor_destroy(tensors[i]);
+  for (int i = 0; i < 2; ++i) test_cache_destroy(&self->sides[i]);
+}
+
+static void check(append_case which) {
+  append self;
+  const test_call call = create(&self, which);
   test_with_status(&call, which.flags & EVERY_WAY,
                    which.flags & (BAD_SLOT | BAD_POSITION) ? NBK_DEVICE_BAD_INDEX : 0);
-  for (int i = 0; i < COUNT_OF(tensors); ++i) test_tensor_destroy(tensors[i]);
-  for (int i = 0; i < 2; ++i) test_cache_destroy(&self.sides[i]);
+  destroy(&self);
 }
 
 Test(cache, append_of_every_scheme) {
@@ -216,6 +227,15 @@ Test(cache, append_in_every_way) {
   check((append_case){1, {3, 4, 2, 64, false, 0}, NBK_BF16, 0, NBK_F32, EVERY_WAY});
   check((append_case){1, {3, 4, 2, 64, false, 0}, NBK_F16, 32, NBK_F32, EVERY_WAY});
   check((append_case){3, {3, 4, 2, 20, true, 0}, NBK_F32, 5, NBK_F32, EVERY_WAY});
+}
+
+Test(cache, append_in_two_threads) {
+  append both[2];
+  const test_call calls[] = {
+      create(&both[0], (append_case){1, {3, 4, 2, 64, false, 0}, NBK_BF16, 32, NBK_F32, 0}),
+      create(&both[1], (append_case){3, {3, 4, 2, 20, true, 0}, NBK_F32, 5, NBK_F16, 0})};
+  test_in_two_threads(&calls[0], &calls[1]);
+  for (int i = 0; i < 2; ++i) destroy(&both[i]);
 }
 
 // Some of these fill several blocks of the GPU's kernels.

@@ -10,6 +10,7 @@ typedef struct copy {
   test_cache *out, *in;
   test_tensor out_pages, in_pages;
   bool is_bad;
+  test_cache caches[2];  // What `out` and `in` point to.
 } copy;
 
 static void fill(const test_call *call, uint64_t *random) {
@@ -46,27 +47,37 @@ static nbk_status run(const test_call *call, const nbk_exec *exec) {
                               &self->in_pages.view);
 }
 
-static void check(int scheme, int route, int32_t shift, bool is_bad, bool every_way) {
+static test_call create(copy *self, int scheme, int route, int32_t shift, bool is_bad) {
   const nbk_device host = test_on_gpu() ? nbk_pinned() : nbk_cpu();
-  test_cache out = test_cache_create(route == TO_HOST ? host : test_device(), cache_schemes[scheme],
-                                     (cache_shape){PAGES, 3, 2, 96, false, shift});
-  test_cache in =
-      test_cache_create(route == FROM_HOST ? host : test_device(), cache_schemes[scheme],
-                        (cache_shape){PAGES, 3, 2, 96, route != TO_HOST, 0});
-  copy self = {&out, route == WITHIN ? &out : &in, test_tensor_create(NBK_I32, CONTIGUOUS(COPIES)),
-               test_tensor_create(NBK_I64, CONTIGUOUS(COPIES)), is_bad};
-  test_call call = {"", &self, {&self.out_pages, &self.in_pages}, {NULL}, fill, predict, run};
+  test_cache *out = &self->caches[0];
+  test_cache *in = &self->caches[1];
+  *self = (copy){out, route == WITHIN ? out : in, test_tensor_create(NBK_I32, CONTIGUOUS(COPIES)),
+                 test_tensor_create(NBK_I64, CONTIGUOUS(COPIES)), .is_bad = is_bad};
+  *out = test_cache_create(route == TO_HOST ? host : test_device(), cache_schemes[scheme],
+                           (cache_shape){PAGES, 3, 2, 96, false, shift});
+  *in = test_cache_create(route == FROM_HOST ? host : test_device(), cache_schemes[scheme],
+                          (cache_shape){PAGES, 3, 2, 96, route != TO_HOST, 0});
+  test_call call = {"", self, {&self->out_pages, &self->in_pages}, {NULL}, fill, predict, run};
   snprintf(call.label, sizeof call.label, "copy: scheme %d, route %d, shift %d", scheme, route,
            shift);
-  for (int i = 0; i < out.present; ++i) {
-    test_list(i < out.paged ? call.outputs : call.inputs, &out.parts[i]);
-    test_list(call.inputs, &in.parts[i]);
+  for (int i = 0; i < out->present; ++i) {
+    test_list(i < out->paged ? call.outputs : call.inputs, &out->parts[i]);
+    test_list(call.inputs, &in->parts[i]);
   }
+  return call;
+}
+
+static void destroy(copy *self) {
+  test_tensor_destroy(&self->out_pages);
+  test_tensor_destroy(&self->in_pages);
+  for (int i = 0; i < 2; ++i) test_cache_destroy(&self->caches[i]);
+}
+
+static void check(int scheme, int route, int32_t shift, bool is_bad, bool every_way) {
+  copy self;
+  const test_call call = create(&self, scheme, route, shift, is_bad);
   test_with_status(&call, every_way, is_bad ? NBK_DEVICE_BAD_INDEX : 0);
-  test_tensor_destroy(&self.out_pages);
-  test_tensor_destroy(&self.in_pages);
-  test_cache_destroy(&out);
-  test_cache_destroy(&in);
+  destroy(&self);
 }
 
 Test(cache, copy_of_every_scheme) {
@@ -77,3 +88,11 @@ Test(cache, copy_of_every_scheme) {
 }
 
 Test(cache, copy_in_every_way) { check(2, APART, 0, false, true); }
+
+Test(cache, copy_in_two_threads) {
+  copy both[2];
+  const test_call calls[] = {create(&both[0], 2, APART, 0, false),
+                             create(&both[1], 0, TO_HOST, 1, false)};
+  test_in_two_threads(&calls[0], &calls[1]);
+  for (int i = 0; i < 2; ++i) destroy(&both[i]);
+}

@@ -86,29 +86,40 @@ static nbk_status run(const test_call *call, const nbk_exec *exec) {
   return nbk_cache_gather(exec, &self->out.view, &self->cache.cache, &table);
 }
 
-static void check(int scheme, cache_shape shape, nbk_dtype plain, bool is_csr, int fault,
-                  bool every_way) {
-  gather self = {test_cache_create(test_device(), cache_schemes[scheme], shape), .is_csr = is_csr,
-                 .fault = fault};
+static test_call create(gather *self, int scheme, cache_shape shape, nbk_dtype plain, bool is_csr,
+                        int fault) {
+  *self = (gather){test_cache_create(test_device(), cache_schemes[scheme], shape), .is_csr = is_csr,
+                   .fault = fault};
   const nbk_dtype index = scheme % 2 ? NBK_I64 : NBK_I32;
   const int64_t width = nbk_div_ceil(TOKENS, shape.page_size) + 1;
   test_layout out = CONTIGUOUS(BATCH, TOKENS, shape.heads, shape.head_size);
   for (int axis = 0; shape.byte_shift % 2 && axis < 4; ++axis) out.strides[axis] *= 2;
   out.byte_shift = shape.byte_shift;
-  self.out = test_tensor_create(plain, out);
-  self.pages =
+  self->out = test_tensor_create(plain, out);
+  self->pages =
       test_tensor_create(index, is_csr ? CONTIGUOUS(BATCH * width) : CONTIGUOUS(BATCH, width));
-  self.lengths = test_tensor_create(NBK_I32, CONTIGUOUS(BATCH));
-  self.indptr = test_tensor_create(index, CONTIGUOUS(BATCH + 1));
-  test_call call = {"",      &self, {&self.pages, &self.lengths, &self.indptr}, {&self.out}, fill,
-                    predict, run};
+  self->lengths = test_tensor_create(NBK_I32, CONTIGUOUS(BATCH));
+  self->indptr = test_tensor_create(index, CONTIGUOUS(BATCH + 1));
+  test_call call = {
+      "", self, {&self->pages, &self->lengths, &self->indptr}, {&self->out}, fill, predict, run};
   snprintf(call.label, sizeof call.label, "gather: scheme %d to %s, heads of %d, csr %d, fault %d",
            scheme, nbk_dtype_name(plain), (int)shape.head_size, is_csr, fault);
-  for (int i = 0; i < self.cache.present; ++i) test_list(call.inputs, &self.cache.parts[i]);
+  for (int i = 0; i < self->cache.present; ++i) test_list(call.inputs, &self->cache.parts[i]);
+  return call;
+}
+
+static void destroy(gather *self) {
+  test_tensor *tensors[] = {&self->out, &self->pages, &self->lengths, &self->indptr};
+  for (int i = 0; i < COUNT_OF(tensors); ++i) test_tensor_destroy(tensors[i]);
+  test_cache_destroy(&self->cache);
+}
+
+static void check(int scheme, cache_shape shape, nbk_dtype plain, bool is_csr, int fault,
+                  bool every_way) {
+  gather self;
+  const test_call call = create(&self, scheme, shape, plain, is_csr, fault);
   test_with_status(&call, every_way, fault ? NBK_DEVICE_BAD_INDEX : 0);
-  for (int i = 0; i < 3; ++i) test_tensor_destroy(call.inputs[i]);
-  test_tensor_destroy(&self.out);
-  test_cache_destroy(&self.cache);
+  destroy(&self);
 }
 
 Test(cache, gather_of_every_scheme) {
@@ -131,4 +142,13 @@ Test(cache, gather_with_bad_indices) {
 Test(cache, gather_in_every_way) {
   check(2, (cache_shape){6, 4, 2, 64, false, 0}, NBK_BF16, true, SOUND, true);
   check(1, (cache_shape){6, 4, 2, 20, true, 0}, NBK_F32, false, SOUND, true);
+}
+
+Test(cache, gather_in_two_threads) {
+  gather both[2];
+  const test_call calls[] = {
+      create(&both[0], 2, (cache_shape){6, 4, 2, 64, false, 0}, NBK_BF16, true, SOUND),
+      create(&both[1], 1, (cache_shape){6, 4, 2, 20, true, 0}, NBK_F32, false, SOUND)};
+  test_in_two_threads(&calls[0], &calls[1]);
+  for (int i = 0; i < 2; ++i) destroy(&both[i]);
 }
