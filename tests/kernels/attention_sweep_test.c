@@ -151,7 +151,7 @@ Test(attention_sweep, every_combination_of_options) {
     which.flags = (i & 1 ? SINKS : 0) | (i & 2 ? SLOPES : 0) | (i & 4 ? NOT_CAUSAL : 0) |
                   (i & 8 ? BASE_2 : 0);
     which.window = i & 16 ? 150 : 0;
-    which.soft_cap = i & 32 ? (i % 3 ? 3 : 50) : 0;
+    which.soft_cap = i & 32 ? (i % 3 ? 3.0F : 50.0F) : 0;
     which.scale = i & 64 ? 0.11F : 0;
     if (which.flags & NOT_CAUSAL && (which.window || which.flags & SLOPES)) continue;
     check_attention(with_pair(which, i), test_directly);
