@@ -171,10 +171,18 @@ Test(attention_sweep, long_chunks) {
   check_all(cases, COUNT_OF(cases));
 }
 
+// Equal terms are rounded the same way each time, so one long running sum would drift.
+static void make_terms_equal(attention_call *self) {
+  for (int64_t i = 0; i < nbk_view_count(&self->q.view); ++i) test_set(&self->q.expected, i, 0);
+  const nbk_view *codes = &self->v.host.data;
+  for (int64_t i = 0; i < nbk_view_count(codes); ++i) test_set(codes, i, (uint64_t)i % 8);
+}
+
 Test(attention_sweep, long_requests) {
   const attention_case cases[] = {
       {"131072", "f16", NULL, 8, 1, 8, .flags = 0},
       {"131071:2", "e4m3 token", NULL, 16, 1, 4, SLOPES | SINKS, .page_size = 256},
+      {"131072", "i8", "i4", 8, 1, 1, .edit = make_terms_equal},
       {"8192", "bf16", NULL, 128, 2, 8, .flags = 0},
       {"8191:4 3000:2", "u4", NULL, 64, 1, 8, .flags = CSR},
       {"33000 100", "i8", "u4 g16", 32, 2, 3, .window = 20000},
