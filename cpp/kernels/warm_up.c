@@ -1,6 +1,7 @@
 #include <nibkern/kernels/warm_up.h>
 
 #include "cpp/kernels/append/plan.h"
+#include "cpp/kernels/attention/plan.h"
 #include "cpp/kernels/cast/plan.h"
 #include "cpp/kernels/copy_pages/plan.h"
 #include "cpp/kernels/dequantize/plan.h"
@@ -24,6 +25,7 @@ nbk_status nbk_warm_up(nbk_device device) {
   NBK_TRY(nbk_unpack_cuda_load(queue));
   NBK_TRY(nbk_merge_cuda_load(queue));
   NBK_TRY(nbk_append_cuda_load(queue));
+  NBK_TRY(nbk_attention_cuda_load(queue));
   NBK_TRY(nbk_copy_pages_cuda_load(queue));
   NBK_TRY(nbk_gather_cuda_load(queue));
   return nbk_matmul_cuda_load(queue);

@@ -3,7 +3,7 @@
 
 #ifdef TUNING
 #include <cuda_runtime.h>
-extern "C" { int nbk_tune[8]; }
+extern "C" { int nbk_tune[8] = {2,2,64,1,0}; }
 #endif
 
 namespace nbk::attention {

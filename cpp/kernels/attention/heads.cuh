@@ -107,6 +107,13 @@ struct Heads {
 
  private:
   __device__ __forceinline__ static void load_piece(uint32_t *to, const uint8_t *from) {
+#ifdef EVICT
+    if constexpr (kPieceWords == 4) {
+      asm volatile("ld.global" LOAD_HINT ".L2::cache_hint.v4.b32 {%0, %1, %2, %3}, [%4], %5;"
+                   : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
+                   : "l"(from), "l"(0x12F0000000000000ULL));
+    } else
+#endif
     if constexpr (kPieceWords == 4) {
       asm volatile("ld.global" LOAD_HINT ".v4.b32 {%0, %1, %2, %3}, [%4];"
                    : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])

@@ -5,6 +5,7 @@
 #ifndef CPP_KERNELS_ATTENTION_JOB_CUH
 #define CPP_KERNELS_ATTENTION_JOB_CUH
 
+#define TUNING
 #include "cpp/kernels/attention/split.h"
 #include "cpp/kernels/common/index.cuh"
 #include "cpp/kernels/common/launch.cuh"
@@ -126,7 +127,7 @@ struct Variant {
 #ifdef NO_PIPE
   static constexpr bool kLoadsAhead = false;
 #else
-  static constexpr bool kLoadsAhead = !kIsGeneral && (kIsScaled || kHead < 256 || kRowTiles == 1);
+  static constexpr bool kLoadsAhead = !kIsGeneral && (kHead * kRowTiles <= 256);
 #endif
 
   // The warps add up their sums in passes of one tile of rows and this many of a lane's octets.

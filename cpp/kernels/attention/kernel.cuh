@@ -127,7 +127,7 @@ Compiled compile() {
 
 template <int kHead>
 CompiledList compiled_variants() {
-  constexpr int kWide = kHead == NBK_LARGEST_HEAD ? 2 : 4;
+  [[maybe_unused]] constexpr int kWide = kHead == NBK_LARGEST_HEAD ? 2 : 4;
   static const Compiled kList[] = {
 #ifdef VARIANTS
       VARIANTS

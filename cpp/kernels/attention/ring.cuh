@@ -77,6 +77,7 @@ class Ring {
   // Into L2, which holds more loads in flight than the registers can.
   __device__ __forceinline__ void prefetch(const Job &job, int tiles) {
     const int bytes = lane_index() < kTile ? job.sides[0].head_bytes : job.sides[1].head_bytes;
+    prefetched_ = max(prefetched_, current_);
 #pragma unroll 1
     for (; prefetched_ < min(listed_, current_ + tiles); ++prefetched_) {
       const auto *head = shared<const uint8_t *>(at_ + prefetched_ % kTiles * kTileBytes + lane_index() * 8);

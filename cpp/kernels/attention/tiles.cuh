@@ -83,8 +83,6 @@ class Tile {
 
   template <Codec kCodec>
   __device__ __forceinline__ void multiply_keys(const Heads<V::kHead, kCodec, kKeyLanes> &keys) {
-    constexpr int kChains = V::kKeyOctets > 2 ? 2 : 1;  // Of instructions that wait for each other.
-    float dots[kChains][V::kRowTiles][4] = {};
 #pragma unroll
     for (int octet = 0; octet < V::kKeyOctets; ++octet) {
       uint32_t pairs[2][4];
@@ -100,16 +98,10 @@ class Tile {
       };
 #pragma unroll
       for (int tile = 0; tile < V::kRowTiles; ++tile) {
-        if (has_rows(tile)) multiply(dots[octet % kChains][tile], Queries<V>::get(tile, octet));
+        if (has_rows(tile)) multiply(scores_[tile], Queries<V>::get(tile, octet));
       }
       if (V::kIsGeneral && kCodec == Codec::kBf16 && job_.plan.q.part.format.dtype == NBK_F16)
-        multiply(dots[octet % kChains][0], Queries<V>::get(1, octet));
-    }
-#pragma unroll
-    for (int tile = 0; tile < V::kRowTiles; ++tile) {
-#pragma unroll
-      for (int i = 0; i < 4; ++i)
-        scores_[tile][i] = kChains == 1 ? dots[0][tile][i] : dots[0][tile][i] + dots[kChains - 1][tile][i];
+        multiply(scores_[0], Queries<V>::get(1, octet));
     }
   }
 
@@ -214,7 +206,7 @@ class Tile {
   const Job &job_;
   int round_;
   int rows_;
-  float scores_[V::kRowTiles][4];
+  float scores_[V::kRowTiles][4] = {};
   uint2 weights_[V::kRowTiles];
 };
 
