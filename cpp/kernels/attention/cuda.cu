@@ -1,9 +1,9 @@
 // Chooses the attention kernel for a plan, and launches it and the one that combines its chunks.
-#include "cpp/kernels/attention/heads.cuh"
+#include "cpp/kernels/attention/job.cuh"
 
 #ifdef TUNING
 #include <cuda_runtime.h>
-extern "C" { int nbk_tune[8] = {2,2,64,1,0}; }
+extern "C" { int nbk_tune[8] = {4,1,128,1,0}; uint32_t *nbk_trace; int nbk_calls; }
 #endif
 
 namespace nbk::attention {
@@ -37,7 +37,7 @@ Array array_of(const nbk_strided &view) {
   return array;
 }
 
-Side side_of(const nbk_cache_layout &cache, int head_size, int lanes) {
+Side side_of(const nbk_cache_layout &cache) {
   const nbk_format format = cache.data.part.format;
   Side side = {};
   side.codes = array_of(cache.data);
@@ -45,8 +45,7 @@ Side side_of(const nbk_cache_layout &cache, int head_size, int lanes) {
   side.zero_points = array_of(cache.zero_points);
   side.codec = codec_for(format.dtype);
   side.head_bytes = static_cast<int>(cache.head_size) * format.bits / 8;
-  const int piece = piece_octets(head_size, format.bits, lanes) * format.bits;
-  side.codes.is_aligned = side.head_bytes % piece == 0 && nbk_rows_align(&cache.data, piece);
+  side.codes.is_aligned = side.head_bytes % 16 == 0 && nbk_rows_align(&cache.data, 16);
   side.codes.has_words = nbk_rows_align(&cache.data, 4);
   side.groups = static_cast<int>(cache.groups);
   side.group_reciprocal = nbk_parts(1 << 16, static_cast<uint32_t>(cache.group / kOctet));
@@ -57,11 +56,11 @@ Side side_of(const nbk_cache_layout &cache, int head_size, int lanes) {
   return side;
 }
 
-Job job_of(const nbk_attention_plan &plan, int head_size, void *workspace) {
+Job job_of(const nbk_attention_plan &plan, void *workspace) {
   Job job = {};
   job.plan = plan;
-  job.sides[0] = side_of(plan.k, head_size, kKeyLanes);
-  job.sides[1] = side_of(plan.v, head_size, kValueLanes);
+  job.sides[0] = side_of(plan.k);
+  job.sides[1] = side_of(plan.v);
   job.room = nbk_find_partial_room(&plan);
   if (job.room.partials) {
     const uintptr_t skip = -reinterpret_cast<uintptr_t>(workspace) % NBK_PARTIAL_ALIGNMENT;
@@ -74,7 +73,7 @@ Job job_of(const nbk_attention_plan &plan, int head_size, void *workspace) {
   job.cap = plan.soft_cap * kLog2E;
   job.inverse_cap = plan.soft_cap != 0 ? 1 / job.cap : 0;
   const nbk_part &pages = plan.table.pages.part;
-  job.has_plain_table = pages.format.bits == 32 && reinterpret_cast<uintptr_t>(pages.data) % 4 == 0;
+  job.has_plain_table = pages.format.bits == 32 && (pages.step == 1 || plan.table.entries == 1) && reinterpret_cast<uintptr_t>(pages.data) % 4 == 0;
   job.has_aligned_q = nbk_rows_align(&plan.q, 16);
   job.has_aligned_out = nbk_rows_align(&plan.out, plan.out.part.format.bits / 2);
   return job;
@@ -100,16 +99,28 @@ bool can_run(const Compiled &variant, const Job &job) {
   return true;
 }
 
-// Many groups make for shorter legs, so that their levels fit. Returns the block's shared memory.
-int place_levels(Job &job, const Compiled &variant) {
+// Lays out a warp's shared memory for a card with that much, and returns how many blocks fit.
+int lay_out(Job &job, const Compiled &variant, int shared_bytes) {
+  constexpr int kReserved = 1024;  // By the driver, for each block.
   constexpr int kMostLevels = 16 * kLegRounds;
+  // Many groups make for shorter legs, so that their levels fit.
   const int groups = job.sides[0].groups + job.sides[1].groups;
-  job.leg_rounds = static_cast<int>(nbk_min(kMostLevels / groups, kLegRounds));
+  job.leg_rounds = std::min(kMostLevels / groups, kLegRounds);
   job.levels_step = job.leg_rounds * kTile * 4;
-  job.levels_per_warp = groups * job.levels_step;
   job.sides[0].levels_at = variant.levels_at;
   job.sides[1].levels_at = variant.levels_at + job.sides[0].groups * job.levels_step;
-  return variant.levels_at + (bits_of(variant.keys) < 16 ? kWarps * job.levels_per_warp : 0);
+  const bool has_levels = variant.is_grouped || is_integer(variant.keys);
+  job.stages_at = static_cast<int>(nbk_round_up(variant.levels_at + (has_levels ? groups * job.levels_step : 0), 128));
+  for (int blocks = variant.blocks_per_sm; blocks > 0; --blocks) {
+    // The kernel that combines chunks should find room beside them.
+    const int each = blocks == 1 ? shared_bytes - kReserved : (shared_bytes - kReserved) / blocks - kReserved;
+    const int room = (each - variant.warps_at) / kWarps - job.stages_at;
+    if (room < variant.stage_bytes) continue;
+    job.stages = variant.stage_bytes ? std::min(room / variant.stage_bytes, nbk_tune[0]) : 0;
+    job.warp_bytes = job.stages_at + job.stages * variant.stage_bytes;
+    return blocks;
+  }
+  return 0;
 }
 
 int64_t most_units(const Job &job, int rows) {
@@ -127,18 +138,25 @@ nbk_status nbk_attention_cuda(const nbk_attention_plan *plan, const nbk_site *si
   using namespace nbk::attention;
   int head_size = 64;
   while (head_size < nbk_max(plan->k.head_size, plan->v.head_size)) head_size *= 2;
-  Job job = job_of(*plan, head_size, site->workspace);
-  const Compiled *variant = variants_for(head_size).begin;
-  while (!can_run(*variant, job)) ++variant;
-  const int shared_bytes = place_levels(job, *variant);
-  nbk_resources resources;
-  NBK_TRY(nbk_runtime_resources(site->queue, reinterpret_cast<const void *>(variant->kernel), &resources));
+  Job job = job_of(*plan, site->workspace);
+  const CompiledList list = variants_for(head_size);
+  const Compiled *variant = list.begin;
+  int64_t blocks = 0;
+  for (; variant != list.end; ++variant) {
+    if (!can_run(*variant, job)) continue;
+    nbk_resources card;
+    NBK_TRY(nbk_runtime_resources(site->queue, reinterpret_cast<const void *>(variant->kernel), &card));
+    blocks = int64_t{card.multiprocessors} * lay_out(job, *variant, card.shared_bytes);
+    if (blocks) break;
+  }
+  if (!blocks) return NBK_FAIL(NBK_UNSUPPORTED, site->queue.op, "the GPU has too little shared memory");
 #ifdef TUNING
-  job.prefetched_tiles = nbk_tune[0]; job.early = nbk_tune[1]; job.prefetch_stride = nbk_tune[2]; job.signal = nbk_tune[3];
-  cudaFuncSetAttribute(reinterpret_cast<const void *>(variant->kernel), cudaFuncAttributePreferredSharedMemoryCarveout, nbk_tune[4] ? 100 : (variant->blocks_per_sm * (shared_bytes + 1024)) * 100 / 233472 + 1);
+  job.early = nbk_tune[1]; job.prefetch_stride = nbk_tune[2]; job.signal = nbk_tune[3];
+  job.trace = nbk_trace ? nbk_trace + nbk_calls++ % 8 * 512 * 16 : nullptr;
+  if (nbk_tune[4]) blocks = nbk_tune[4];
 #endif
-  const int64_t blocks = nbk_min(most_units(job, variant->rows), int64_t{resources.multiprocessors} * variant->blocks_per_sm);
-  NBK_TRY(nbk::launch(*site, variant->kernel, nbk_max(blocks, 1), kThreads, job, shared_bytes));
+  blocks = nbk_max(nbk_min(blocks, most_units(job, variant->rows)), 1);
+  NBK_TRY(nbk::launch(*site, variant->kernel, blocks, kThreads, job, variant->warps_at + kWarps * job.warp_bytes));
   if (job.room.most_chunks == 1 && plan->tokens_each) return NBK_OK;
   return launch_combine(job, *site);
 }

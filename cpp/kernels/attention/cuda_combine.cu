@@ -3,22 +3,24 @@
 #include "cpp/kernels/attention/softmax.cuh"
 #include "cpp/kernels/attention/units.cuh"
 
+#ifndef LANE_BITS
+#define LANE_BITS 4
+#endif
 namespace nbk::attention {
 namespace {
 
-constexpr int kCombiningWarps = 4;
 constexpr int kChunksAtOnce = 8;  // Of a strand.
 
 struct Combination {
   Job job;
   Divisor slices;
-  Divisor query_heads;
+  Divisor blocks_per_token;
   Divisor tokens_each;
   int lane_bits;  // A strand has 2^lane_bits lanes.
 };
 
 // The request that has a token, or -1.
-__device__ __forceinline__ int find_owner(const nbk_attention_plan &plan, int token) {
+__device__ __forceinline__ int find_request_of(const nbk_attention_plan &plan, int token) {
   const auto batch = static_cast<int>(plan.table.batch);
   int first = 0;
   for (int count = batch; count > kWarp;) {
@@ -42,23 +44,41 @@ __device__ __forceinline__ int find_owner(const nbk_attention_plan &plan, int to
   return -1;
 }
 
+// Each of eight lanes works out the weight of one chunk for the others.
+__device__ __forceinline__ void add_batch(Partial &whole, const float4 (&sums)[kChunksAtOnce], float2 own) {
+  float largest = fmaxf(own.x, whole.largest);
+#pragma unroll
+  for (int distance = 1; distance < kChunksAtOnce; distance *= 2)
+    largest = fmaxf(largest, __shfl_xor_sync(~0U, largest, distance));
+  const float weight = exp2_of(own.x - largest);
+  float total = __fmul_rn(own.y, weight);
+#pragma unroll
+  for (int distance = 1; distance < kChunksAtOnce; distance *= 2) total += __shfl_xor_sync(~0U, total, distance);
+  const Partial before = whole;
+  whole = {{}, largest, total};
+  whole.add_lesser(before);
+#pragma unroll
+  for (int i = 0; i < kChunksAtOnce; ++i) whole.add_sums(sums[i], __shfl_sync(~0U, weight, i, kChunksAtOnce));
+}
+
 __device__ __forceinline__ Partial add_chunks(const Combination &task, int64_t first, int chunks, int column) {
   const Job &job = task.job;
-  const int strands = kWarp >> task.lane_bits;
   const auto head_size = static_cast<int>(job.plan.v.head_size);
-  const float *sums = job.partial_sums + first * head_size + min(column, head_size - 4);
+  const int own = (lane_index() >> task.lane_bits) * kChunksAtOnce;
+  const int step = (kWarp >> task.lane_bits) * kChunksAtOnce;
+  const float *from = job.partial_sums + (first + own) * head_size + min(column, head_size - 4);
+  const float2 *scales = job.partial_scales + first + own + lane_index() % kChunksAtOnce;
   Partial whole;
 #pragma unroll 1
-  for (int start = lane_index() >> task.lane_bits; start < chunks; start += strands * kChunksAtOnce) {
-    Partial parts[kChunksAtOnce];
+  for (int left = chunks; left > 0; left -= step, from += step * head_size, scales += step) {
+    float4 sums[kChunksAtOnce] = {};
+    float2 scale = {kNoScore, 0};
+    if (lane_index() % kChunksAtOnce < left - own) scale = __ldcg(scales);
 #pragma unroll
     for (int i = 0; i < kChunksAtOnce; ++i) {
-      const int chunk = start + i * strands;
-      if (chunk >= chunks) continue;
-      const float2 scale = __ldcg(job.partial_scales + first + chunk);
-      parts[i] = {__ldcg(reinterpret_cast<const float4 *>(sums + chunk * head_size)), scale.x, scale.y};
+      if (i < left - own) sums[i] = __ldcg(reinterpret_cast<const float4 *>(from + i * head_size));
     }
-    whole.add(parts);
+    add_batch(whole, sums, scale);
   }
 #pragma unroll 1
   for (int distance = 1 << task.lane_bits; distance < kWarp; distance *= 2) {
@@ -72,37 +92,52 @@ __device__ __forceinline__ Partial add_chunks(const Combination &task, int64_t f
   return whole;
 }
 
+// Of the request that has a token. Padding has no chunks.
+struct Owner {
+  int request;
+  nbk_queries queries;
+  int chunks;
+};
+
+__device__ __forceinline__ Owner owner_of(const Combination &task, uint32_t token) {
+  const nbk_attention_plan &plan = task.job.plan;
+  uint32_t even = token;
+  task.tokens_each.split(even);
+  const int request = plan.query_starts.part.data ? find_request_of(plan, static_cast<int>(token)) : static_cast<int>(even);
+  if (request < 0) return {};
+  const nbk_queries queries = nbk_find_queries(&plan, request);
+  const int64_t length = nbk_find_request(&plan.table, plan.k.page_size, plan.longest, request).length;
+  return {request, queries, nbk_split_request(&plan, static_cast<int>(length), queries.count).chunks};
+}
+
 // The kernel before it lets it start only when the tables can be read.
-__global__ void __launch_bounds__(kCombiningWarps *kWarp, 6)
-    combine_chunks(const __grid_constant__ Combination task) {
+__global__ void __launch_bounds__(kThreads, 4) combine_chunks(const __grid_constant__ Combination task) {
+  __shared__ Owner owner;
   const Job &job = task.job;
-  const nbk_attention_plan &plan = job.plan;
   allow_next_kernel();
-  int64_t number = int64_t{blockIdx.x} * kCombiningWarps + warp_index();
-  const auto slice = static_cast<int>(task.slices.split(number));
+  mark(job, 8);
+  uint32_t token = blockIdx.x;
+  uint32_t head = task.blocks_per_token.split(token) * kWarps + warp_index();
+  const auto slice = static_cast<int>(task.slices.split(head));
   const int column = ((slice << task.lane_bits) + (lane_index() & ((1 << task.lane_bits) - 1))) * 4;
-  auto token = static_cast<uint32_t>(number);
-  const auto head = static_cast<int>(task.query_heads.split(token));
-  if (token >= plan.tokens) return;
-  uint32_t request = token;
-  task.tokens_each.split(request);
-  const int owner = plan.query_starts.part.data ? find_owner(plan, static_cast<int>(token)) : static_cast<int>(request);
-  int chunks = 0;
-  int64_t first = 0;
-  if (owner >= 0) {
-    const nbk_queries queries = nbk_find_queries(&plan, owner);
-    const int64_t length = nbk_find_request(&plan.table, plan.k.page_size, plan.longest, owner).length;
-    chunks = nbk_split_request(&plan, static_cast<int>(length), queries.count).chunks;
-    uint32_t kv_head = head;
-    const uint32_t row = (token - queries.first) * plan.ratio + job.ratio.split(kv_head);
-    first = first_partial(job, owner, queries, static_cast<int>(kv_head), static_cast<int>(row), chunks);
+  if (threadIdx.x < kWarp) {
+    const Owner found = owner_of(task, token);
+    if (threadIdx.x == 0) owner = found;
   }
+  __syncthreads();
+  const int chunks = uniform(owner.chunks);
+  uint32_t kv_head = head;
+  const uint32_t row = (token - owner.queries.first) * job.plan.ratio + job.ratio.split(kv_head);
+  const int64_t first = first_partial(job, owner.request, owner.queries, static_cast<int>(kv_head), static_cast<int>(row), chunks);
+  mark(job, 9);
   wait_for_earlier_kernels();
-  if (chunks == 1) return;
-  const float sink = chunks ? sink_of(job, head) : -INFINITY;
+  mark(job, 10);
+  if (chunks == 1 || head >= job.plan.query_heads) return;
   const Partial whole = add_chunks(task, first, chunks, column);
-  if (lane_index() >> task.lane_bits == 0 && column < plan.v.head_size)
-    write_result(job, static_cast<int>(token), head, column, whole, sink);
+  const float sink = chunks ? sink_of(job, static_cast<int>(head)) : -INFINITY;
+  if (lane_index() >> task.lane_bits == 0 && column < job.plan.v.head_size)
+    write_result(job, static_cast<int>(token), static_cast<int>(head), column, whole, sink);
+  mark(job, 11);
 }
 
 }  // namespace
@@ -110,12 +145,12 @@ __global__ void __launch_bounds__(kCombiningWarps *kWarp, 6)
 nbk_status launch_combine(const Job &job, const nbk_site &site) {
   const nbk_attention_plan &plan = job.plan;
   // The fewer the heads, the more chunks a request can have.
-  const int lane_bits = plan.k.heads >= 8 ? 4 : plan.k.heads >= 4 ? 3 : 2;
+  const int lane_bits = plan.k.heads >= 8 ? LANE_BITS : 3;
   const int64_t slices = nbk_div_ceil(plan.v.head_size, 4 << lane_bits);
-  const Combination task = {job, Divisor(slices), Divisor(plan.query_heads),
+  const int64_t blocks_per_token = nbk_div_ceil(slices * plan.query_heads, kWarps);
+  const Combination task = {job, Divisor(slices), Divisor(blocks_per_token),
                             Divisor(nbk_max(plan.tokens_each, 1)), lane_bits};
-  const int64_t warps = slices * plan.query_heads * plan.tokens;
-  return launch(site, combine_chunks, nbk_div_ceil(warps, kCombiningWarps), kCombiningWarps * kWarp, task);
+  return launch(site, combine_chunks, blocks_per_token * plan.tokens, kThreads, task);
 }
 
 nbk_status load_combine(nbk_queue queue) { return preload(queue, combine_chunks); }

@@ -14,17 +14,22 @@ class Finisher {
   __device__ __forceinline__ static void finish(const Job &job, const Unit &unit,
                                                 const RunningSums<V> &running) {
     const float loss = running.range.loss() / unit_of(codec_of<V::kValues>(job.sides[1]));
-    const int passes = V::kRowTiles == 1 ? kParts : static_cast<int>(nbk_parts(unit.rows, kRowTile)) * kParts;
+    const int rows = uniform(unit.rows);
 #pragma unroll 1
-    for (int pass = 0; pass < passes; ++pass) {
-      if (pass) __syncthreads();
-      // Registers have no run-time index.
+    for (int first = 0; first < rows; first += V::kPassRows) {
+#pragma unroll 1
+      for (int part = 0; part < kParts; ++part) {
+        if (first || part) __syncthreads();
+        // Registers have no run-time index, and the compiler must not see that this is one.
+        const uint32_t chosen = kept(1U << (first / kRowTile * kParts + part));
 #pragma unroll
-      for (int known = 0; known < V::kRowTiles * kParts; ++known) {
-        if (known == pass) put(running, known / kParts, known % kParts, loss);
+        for (int known = 0; known < V::kRowTiles * kParts; ++known) {
+          if (V::kRowTiles * kParts == 1 || chosen >> known & 1)
+            put(running, known / kParts, known % kParts, first % kRowTile, loss);
+        }
+        __syncthreads();
+        if (threadIdx.x < V::kPassRows * kWarp) add_up(job, unit, first + static_cast<int>(threadIdx.x / kWarp), part);
       }
-      __syncthreads();
-      add_up(job, unit, pass / kParts, pass % kParts);
     }
   }
 
@@ -33,18 +38,22 @@ class Finisher {
   static constexpr int kQuads = V::kPassOctets * 2 * kValueLanes;  // In a row, before its scale.
 
   __device__ __forceinline__ static uint32_t quad_at(uint32_t warp, uint32_t row, int quad) {
-    return shared_memory() + V::kSumsAt + (warp * kRowTile + row) * V::kSumsPitch + quad * 16;
+    return shared_memory() + V::kSumsAt + (warp * V::kPassRows + row) * V::kSumsPitch + quad * 16;
   }
 
   __device__ __forceinline__ static void put(const RunningSums<V> &running, int tile, int part,
-                                             float loss) {
+                                             int first, float loss) {
+    const uint32_t row = lane_index() % 4 * 2 - first;
+    float totals[] = {running.totals[tile][0], running.totals[tile][1]};
+#pragma unroll
+    for (int distance = 4; distance < kWarp; distance *= 2) {
+      for (float &total : totals) total += __shfl_xor_sync(~0U, total, distance);
+    }
+    if (row >= V::kPassRows) return;
 #pragma unroll
     for (int i = 0; i < 2; ++i) {
-      const uint32_t at = quad_at(threadIdx.x / kWarp, lane_index() % 4 * 2 + i, lane_index() / 4);
-      float total = running.totals[tile][i];
-#pragma unroll
-      for (int distance = 4; distance < kWarp; distance *= 2) total += __shfl_xor_sync(~0U, total, distance);
-      if (lane_index() < 4) shared<float2>(at + kQuads * 16) = {running.largest[tile][i], total};
+      const uint32_t at = quad_at(threadIdx.x / kWarp, row + i, lane_index() / 4);
+      if (lane_index() < 4) shared<float2>(at + kQuads * 16) = {running.largest[tile][i], totals[i]};
 #pragma unroll
       for (int half = 0; half < 2 * V::kPassOctets; ++half) {
         const auto *sums = &running.sums[tile][part * V::kPassOctets + half / 2][half % 2 * 2];
@@ -55,24 +64,20 @@ class Finisher {
   }
 
   // A warp takes a row, and a lane four elements.
-  __device__ __forceinline__ static void add_up(const Job &job, const Unit &unit, int tile, int part) {
+  __device__ __forceinline__ static void add_up(const Job &job, const Unit &unit, int index, int part) {
     const int lane = lane_index();
-    const int index = tile * kRowTile + static_cast<int>(threadIdx.x / kWarp);
     const int bits = bits_of(codec_of<V::kValues>(job.sides[1]));
     const int octet = octet_of(V::kHead, bits, kValueLanes, lane % kValueLanes, part * V::kPassOctets + lane / 16);
     const int column = octet * kOctet + lane / kValueLanes % 2 * 4;
     if (index >= unit.rows || lane >= kQuads || column >= job.plan.v.head_size) return;
-    Partial whole;
-#pragma unroll 1
-    for (int first = 0; first < kWarps; first += kWarps / 2) {
-      Partial warps[kWarps / 2];
+    Partial warps[kWarps];
 #pragma unroll
-      for (int i = 0; i < kWarps / 2; ++i) {
-        const float2 scale = shared<float2>(quad_at(first + i, threadIdx.x / kWarp, kQuads));
-        warps[i] = {shared<float4>(quad_at(first + i, threadIdx.x / kWarp, lane)), scale.x, scale.y};
-      }
-      whole.add(warps);
+    for (int i = 0; i < kWarps; ++i) {
+      const float2 scale = shared<float2>(quad_at(i, threadIdx.x / kWarp, kQuads));
+      warps[i] = {shared<float4>(quad_at(i, threadIdx.x / kWarp, lane)), scale.x, scale.y};
     }
+    Partial whole;
+    whole.add(warps);
     if (unit.partial < 0) {
       const Row row = Row::of(job, unit, index);
       write_result(job, row.token, row.head, column, whole, sink_of(job, row.head));

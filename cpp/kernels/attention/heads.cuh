@@ -7,10 +7,10 @@
 #include <type_traits>
 
 #include "cpp/kernels/attention/job.cuh"
+#include "cpp/kernels/common/packet.cuh"
 #include "cpp/kernels/common/pairs.cuh"
-
 #ifndef LOAD_HINT
-#define LOAD_HINT ".L1::no_allocate"
+#define LOAD_HINT ".L2::256B"
 #endif
 
 namespace nbk::attention {
@@ -68,6 +68,7 @@ static __device__ __noinline__ uint32_t load_unaligned_word(const uint8_t *from)
 // Words past the end of a head stay zero.
 template <int kHead, Codec kCodec, int kLanes>
 struct Heads {
+  static constexpr int kBytes = kHead * bits_of(kCodec) / 8;
   static constexpr int kTokens = kTile * kLanes / kWarp;
   static constexpr int kOctetWords = bits_of(kCodec) / 4;
   static constexpr int kWords = kHead / kOctet / kLanes * kOctetWords;
@@ -85,13 +86,71 @@ struct Heads {
     return lane_index() % 4 * 2 + index % 2 + index / 2 * 8;
   }
 
-  template <bool kMayBeUnaligned>
+  // Where a byte of a tile is in a stage. The lanes that read together then have their own banks.
+  __device__ __forceinline__ static int place(int token, int byte) {
+    const int linear = token * kBytes + byte;
+    if constexpr (kLanes == kKeyLanes) return kBytes >= 128 ? linear ^ token % 2 * 64 : linear;
+    return kBytes >= 64 ? linear ^ token / 2 % 4 * 32 : linear;
+  }
+
+  // A lane's part in copying a tile to a stage. It reads all its addresses before it starts any
+  // copy, because each switch between the two stalls.
+  class Copy {
+   public:
+    __device__ __forceinline__ explicit Copy(uint32_t heads_at) {
+#pragma unroll
+      for (int i = 0; i < kTurns; ++i) from_[i] = shared<const uint8_t *>(heads_at + token(i) * 8) + start();
+    }
+
+    // What is past the end of a head stays as it is.
+    __device__ __forceinline__ void begin(const Side &side, uint32_t stage) const {
+#pragma unroll
+      for (int i = 0; i < kTurns; ++i) {
+        const int half = i * kTogether / 8;
+        const uint32_t to = stage + place(token(i) - half * 8, start()) + half * 8 * kBytes;
+#pragma unroll
+        for (int at = 0; at < kBytes; at += kSpan) {
+          if (at >= side.head_bytes - start()) continue;
+#ifdef EVICT
+          asm volatile("cp.async.cg.shared.global.L2::cache_hint" LOAD_HINT " [%0], [%1], 16, %2;" ::"r"(to + at), "l"(from_[i] + at), "l"(0x12F0000000000000ULL) : "memory");
+#else
+          asm volatile("cp.async.cg.shared.global" LOAD_HINT " [%0], [%1], 16;" ::"r"(to + at), "l"(from_[i] + at) : "memory");
+#endif
+        }
+      }
+    }
+
+   private:
+    static constexpr int kSpan = kBytes < 128 ? kBytes : 128;  // Of a head, in one instruction.
+    static constexpr int kTogether = kWarp * 16 / kSpan;
+    static constexpr int kTurns = kTile / kTogether;
+
+    __device__ __forceinline__ static int token(int turn) { return lane_index() * 16 / kSpan + turn * kTogether; }
+    __device__ __forceinline__ static int start() { return lane_index() * 16 % kSpan; }
+
+    const uint8_t *from_[kTurns];
+  };
+
+  __device__ __forceinline__ void read(uint32_t stage) {
+    using Piece = Access<kPieceWords * 4>;
+#pragma unroll
+    for (int i = 0; i < kTokens; ++i) {
+#pragma unroll
+      for (int word = 0; word < kWords; word += kPieceWords) {
+        const int at = word * 4 * kLanes;
+        const Piece piece = shared<Piece>(stage + place(token(i % (kTokens / 2)), part() * kPieceWords * 4 + at % 128) + (i / (kTokens / 2) * 8 * kBytes + at / 128 * 128));
+        __builtin_memcpy(&words[i][word], &piece, sizeof piece);
+      }
+    }
+  }
+
+  // Straight from the cache, with any alignment.
   __device__ __forceinline__ void load(const Side &side, uint32_t heads_at) {
     const int start = part() * kPieceWords * 4;
     const uint8_t *from[kTokens];
 #pragma unroll
     for (int i = 0; i < kTokens; ++i) from[i] = shared<const uint8_t *>(heads_at + token(i) * 8) + start;
-    if (kMayBeUnaligned && !side.codes.is_aligned) {
+    if (!side.codes.is_aligned) {
       load_words(side, from, side.head_bytes - start);
       return;
     }
@@ -107,21 +166,14 @@ struct Heads {
 
  private:
   __device__ __forceinline__ static void load_piece(uint32_t *to, const uint8_t *from) {
-#ifdef EVICT
     if constexpr (kPieceWords == 4) {
-      asm volatile("ld.global" LOAD_HINT ".L2::cache_hint.v4.b32 {%0, %1, %2, %3}, [%4], %5;"
-                   : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
-                   : "l"(from), "l"(0x12F0000000000000ULL));
-    } else
-#endif
-    if constexpr (kPieceWords == 4) {
-      asm volatile("ld.global" LOAD_HINT ".v4.b32 {%0, %1, %2, %3}, [%4];"
+      asm volatile("ld.global.L1::no_allocate.L2::256B.v4.b32 {%0, %1, %2, %3}, [%4];"
                    : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
                    : "l"(from));
     } else if constexpr (kPieceWords == 2) {
-      asm volatile("ld.global" LOAD_HINT ".v2.b32 {%0, %1}, [%2];" : "=r"(to[0]), "=r"(to[1]) : "l"(from));
+      asm volatile("ld.global.L1::no_allocate.L2::256B.v2.b32 {%0, %1}, [%2];" : "=r"(to[0]), "=r"(to[1]) : "l"(from));
     } else {
-      asm volatile("ld.global" LOAD_HINT ".b32 %0, [%1];" : "=r"(to[0]) : "l"(from));
+      asm volatile("ld.global.L1::no_allocate.L2::256B.b32 %0, [%1];" : "=r"(to[0]) : "l"(from));
     }
   }
 
@@ -145,10 +197,6 @@ struct Heads {
 struct Levels {
   uint32_t zeros;
   uint32_t scales;
-
-  __device__ __forceinline__ static Levels of(uint32_t low, uint32_t high) {
-    return {__byte_perm(low, high, 0x5410), __byte_perm(low, high, 0x7632)};
-  }
 };
 
 // Eight codes to four pairs: of neighbours, or for nibbles of those four apart.

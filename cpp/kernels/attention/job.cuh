@@ -6,6 +6,8 @@
 #define CPP_KERNELS_ATTENTION_JOB_CUH
 
 #define TUNING
+#include <algorithm>
+
 #include "cpp/kernels/attention/split.h"
 #include "cpp/kernels/common/index.cuh"
 #include "cpp/kernels/common/launch.cuh"
@@ -43,11 +45,13 @@ struct Array {
   int64_t group_step;
   nbk_dtype dtype;
   int element_bytes;  // 0 if it is absent.
-  bool is_aligned;    // Codes: to their widest access. The others: to their size.
+  bool is_aligned;    // Codes: in whole pieces of 16 bytes. The others: to their size.
   bool has_words;     // Codes: aligned to four bytes.
 
-  __device__ __forceinline__ const uint8_t *at(uint32_t page, uint32_t token, uint32_t head) const {
-    return data + page * page_step + token * token_step + head * head_step;
+  // `first` is where this head is in the first slot.
+  __device__ __forceinline__ const uint8_t *at(const uint8_t *first, uint32_t page,
+                                               uint32_t token) const {
+    return first + page * page_step + token * token_step;
   }
 };
 
@@ -62,7 +66,7 @@ struct Side {
   uint32_t group_reciprocal;  // An octet's group is its number times this, over 2^16.
   uint32_t flip;              // Makes a word's signed codes unsigned,
   float bias;                 // by adding this to each.
-  int levels_at;              // Of warp 0, in shared memory.
+  int levels_at;              // In a warp's shared memory.
 };
 
 struct Job {
@@ -77,21 +81,29 @@ struct Job {
   float cap;  // In base 2.
   float inverse_cap;
   int leg_rounds;
-  int prefetched_tiles;
+  int stages;
+  int stages_at;  // In a warp's shared memory.
   int levels_step;  // From one group to the next.
-  int levels_per_warp;
-  bool has_plain_table;  // Aligned i32.
+  int warp_bytes;
+  bool has_plain_table;  // Aligned i32, with contiguous rows.
   bool has_aligned_q;
   bool has_aligned_out;
 #ifdef TUNING
-  int prefetch_stride, signal, early;
+  int prefetch_stride, signal, early; uint32_t *trace;
 #endif
 };
 
+// Where a head is in the first slot of each array.
+struct HeadStarts {
+  const uint8_t *codes;
+  const uint8_t *scales;
+  const uint8_t *zero_points;
+};
+
 struct alignas(16) Unit {
-  int64_t first_entry;
+  HeadStarts sides[2];
+  int64_t first_entry;  // Its position in the table's view.
   int64_t partial;  // Of the first row, or negative if the request has one chunk.
-  int request;
   int head;
   int begin;  // Of the first tile.
   int end;
@@ -123,27 +135,41 @@ struct Variant {
   static constexpr int kKeyOctets = kHead / kOctet / 4;  // That one lane has of a token.
   static constexpr int kValueOctets = kHead / kOctet / 8;
   static constexpr int kBlocksPerSm = kHead * kRowTiles <= 128 ? 2 : 1;
-  // Whether the registers have room for the next tile.
-#ifdef NO_PIPE
-  static constexpr bool kLoadsAhead = false;
-#else
-  static constexpr bool kLoadsAhead = !kIsGeneral && (kHead * kRowTiles <= 256);
-#endif
 
-  // The warps add up their sums in passes of one tile of rows and this many of a lane's octets.
+  // The warps add up their sums in passes over this many rows, and octets of a lane.
+  static constexpr int kPassRows = 4;
   static constexpr int kPassOctets = kValueOctets < 2 ? kValueOctets : 2;
   static constexpr int kSumsPitch = kPassOctets * 8 * kOctet * 4 + 16;
 
-  // Offsets in shared memory. Planning borrows the room of the sums.
+  // Offsets in shared memory. Dealing borrows the room of the sums.
   static constexpr int kUnitsAt = 0;
   static constexpr int kRowFactsAt = kUnitsAt + kPlannedUnits * sizeof(Unit);
   static constexpr int kQueriesAt = kRowFactsAt + 3 * kRows * 4;
   static constexpr int kQueryTileBytes = kRowTile * kHead * 2;
-  static constexpr int kRingAt = kQueriesAt + (kIsGeneral ? 2 : kRowTiles) * kQueryTileBytes;
-  static constexpr int kSumsAt = kRingAt + kWarps * 2 * kLegTokens * 2 * 8;
-  static constexpr int kFactorsAt = kSumsAt + kWarps * kRowTile * kSumsPitch;
-  static constexpr int kLevelsAt = kFactorsAt + (kIsScaled ? kWarps * 2 * kLegTokens * 4 : 0);
+  static constexpr int kSumsAt = kQueriesAt + (kIsGeneral ? 2 : kRowTiles) * kQueryTileBytes;
+  static constexpr int kWarpsAt =
+      (kSumsAt + std::max(kWarps * kPassRows * kSumsPitch, kThreads * 48) + 127) / 128 * 128;
+
+  // Offsets in a warp's own part, which starts with its ring and ends with its stages.
+  static constexpr int kFactorsAt = 2 * kLegTokens * 2 * 8;
+  static constexpr int kLevelsAt = kFactorsAt + (kIsScaled ? 2 * kLegTokens * 4 : 0);
+
+  // A tile's K and then its V. The general kernel has no stages, and so fits on any card.
+  static constexpr int kKeyBytes = kTile * kHead * bits_of(kKeys) / 8;
+  static constexpr int kStageBytes = kIsGeneral ? 0 : kKeyBytes + kTile * kHead * bits_of(kValues) / 8;
 };
+
+#ifdef TRACE
+__device__ __forceinline__ void mark(const Job &job, int k, int base = 0) {
+  if (threadIdx.x || !job.trace || blockIdx.x >= 512) return;
+  uint32_t t; asm volatile("mov.u32 %0, %%globaltimer_lo;" : "=r"(t)::"memory");
+  uint32_t *at = job.trace + blockIdx.x * 16;
+  at[k] = t;
+  if (k == 1) { asm("mov.u32 %0, %%smid;" : "=r"(t)); at[15] = t; }
+}
+#else
+#define mark(...)
+#endif
 
 // A compiled variant, for the host.
 struct Compiled {
@@ -153,7 +179,9 @@ struct Compiled {
   Codec values;
   bool is_grouped;
   int blocks_per_sm;
+  int warps_at;
   int levels_at;
+  int stage_bytes;
 };
 
 struct CompiledList {

@@ -5,94 +5,104 @@
 #include <iterator>
 
 #include "cpp/kernels/attention/finish.cuh"
+#include "cpp/kernels/attention/stages.cuh"
 
 namespace nbk::attention {
 
 template <class V>
 class Attender {
  public:
-  __device__ __forceinline__ explicit Attender(const Job &job)
-      : job_(job), ring_(shared_memory() + V::kRingAt) {}
+  __device__ __forceinline__ Attender(const Job &job, uint32_t warps_at)
+      : job_(job), ring_(warps_at), scales_(warps_at), stages_(job, warps_at) {}
 
   // For the whole block, on the units that were just dealt.
   __device__ __forceinline__ void attend(int units) {
     const uint32_t end = shared_memory() + V::kUnitsAt + units * sizeof(Unit);
     Leg leg = {};  // No rounds, so that the first turn only looks ahead.
     Leg next = {shared_memory() + V::kUnitsAt};
-    next.begin = next.unit().begin;
+    next.begin = uniform(next.unit().begin);
     bool starts_unit = true;
     do {
       if (leg.rounds) prepare(leg, starts_unit);
-      if (next.unit_at != end) look_ahead(next, !leg.rounds);
+      if (next.unit_at != end) look_ahead(next, leg);
       if (leg.rounds) {
         if (starts_unit) __syncthreads();
         run(leg);
         starts_unit = next.unit_at != leg.unit_at;
+        if (next.unit_at == end) { mark(job_, 4); if (job_.signal == 2) allow_next_kernel(); }
         if (starts_unit) Finisher<V>::finish(job_, leg.unit(), running_);
+        if (next.unit_at == end) mark(job_, 5);
       }
       leg = next;
       if (next.unit_at == end) continue;
       next.begin += job_.leg_rounds * NBK_ROUND_TOKENS;
-      if (next.begin < next.unit().end) continue;
+      if (next.begin < uniform(next.unit().end)) continue;
       next.unit_at += sizeof(Unit);
-      if (next.unit_at != end) next.begin = next.unit().begin;
+      if (next.unit_at != end) next.begin = uniform(next.unit().begin);
     } while (leg.unit_at != end);
   }
 
  private:
   __device__ __forceinline__ void prepare(const Leg &leg, bool starts_unit) {
     if (starts_unit) {
-      Queries<V>::store(job_, leg.unit());
+      queries_.store(job_, leg.unit());
       running_.clear(job_);
     }
     if constexpr (V::kIsScaled) {
       ValueRange range = running_.range;
-      scales_.store(job_, leg.unit().head, range);
+      scales_.store(job_, leg.unit(), range);
       running_.widen_range(range);
     }
   }
 
-  __device__ __forceinline__ void look_ahead(Leg &leg, bool is_first) {
-    const int rounds = (leg.unit().end - leg.begin + NBK_ROUND_TOKENS - 1) / NBK_ROUND_TOKENS;
-    leg.rounds = min(max(rounds, 1), job_.leg_rounds);
+  __device__ __forceinline__ void look_ahead(Leg &next, const Leg &current) {
+    const Unit &unit = next.unit();
+    const int rounds = (unit.end - next.begin + NBK_ROUND_TOKENS - 1) / NBK_ROUND_TOKENS;
+    next.rounds = uniform(min(max(rounds, 1), job_.leg_rounds));
     Slot slots[kOwnTokens];
-    ring_.list(job_, leg, slots);
-    if (is_first) {
+    ring_.list(job_, next, slots);
+    if (!current.rounds) {
       ring_.prefetch(job_, job_.early);
+      mark(job_, 1);
       wait_for_earlier_kernels();
+      mark(job_, 2);
       if (job_.signal == 1) allow_next_kernel();
-      if constexpr (V::kLoadsAhead) {
-        keys_.template load<false>(job_.sides[0], ring_.heads_at(0, 0));
-        values_.template load<false>(job_.sides[1], ring_.heads_at(1, 0));
-      }
     }
-    if constexpr (V::kIsScaled) scales_.fetch(job_, slots, leg.unit().head);
+    if (next.unit_at != current.unit_at) queries_.fetch(job_, unit);
+    if constexpr (V::kIsScaled) scales_.fetch(job_, slots, unit);
+    if constexpr (!V::kIsGeneral) stages_.fill(job_, ring_, 0);
   }
 
   __device__ __forceinline__ void run(const Leg &leg) {
-    const int rows = leg.unit().rows;
+    const int rows = V::kRowTiles == 1 ? kRowTile : uniform(leg.unit().rows);
 #pragma unroll 1
     for (int round = 0; round < leg.rounds; ++round, ring_.advance()) {
-      ring_.prefetch(job_, job_.prefetched_tiles);
-      Tile<V> tile(job_, round, rows);
-      if constexpr (V::kLoadsAhead) {
-        tile.multiply_keys(keys_);
-        if (ring_.has_next()) keys_.template load<false>(job_.sides[0], ring_.heads_at(0, 1));
-        tile.weigh(leg, ring_, running_);
-        tile.multiply_values(values_, running_);
-        if (ring_.has_next()) values_.template load<false>(job_.sides[1], ring_.heads_at(1, 1));
-      } else {
+      Tile<V> tile(job_, scales_, round, rows);
+      if constexpr (V::kIsGeneral) {
         with_codec<V::kKeys>(job_.sides[0], [&](auto codec) {
           Heads<V::kHead, decltype(codec)::value, kKeyLanes> keys;
-          keys.template load<V::kIsGeneral>(job_.sides[0], ring_.heads_at(0, 0));
+          keys.load(job_.sides[0], ring_.heads_at(0, 0));
           tile.multiply_keys(keys);
         });
         tile.weigh(leg, ring_, running_);
         with_codec<V::kValues>(job_.sides[1], [&](auto codec) {
           Heads<V::kHead, decltype(codec)::value, kValueLanes> values;
-          values.template load<V::kIsGeneral>(job_.sides[1], ring_.heads_at(1, 0));
+          values.load(job_.sides[1], ring_.heads_at(1, 0));
           tile.multiply_values(values, running_);
         });
+      } else {
+        const uint32_t stage = stages_.take(job_);
+#ifdef TRACE
+        if (round == 0 && leg.unit_at == shared_memory() && leg.begin == leg.unit().begin) mark(job_, 3);
+#endif
+        typename Stages<V>::Keys keys;
+        typename Stages<V>::Values values;
+        keys.read(stage);
+        tile.multiply_keys(keys);
+        values.read(stage + V::kKeyBytes);
+        stages_.fill(job_, ring_, 1);
+        tile.weigh(leg, ring_, running_);
+        tile.multiply_values(values, running_);
       }
     }
   }
@@ -100,9 +110,9 @@ class Attender {
   const Job &job_;
   Ring ring_;
   Scales<V> scales_;
+  Stages<V> stages_;
+  Queries<V> queries_;
   RunningSums<V> running_;
-  Heads<V::kHead, V::kKeys, kKeyLanes> keys_;
-  Heads<V::kHead, V::kValues, kValueLanes> values_;
 };
 
 template <class V>
@@ -110,10 +120,13 @@ __global__ void __launch_bounds__(kThreads, V::kBlocksPerSm)
     attend_chunks(const __grid_constant__ Job job) {
   if (!job.plan.is_table_constant) wait_for_earlier_kernels();
   if (job.signal == 0) allow_next_kernel();
+  mark(job, 0);
+  const uint32_t warps_at = shared_memory() + V::kWarpsAt + warp_index() * job.warp_bytes;
+  Stages<V>::clear(job, warps_at);
   Dealer<V> dealer;
   do {
-    const int units = dealer.deal(job);
-    if (units) Attender<V>(job).attend(units);
+    const int units = uniform(dealer.deal(job));
+    if (units) Attender<V>(job, warps_at).attend(units);
   } while (!dealer.is_done(job));
   // A block without units makes room at once. One must wait, for the sake of the next kernel.
   if (blockIdx.x == 0) wait_for_earlier_kernels();
@@ -122,7 +135,7 @@ __global__ void __launch_bounds__(kThreads, V::kBlocksPerSm)
 template <int kHead, int kRowTiles, Codec kKeys, Codec kValues, bool kIsGrouped>
 Compiled compile() {
   using V = Variant<kHead, kRowTiles, kKeys, kValues, kIsGrouped>;
-  return {attend_chunks<V>, V::kRows, kKeys, kValues, kIsGrouped, V::kBlocksPerSm, V::kLevelsAt};
+  return {attend_chunks<V>, V::kRows, kKeys, kValues, kIsGrouped, V::kBlocksPerSm, V::kWarpsAt, V::kLevelsAt, V::kStageBytes};
 }
 
 template <int kHead>

@@ -49,33 +49,40 @@ class Queries {
                          (octet * kWarp + lane_index()) * 16);
   }
 
-  // For the whole block, ahead of a barrier. A warp takes a row, and a lane an octet.
-  __device__ __forceinline__ static void store(const Job &job, const Unit &unit) {
-    const nbk_strided &q = job.plan.q;
-    const int bits = bits_of(codec_of<V::kKeys>(job.sides[0]));
-    const int column = kOctet * octet_of(V::kHead, bits, kKeyLanes, lane_index() % 4, lane_index() / 4);
-    const int end = (unit.rows + kRowTile - 1) & -kRowTile;
+  // A warp takes a row, and a lane an octet. This starts the load of its first row.
+  __device__ __forceinline__ void fetch(const Job &job, const Unit &unit) {
+    const auto index = static_cast<int>(threadIdx.x / kWarp);
+    if (index < unit.rows) first_ = load(job, Row::of(job, unit, index));
+  }
+
+  // For the whole block, ahead of a barrier. The rest of a tile of rows holds anything, which only
+  // reaches sums that nobody reads.
+  __device__ __forceinline__ void store(const Job &job, const Unit &unit) const {
 #pragma unroll 1
-    for (int index = static_cast<int>(threadIdx.x / kWarp); index < end; index += kWarps) {
+    for (auto index = static_cast<int>(threadIdx.x / kWarp); index < unit.rows; index += kWarps) {
       const Row row = Row::of(job, unit, index);
-      uint4 words = {};
-      float slope = 0;
-      if (index < unit.rows && column < job.plan.k.head_size) {
-        const uint8_t *from = q.part.data + 2 * (nbk_row_start(&q, 0, row.token, row.head) + column * q.part.step);
-        words = job.has_aligned_q ? __ldca(reinterpret_cast<const uint4 *>(from))
-                                  : gather_octet(from, q.part.step);
-        if (job.plan.slopes.part.data) slope = nbk_head_value(&job.plan.slopes, row.head) * kLog2E;
+      const float factor = store_octet(job, index, V::kRowTiles == 1 || index < kWarps ? first_ : load(job, row));
+      if (lane_index() == 0) {
+        RowFacts<V> &facts = RowFacts<V>::get();
+        facts.factors[index] = factor * (job.plan.scale * kLog2E);
+        facts.positions[index] = position_of(job, unit.position, unit.first_row + index);
+        facts.slopes[index] = job.plan.slopes.part.data ? nbk_head_value(&job.plan.slopes, row.head) * kLog2E : 0;
       }
-      const float factor = store_octet(job, index, words);
-      if (lane_index() != 0) continue;
-      RowFacts<V> &facts = RowFacts<V>::get();
-      facts.factors[index] = factor * (job.plan.scale * kLog2E);
-      facts.positions[index] = position_of(job, unit.position, unit.first_row + index);
-      facts.slopes[index] = slope;
+      if (V::kRowTiles == 1) break;
     }
   }
 
  private:
+  __device__ __forceinline__ static uint4 load(const Job &job, Row row) {
+    const nbk_strided &q = job.plan.q;
+    const int bits = bits_of(codec_of<V::kKeys>(job.sides[0]));
+    const int column = kOctet * octet_of(V::kHead, bits, kKeyLanes, lane_index() % 4, lane_index() / 4);
+    if (column >= job.plan.k.head_size) return {};
+    const uint8_t *head = q.part.data + 2 * nbk_row_start(&q, 0, row.token, row.head);
+    if (job.has_aligned_q) return __ldca(reinterpret_cast<const uint4 *>(head + 2 * column));
+    return gather_octet(head + 2 * (column * q.part.step), q.part.step);
+  }
+
   // Returns what undoes the powers of two that the row and K's codes are multiplied by.
   __device__ __forceinline__ static float store_octet(const Job &job, int row, uint4 loaded) {
     const Codec codec = codec_of<V::kKeys>(job.sides[0]);
@@ -128,6 +135,8 @@ class Queries {
     nbk_pack(NBK_BF16, rest, values, kOctet, NBK_OVERFLOW_NONFINITE);
     return {rest[0], rest[1], rest[2], rest[3]};
   }
+
+  uint4 first_;
 };
 
 }  // namespace nbk::attention

@@ -33,15 +33,15 @@ struct Slot {
 
 class Ring {
  public:
-  __device__ __forceinline__ explicit Ring(uint32_t first_warps)
-      : at_(first_warps + threadIdx.x / kWarp * kTiles * kTileBytes) {}
+  __device__ __forceinline__ explicit Ring(uint32_t at) : at_(at) {}
 
   // The addresses of the heads of one side of a tile, counting from the current one.
   __device__ __forceinline__ uint32_t heads_at(int side, int tiles_ahead) const {
     return at_ + (current_ + tiles_ahead) % kTiles * kTileBytes + side * (kTileBytes / 2);
   }
 
-  __device__ __forceinline__ bool has_next() const { return current_ + 1 != listed_; }
+  // The tiles from the current one on.
+  __device__ __forceinline__ int listed() const { return static_cast<int>(listed_ - current_); }
   __device__ __forceinline__ void advance() { ++current_; }
 
   __device__ __forceinline__ void list(const Job &job, Leg &leg, Slot (&slots)[kOwnTokens]) {
@@ -65,7 +65,7 @@ class Ring {
       const uint32_t to = at_ + (listed_ + tile + 2 * i) % kTiles * kTileBytes + lane_index() % kTile * 8;
 #pragma unroll
       for (int side = 0; side < 2; ++side) {
-        const uint8_t *head = job.sides[side].codes.at(slots[i].page, slots[i].token, unit.head);
+        const uint8_t *head = job.sides[side].codes.at(unit.sides[side].codes, slots[i].page, slots[i].token);
         shared<const uint8_t *>(to + side * (kTileBytes / 2)) = slots[i].page < 0 ? nothing() : head;
       }
     }
@@ -74,16 +74,14 @@ class Ring {
     listed_ += leg.rounds;
   }
 
-  // Into L2, which holds more loads in flight than the registers can.
-  __device__ __forceinline__ void prefetch(const Job &job, int tiles) {
+  // Takes the first tiles to L2, which is safe while earlier kernels may still write them.
+  __device__ __forceinline__ void prefetch(const Job &job, int tiles) const {
     const int bytes = lane_index() < kTile ? job.sides[0].head_bytes : job.sides[1].head_bytes;
-    prefetched_ = max(prefetched_, current_);
 #pragma unroll 1
-    for (; prefetched_ < min(listed_, current_ + tiles); ++prefetched_) {
-      const auto *head = shared<const uint8_t *>(at_ + prefetched_ % kTiles * kTileBytes + lane_index() * 8);
+    for (int tile = 0; tile < min(tiles, listed()); ++tile) {
+      const auto *head = shared<const uint8_t *>(heads_at(0, tile) + lane_index() * 8);
 #pragma unroll 1
-      for (int at = 0; at < bytes; at += job.prefetch_stride)
-        asm volatile("prefetch.global.L2 [%0];" ::"l"(head + at));
+      for (int at = 0; at < bytes; at += job.prefetch_stride) nbk::prefetch(head + at);
     }
   }
 
@@ -95,27 +93,27 @@ class Ring {
                                                     const int (&tokens)[kOwnTokens],
                                                     Slot (&slots)[kOwnTokens]) {
     const nbk_strided &table = job.plan.table.pages;
-    int64_t entries[kOwnTokens];
+    uint32_t entries[kOwnTokens];
     int64_t pages[kOwnTokens] = {};
 #pragma unroll
     for (int i = 0; i < kOwnTokens; ++i) {
       auto number = static_cast<uint32_t>(tokens[i]);
       slots[i].token = job.page_size.split(number);
-      entries[i] = unit.first_entry + number;
+      entries[i] = number;
     }
     if (job.has_plain_table) {
-      const auto *row = reinterpret_cast<const int *>(table.part.data) + nbk_row_start(&table, 0, 0, unit.request);
+      const auto *row = reinterpret_cast<const int *>(table.part.data) + unit.first_entry;
       int narrow[kOwnTokens] = {};
 #pragma unroll
       for (int i = 0; i < kOwnTokens; ++i) {
-        if (tokens[i] >= 0) narrow[i] = row[entries[i] * table.part.step];
+        if (tokens[i] >= 0) narrow[i] = __ldca(row + entries[i]);
       }
 #pragma unroll
       for (int i = 0; i < kOwnTokens; ++i) pages[i] = narrow[i];
     } else {
 #pragma unroll
       for (int i = 0; i < kOwnTokens; ++i) {
-        if (tokens[i] >= 0) pages[i] = nbk_load_index(&table, unit.request, entries[i]);
+        if (tokens[i] >= 0) pages[i] = nbk_load_index_at(&table.part, unit.first_entry + entries[i] * table.part.step);
       }
     }
     bool has_bad = false;
@@ -131,7 +129,6 @@ class Ring {
   uint32_t at_;
   // Counts of tiles.
   uint32_t current_ = 0;
-  uint32_t prefetched_ = 0;
   uint32_t listed_ = 0;
 };
 

@@ -38,32 +38,34 @@ struct ValueRange {
 template <class V>
 class Scales {
  public:
-  __device__ __forceinline__ static uint32_t factors_at(int side) {
-    return shared_memory() + V::kFactorsAt + (threadIdx.x / kWarp * 2 + side) * kLegTokens * 4;
+  __device__ __forceinline__ explicit Scales(uint32_t warps_at) : at_(warps_at) {}
+
+  __device__ __forceinline__ uint32_t factors_at(int side) const {
+    return at_ + V::kFactorsAt + side * kLegTokens * 4;
   }
 
-  __device__ __forceinline__ static uint32_t levels_at(const Job &job, int side) {
-    return shared_memory() + job.sides[side].levels_at + threadIdx.x / kWarp * job.levels_per_warp;
+  __device__ __forceinline__ uint32_t levels_at(const Job &job, int side) const {
+    return at_ + (V::kIsGrouped ? job.sides[side].levels_at : V::kLevelsAt + side * kLegTokens * 4);
   }
 
   // Starts the loads for the first group, which nothing waits for until `store`.
-  __device__ __forceinline__ void fetch(const Job &job, const Slot (&slots)[kOwnTokens], int head) {
+  __device__ __forceinline__ void fetch(const Job &job, const Slot (&slots)[kOwnTokens], const Unit &unit) {
 #pragma unroll
     for (int i = 0; i < kOwnTokens; ++i) slots_[i] = slots[i];
 #pragma unroll
     for (int side = 0; side < 2; ++side) {
-      load(job.sides[side].scales, head, 0, scales_[side]);
-      if (has_zeros(side)) load(job.sides[side].zero_points, head, 0, zero_points_[side]);
+      load(job.sides[side].scales, unit.sides[side].scales, scales_[side]);
+      if (has_zeros(side)) load(job.sides[side].zero_points, unit.sides[side].zero_points, zero_points_[side]);
     }
   }
 
-  __device__ __forceinline__ void store(const Job &job, int head, ValueRange &range) const {
+  __device__ __forceinline__ void store(const Job &job, const Unit &unit, ValueRange &range) const {
     __syncwarp();
 #pragma unroll
     for (int side = 0; side < 2; ++side) {
       float factors[kOwnTokens];
       if (V::kIsGrouped && job.sides[side].groups > 1) {
-        store_groups(job, side, head, factors);
+        store_groups(job, side, unit.sides[side], factors);
       } else {
         store_lone_group(job, side, factors);
       }
@@ -90,7 +92,7 @@ class Scales {
 
   // Whether the leg is long enough to have room for this lane's token.
   __device__ __forceinline__ static bool has_room(const Job &job, int i) {
-    return own(i) < job.levels_step;
+    return !V::kIsGrouped || own(i) < job.levels_step;
   }
 
   __device__ __forceinline__ static float value_of(const Array &array, uint32_t bits) {
@@ -118,12 +120,12 @@ class Scales {
   }
 
   // Zeros for an absent array, and for tokens that are left out.
-  __device__ __forceinline__ void load(const Array &array, int head, int group,
+  __device__ __forceinline__ void load(const Array &array, const uint8_t *first,
                                        uint32_t (&bits)[kOwnTokens]) const {
     const uint8_t *from[kOwnTokens];
 #pragma unroll
     for (int i = 0; i < kOwnTokens; ++i) {
-      from[i] = array.at(slots_[i].page, slots_[i].token, head) + group * array.group_step;
+      from[i] = array.at(first, slots_[i].page, slots_[i].token);
       if (slots_[i].page < 0) from[i] = nothing();
       bits[i] = 0;
     }
@@ -154,14 +156,14 @@ class Scales {
   }
 
   // A token's factor is the power of two above its largest scale.
-  __device__ __forceinline__ void store_groups(const Job &job, int index, int head,
+  __device__ __forceinline__ void store_groups(const Job &job, int index, const HeadStarts &starts,
                                                float (&factors)[kOwnTokens]) const {
     const Side &side = job.sides[index];
     int tops[kOwnTokens] = {};
     uint32_t bits[kOwnTokens];
 #pragma unroll 1
     for (int group = 0; group < side.groups; ++group) {
-      load(side.scales, head, group, bits);
+      load(side.scales, starts.scales + group * side.scales.group_step, bits);
 #pragma unroll
       for (int i = 0; i < kOwnTokens; ++i) {
         const float scale = value_of(side.scales, bits[i]);
@@ -172,7 +174,7 @@ class Scales {
     }
 #pragma unroll 1
     for (int group = 0; group < side.groups; ++group) {
-      load(side.zero_points, head, group, bits);
+      load(side.zero_points, starts.zero_points + group * side.zero_points.group_step, bits);
 #pragma unroll
       for (int i = 0; i < kOwnTokens; ++i) {
         if (!has_room(job, i)) continue;
@@ -184,6 +186,7 @@ class Scales {
     for (int i = 0; i < kOwnTokens; ++i) factors[i] = power_of_two(tops[i]);
   }
 
+  uint32_t at_;
   Slot slots_[kOwnTokens];
   uint32_t scales_[2][kOwnTokens];
   uint32_t zero_points_[2][kOwnTokens];

@@ -34,12 +34,15 @@ struct Partial {
     for (const Partial &other : others) add_lesser(other);
   }
 
- private:
   __device__ __forceinline__ void add_lesser(const Partial &other) {
     const float weight = exp2_of(other.largest - largest);
     total = fmaf(other.total, weight, total);
-    sums = {fmaf(other.sums.x, weight, sums.x), fmaf(other.sums.y, weight, sums.y),
-            fmaf(other.sums.z, weight, sums.z), fmaf(other.sums.w, weight, sums.w)};
+    add_sums(other.sums, weight);
+  }
+
+  __device__ __forceinline__ void add_sums(float4 other, float weight) {
+    sums = {fmaf(other.x, weight, sums.x), fmaf(other.y, weight, sums.y),
+            fmaf(other.z, weight, sums.z), fmaf(other.w, weight, sums.w)};
   }
 };
 

@@ -78,8 +78,8 @@ struct RunningSums {
 template <class V>
 class Tile {
  public:
-  __device__ __forceinline__ Tile(const Job &job, int round, int rows)
-      : job_(job), round_(round), rows_(rows) {}
+  __device__ __forceinline__ Tile(const Job &job, const Scales<V> &scales, int round, int rows)
+      : job_(job), scales_(scales), round_(round), rows_(rows) {}
 
   template <Codec kCodec>
   __device__ __forceinline__ void multiply_keys(const Heads<V::kHead, kCodec, kKeyLanes> &keys) {
@@ -88,9 +88,8 @@ class Tile {
       uint32_t pairs[2][4];
 #pragma unroll
       for (int i = 0; i < 2; ++i) {
-        const uint32_t own = level<kCodec, kKeyLanes>(0, octet, i);
         widen<kCodec, V::kIsGrouped>(&keys.words[i][octet * keys.kOctetWords], job_.sides[0].flip,
-                                     Levels::of(own, own), pairs[i]);
+                                     levels<kCodec, kKeyLanes>(octet, i), pairs[i]);
       }
       const auto multiply = [&](float(&dot)[4], uint4 query) {
         multiply_tile<half_of(kCodec)>(dot, {pairs[0][0], pairs[1][0], pairs[0][1], pairs[1][1]}, {query.x, query.y});
@@ -141,10 +140,8 @@ class Tile {
       uint32_t pairs[2][kOctet];
 #pragma unroll
       for (int i = 0; i < 2; ++i) {
-        const Levels levels = Levels::of(level<kCodec, kValueLanes>(1, octet, 2 * i),
-                                         level<kCodec, kValueLanes>(1, octet, 2 * i + 1));
         widen_across<kCodec, V::kIsGrouped>(&values.words[2 * i][word], &values.words[2 * i + 1][word],
-                                            job_.sides[1].flip, levels, pairs[i]);
+                                            job_.sides[1].flip, levels<kCodec, kValueLanes>(octet, 2 * i), pairs[i]);
       }
 #pragma unroll
       for (int tile = 0; tile < V::kRowTiles; ++tile) {
@@ -167,21 +164,24 @@ class Tile {
   }
 
   __device__ __forceinline__ float factor(int side, int index) const {
-    return shared<float>(Scales<V>::factors_at(side) + (round_ * kTile + lane_index() / 4 + index * 8) * 4);
+    return shared<float>(scales_.factors_at(side) + (round_ * kTile + lane_index() / 4 + index * 8) * 4);
   }
 
+  // For the pairs of a lane's octet: of one token of K, or of that token of V and the next.
   template <Codec kCodec, int kLanes>
-  __device__ __forceinline__ uint32_t level(int index, int octet, int token) const {
+  __device__ __forceinline__ Levels levels(int octet, int token) const {
     using Own = Heads<V::kHead, kCodec, kLanes>;
-    const Side &side = job_.sides[index];
-    uint32_t at = Scales<V>::levels_at(job_, index) + (round_ * kTile + Own::token(token)) * 4;
+    constexpr int kSide = kLanes == kValueLanes;
+    const Side &side = job_.sides[kSide];
+    uint32_t at = scales_.levels_at(job_, kSide) + (round_ * kTile + Own::token(token)) * 4;
     if constexpr (bits_of(kCodec) == 16 || (!is_integer(kCodec) && !V::kIsGrouped)) {
-      return 0;
+      return {};
     } else if constexpr (V::kIsGrouped) {
       const int group = octet_of(V::kHead, bits_of(kCodec), kLanes, Own::part(), octet) * side.group_reciprocal >> 16;
       at += min(group, side.groups - 1) * job_.levels_step;
     }
-    return shared<uint32_t>(at);
+    const uint2 pair = kSide ? shared<uint2>(at) : uint2{shared<uint32_t>(at), shared<uint32_t>(at)};
+    return {__byte_perm(pair.x, pair.y, 0x5410), __byte_perm(pair.x, pair.y, 0x7632)};
   }
 
   // The soft cap, ALiBi and the mask.
@@ -204,6 +204,7 @@ class Tile {
   }
 
   const Job &job_;
+  const Scales<V> &scales_;
   int round_;
   int rows_;
   float scores_[V::kRowTiles][4] = {};

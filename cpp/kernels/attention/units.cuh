@@ -41,7 +41,7 @@ class Dealer {
     if (threadIdx.x < dealt)
       shared<Unit>(shared_memory() + V::kUnitsAt + threadIdx.x * sizeof(Unit)) = describe(job, own);
     next_ += int64_t{gridDim.x} * dealt;
-    if (next_ >= total) {
+    if (uniform(next_ >= total)) {
       next_ -= total;
       first_request_ += kThreads;
     }
@@ -55,7 +55,7 @@ class Dealer {
 
  private:
   static constexpr int kTotalsAt = V::kSumsAt + kThreads * sizeof(Counted);
-  static_assert(kTotalsAt + kWarps * 8 <= V::kFactorsAt);
+  static_assert(kTotalsAt + kWarps * 8 <= V::kWarpsAt);
 
   __device__ __forceinline__ static Counted &counted(uint32_t index) {
     return shared<Counted>(shared_memory() + V::kSumsAt + index * sizeof(Counted));
@@ -99,10 +99,18 @@ class Dealer {
     }
     const Counted request = counted(index);
     auto rest = static_cast<uint32_t>(number - (index ? counted(index - 1).units_end : 0));
-    Unit unit;
-    unit.first_entry = request.first_entry;
-    unit.request = first_request_ + index;
+    Unit unit = {};
+    const nbk_strided &table = job.plan.table.pages;
+    unit.first_entry = nbk_row_start(&table, 0, 0, first_request_ + index) + request.first_entry * table.part.step;
     unit.head = static_cast<int>(job.heads.split(rest));
+    const auto start_in = [&](const Array &array) { return array.data + unit.head * array.head_step; };
+#pragma unroll
+    for (int i = 0; i < 2; ++i) {
+      const Side &side = job.sides[i];
+      unit.sides[i].codes = start_in(side.codes);
+      if (V::kIsScaled) unit.sides[i].scales = start_in(side.scales);
+      if (V::kIsScaled) unit.sides[i].zero_points = start_in(side.zero_points);
+    }
     const auto chunk = static_cast<int>(rest / request.row_blocks);
     const int rows = request.queries.count * job.plan.ratio;
     unit.first_row = static_cast<int>(rest % request.row_blocks) * V::kRows;
@@ -111,7 +119,7 @@ class Dealer {
     unit.position = request.length - (job.plan.is_causal ? request.queries.count : 1);
     unit.chunks = request.split.chunks;
     unit.partial = unit.chunks == 1 ? -1
-                                    : chunk + first_partial(job, unit.request, request.queries,
+                                    : chunk + first_partial(job, first_request_ + index, request.queries,
                                                             unit.head, unit.first_row, unit.chunks);
 
     const int band = unit.first_row & -NBK_BAND_ROWS;

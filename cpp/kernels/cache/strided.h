@@ -37,11 +37,15 @@ NBK_INLINE float nbk_load_float(const nbk_part *part, int64_t position) {
                                        : nbk_read_as(NBK_BF16, part, position);
 }
 
+// Of i32 or i64.
+NBK_INLINE int64_t nbk_load_index_at(const nbk_part *part, int64_t position) {
+  if (part->format.bits == 32) return (int32_t)nbk_load_word(part->data, position);
+  return (int64_t)((uint64_t)nbk_load_word(part->data, 2 * position + 1) << 32 |
+                   nbk_load_word(part->data, 2 * position));
+}
+
 NBK_INLINE int64_t nbk_load_index(const nbk_strided *array, int64_t row, int64_t column) {
-  const int64_t position = nbk_row_start(array, 0, 0, row) + column * array->part.step;
-  if (array->part.format.bits == 32) return (int32_t)nbk_load_word(array->part.data, position);
-  return (int64_t)((uint64_t)nbk_load_word(array->part.data, 2 * position + 1) << 32 |
-                   nbk_load_word(array->part.data, 2 * position));
+  return nbk_load_index_at(&array->part, nbk_row_start(array, 0, 0, row) + column * array->part.step);
 }
 
 NBK_INLINE void nbk_report_bad_index(uint32_t *status) {

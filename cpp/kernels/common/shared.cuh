@@ -10,10 +10,10 @@ constexpr int kWarp = 32;
 
 __device__ __forceinline__ int lane_index() { return static_cast<int>(threadIdx.x % kWarp); }
 
-// The shuffle tells the compiler that all lanes agree, which frees registers.
-__device__ __forceinline__ int warp_index() {
-  return __shfl_sync(~0U, static_cast<int>(threadIdx.x / kWarp), 0);
-}
+// Tells the compiler that all lanes agree, which frees registers and simplifies branches.
+__device__ __forceinline__ int uniform(int value) { return __shfl_sync(~0U, value, 0); }
+
+__device__ __forceinline__ int warp_index() { return uniform(static_cast<int>(threadIdx.x / kWarp)); }
 
 // True in one lane of a whole warp. Under it the compiler issues a bulk copy without a loop over
 // lanes.
