@@ -49,6 +49,8 @@ const bench_case attention_cases[] = {
 
     IN_TWO_FORMATS(1, 1024, "/late_table", .has_late_table = true),
     IN_TWO_FORMATS(1, 8192, "/late_table", .has_late_table = true),
+    IN_TWO_FORMATS(1, 4096, "", .queries = 1),
+    IN_TWO_FORMATS(1, 4096, "/q4", .queries = 4),
     IN_THREE_FORMATS(16, 4096, "/d64", .head_size = 64),
     IN_TWO_FORMATS(16, 4096, "/d96", .head_size = 96),
     IN_THREE_FORMATS(16, 4096, "/d256", .head_size = 256),

@@ -156,7 +156,8 @@ nbk_status nbk_runtime_load(nbk_queue queue, const void *kernel) {
 
 // Also lets the kernel have that much shared memory. Every caller sets the same value, so none
 // race.
-static cudaError_t find_resources(int device, const void *kernel, nbk_resources *resources) {
+static cudaError_t find_resources(int device, const void *kernel, nbk_favour favour,
+                                  nbk_resources *resources) {
   struct cudaFuncAttributes attributes;
   cudaError_t error = cudaFuncGetAttributes(&attributes, kernel);
   if (error != cudaSuccess) return error;
@@ -169,15 +170,17 @@ static cudaError_t find_resources(int device, const void *kernel, nbk_resources 
   if (error != cudaSuccess) return error;
   resources->shared_bytes -= (int32_t)attributes.sharedSizeBytes;
   if (attributes.maxDynamicSharedSizeBytes == resources->shared_bytes) return cudaSuccess;
-  error = cudaFuncSetAttribute(kernel, cudaFuncAttributePreferredSharedMemoryCarveout,
-                               cudaSharedmemCarveoutMaxShared);
+  error = cudaFuncSetAttribute(
+      kernel, cudaFuncAttributePreferredSharedMemoryCarveout,
+      favour == NBK_FAVOUR_SHARED ? cudaSharedmemCarveoutMaxShared : cudaSharedmemCarveoutDefault);
   if (error != cudaSuccess) return error;
   return cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
                               resources->shared_bytes);
 }
 
-nbk_status nbk_runtime_resources(nbk_queue queue, const void *kernel, nbk_resources *resources) {
-  RETURN_ON_DEVICE(queue, find_resources(queue.device, kernel, resources));
+nbk_status nbk_runtime_resources(nbk_queue queue, const void *kernel, nbk_favour favour,
+                                 nbk_resources *resources) {
+  RETURN_ON_DEVICE(queue, find_resources(queue.device, kernel, favour, resources));
 }
 
 // The driver has this function, and the runtime finds it without the library linking the driver.

@@ -31,7 +31,8 @@ nbk_status nbk_runtime_copy(nbk_queue queue, const nbk_block_copy *copy) {
 
 nbk_status nbk_runtime_load(nbk_queue queue, const void *kernel) { return unavailable(queue.op); }
 
-nbk_status nbk_runtime_resources(nbk_queue queue, const void *kernel, nbk_resources *resources) {
+nbk_status nbk_runtime_resources(nbk_queue queue, const void *kernel, nbk_favour favour,
+                                 nbk_resources *resources) {
   return unavailable(queue.op);
 }
 

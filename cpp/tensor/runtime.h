@@ -43,6 +43,9 @@ typedef struct nbk_resources {
   int32_t architecture;  // That the kernel was compiled for, which may be older than the card's.
 } nbk_resources;
 
+// Which gets the on-chip memory that a kernel's blocks leave: the next kernel's blocks, or L1.
+typedef enum nbk_favour { NBK_FAVOUR_SHARED, NBK_FAVOUR_L1 } nbk_favour;
+
 // Lets a kernel for sm_90 or later copy a tile of a matrix with one instruction. The tile arrives
 // with the 16-byte pieces of row r in the order piece ^ r % 8, and zeros outside the matrix.
 enum { NBK_TILE_ROWS = 16, NBK_TILE_ROW_BYTES = 128 };
@@ -57,7 +60,8 @@ nbk_status nbk_runtime_allocate(nbk_queue queue, nbk_memory memory, uint64_t byt
 void nbk_runtime_release(nbk_queue queue, nbk_memory memory, void *data);
 nbk_status nbk_runtime_copy(nbk_queue queue, const nbk_block_copy *copy);
 nbk_status nbk_runtime_load(nbk_queue queue, const void *kernel);
-nbk_status nbk_runtime_resources(nbk_queue queue, const void *kernel, nbk_resources *resources);
+nbk_status nbk_runtime_resources(nbk_queue queue, const void *kernel, nbk_favour favour,
+                                 nbk_resources *resources);
 // `in` starts at a multiple of 16 bytes, as its rows do. They are in order, and under 2^40 apart.
 nbk_status nbk_runtime_map_tiles(nbk_queue queue, const nbk_block_copy *matrix, nbk_tile_map *map);
 nbk_status nbk_runtime_launch(nbk_queue queue, const nbk_launch *launch);

@@ -208,6 +208,15 @@ void attention_side_draw(const attention_side *side, int64_t slot, int64_t head,
   }
 }
 
+// As the header has a GPU round it.
+static double zero_point_in_use(nbk_dtype codes, double given) {
+  if (!test_on_gpu()) return given;
+  const double least = codes == NBK_I8 ? -128 : codes == NBK_I4 ? -8 : 0;
+  const double counted = (float)(given - least);
+  const double spacing = oracle_spacing(NBK_F16, counted);
+  return rint(counted / spacing) * spacing + least;
+}
+
 double attention_side_read(const attention_side *side, int64_t slot, int64_t head, double *values,
                            double *largest_scale) {
   const nbk_cache *host = &side->host;
@@ -217,7 +226,9 @@ double attention_side_read(const attention_side *side, int64_t slot, int64_t hea
   for (int64_t i = 0, group = 0; i < side->size; ++group) {
     const double scale = host->scales.dtype ? get_factor(&host->scales, slot, head, group) : 1;
     const double zero_point =
-        host->zero_points.dtype ? get_factor(&host->zero_points, slot, head, group) : 0;
+        host->zero_points.dtype
+            ? zero_point_in_use(host->data.dtype, get_factor(&host->zero_points, slot, head, group))
+            : 0;
     *largest_scale = fmax(*largest_scale, fabs(scale));
     for (const int64_t end = nbk_min(i + side->group, side->size); i < end; ++i) {
       uint64_t code = bytes[i * bits / 8];

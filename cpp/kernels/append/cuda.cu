@@ -33,7 +33,7 @@ __global__ void __launch_bounds__(kThreads)
   allow_next_kernel();
   wait_for_earlier_kernels();
   const int64_t per_token = tasks_per_token(plan);
-  const int64_t warps = int64_t{gridDim.x} * (kThreads / kWarp);
+  const int64_t warps = int64_t{gridDim.x} * (kThreads / nbk::kWarp);
   for (int64_t task = (int64_t{blockIdx.x} * kThreads + threadIdx.x) / kWarp;
        task < plan.tokens * per_token; task += warps) {
     run_task(plan, task / per_token, task % per_token);
@@ -46,7 +46,7 @@ __global__ void __launch_bounds__(kThreads)
 nbk_status nbk_append_cuda(const nbk_append_plan *plan, const nbk_site *site) {
   using namespace nbk::append;
   if (has_packets(*plan)) return launch_packets(*plan, *site);
-  const int64_t blocks = nbk_div_ceil(plan->tokens * tasks_per_token(*plan), kThreads / kWarp);
+  const int64_t blocks = nbk_div_ceil(plan->tokens * tasks_per_token(*plan), kThreads / nbk::kWarp);
   return nbk::launch(*site, append_elements, nbk_min(blocks, kMostBlocks), kThreads, *plan);
 }
 

@@ -4,10 +4,10 @@
 
 #include "cpp/kernels/append/steps.h"
 #include "cpp/kernels/common/launch.cuh"
+#include "cpp/kernels/common/shared.cuh"
 
 namespace nbk::append {
 
-constexpr int kWarp = 32;
 constexpr int kThreads = 256;
 
 // A team is a power of two of neighbouring lanes. The whole warp calls this.

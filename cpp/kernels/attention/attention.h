@@ -13,9 +13,11 @@
 //            heads, V's head size] of f16, bf16 or f32. The caches agree in pages, page size and
 //            heads, which divide the query heads. A head size is a multiple of 8, up to 256.
 // Strides    Any, and any alignment. Outputs share no element with any other view.
-// Precision  Sums are f32. A GPU rounds each exp(score) * scale of V to 11 bits, or to 8 for a bf16
-//            V. With several groups in a head, or zero points that are not whole codes, it rounds
-//            the cache's values to 11 bits too. A finite result saturates in `out`.
+// Precision  Scores and sums are f32, and past its range give infinity or NaN. A GPU rounds each
+//            exp(score) * scale of V to 11 bits, or to 8 for a bf16 V. It rounds a zero point, as
+//            counted from the least code, to 11 bits, which keeps whole codes exact. With others,
+//            or with several groups in a head, it rounds the cache's values to 11 bits too. A
+//            finite result saturates in `out`.
 // Same bits  A request's results depend on its own queries and cached values only: not on the
 //            batch, its pages' places or size, the table's form, strides, `max_length` or launch
 //            overlap. The CPU has its own order of summation.
@@ -24,7 +26,8 @@
 // Indices    A request whose length or indptr is negative, or more than the table or `max_length`
 //            allows, is empty. The tokens of a page that the cache lacks are left out. A request
 //            whose query_starts are outside q or in the wrong order has no queries, and rows that
-//            such starts leave in doubt are unspecified. Each of these sets the status word.
+//            such starts leave in doubt are unspecified. Each of these sets the status word, unless
+//            q has no tokens.
 // Limits     2^30 tokens in a request, 2^30 for tokens * query heads, 2^30 requests and 2^31 - 1
 //            pages.
 // Workspace  On a GPU, for the partial sums of long requests.
@@ -41,8 +44,8 @@ enum {
   // Every query sees all of its request's tokens, as for a prefix whose result is merged with the
   // rest. It goes with neither a window nor slopes.
   NBK_ATTENTION_NOT_CAUSAL = 2,
-  // A promise that no kernel still in flight writes the page table or query_starts. With
-  // NBK_EXEC_OVERLAP they are then read while the kernels before this one are running.
+  // A promise that no kernel still in flight writes the page table or query_starts, or clears the
+  // status word. With NBK_EXEC_OVERLAP they are then used while earlier kernels are running.
   NBK_ATTENTION_CONSTANT_TABLE = 4,
 };
 

@@ -1,11 +1,6 @@
 // Chooses the attention kernel for a plan, and launches it and the one that combines its chunks.
 #include "cpp/kernels/attention/job.cuh"
 
-#ifdef TUNING
-#include <cuda_runtime.h>
-extern "C" { int nbk_tune[8] = {4,1,128,1,0}; uint32_t *nbk_trace; int nbk_calls; }
-#endif
-
 namespace nbk::attention {
 namespace {
 
@@ -20,7 +15,7 @@ Codec codec_for(nbk_dtype dtype) {
   }
 }
 
-Array array_of(const nbk_strided &view) {
+Array array_of(const nbk_strided &view, int64_t groups) {
   const nbk_part &part = view.part;
   const auto bytes = [&](int64_t elements) { return elements * part.format.bits / 8; };
   Array array = {};
@@ -34,15 +29,17 @@ Array array_of(const nbk_strided &view) {
   array.dtype = part.format.dtype;
   array.element_bytes = part.format.bits / 8;
   array.is_aligned = reinterpret_cast<uintptr_t>(part.data) % nbk_max(array.element_bytes, 1) == 0;
+  const auto run = static_cast<int>(bytes(groups));
+  if ((run == 4 || run == 8) && nbk_rows_align(&view, run)) array.run_bytes = run;
   return array;
 }
 
 Side side_of(const nbk_cache_layout &cache) {
   const nbk_format format = cache.data.part.format;
   Side side = {};
-  side.codes = array_of(cache.data);
-  side.scales = array_of(cache.scales);
-  side.zero_points = array_of(cache.zero_points);
+  side.codes = array_of(cache.data, 0);
+  side.scales = array_of(cache.scales, cache.groups);
+  side.zero_points = array_of(cache.zero_points, cache.groups);
   side.codec = codec_for(format.dtype);
   side.head_bytes = static_cast<int>(cache.head_size) * format.bits / 8;
   side.codes.is_aligned = side.head_bytes % 16 == 0 && nbk_rows_align(&cache.data, 16);
@@ -65,7 +62,8 @@ Job job_of(const nbk_attention_plan &plan, void *workspace) {
   if (job.room.partials) {
     const uintptr_t skip = -reinterpret_cast<uintptr_t>(workspace) % NBK_PARTIAL_ALIGNMENT;
     job.partial_sums = reinterpret_cast<float *>(static_cast<uint8_t *>(workspace) + skip);
-    job.partial_scales = reinterpret_cast<float2 *>(job.partial_sums + job.room.partials * plan.v.head_size);
+    job.partial_scales =
+        reinterpret_cast<float2 *>(job.partial_sums + job.room.partials * plan.v.head_size);
   }
   job.page_size = Divisor(nbk_min(plan.k.page_size, NBK_MOST_ATTENDED));
   job.ratio = Divisor(plan.ratio);
@@ -73,7 +71,8 @@ Job job_of(const nbk_attention_plan &plan, void *workspace) {
   job.cap = plan.soft_cap * kLog2E;
   job.inverse_cap = plan.soft_cap != 0 ? 1 / job.cap : 0;
   const nbk_part &pages = plan.table.pages.part;
-  job.has_plain_table = pages.format.bits == 32 && (pages.step == 1 || plan.table.entries == 1) && reinterpret_cast<uintptr_t>(pages.data) % 4 == 0;
+  job.has_plain_table = pages.format.bits == 32 && (pages.step == 1 || plan.table.entries == 1) &&
+                        reinterpret_cast<uintptr_t>(pages.data) % 4 == 0;
   job.has_aligned_q = nbk_rows_align(&plan.q, 16);
   job.has_aligned_out = nbk_rows_align(&plan.out, plan.out.part.format.bits / 2);
   return job;
@@ -84,11 +83,21 @@ CompiledList variants_for(int head_size) {
   return head_size == 128 ? compiled_variants<128>() : compiled_variants<256>();
 }
 
+// Only a guess for ragged queries, which either kind of kernel gives the same bits.
+bool expects_many_rows(const nbk_attention_plan &plan) {
+  if (plan.tokens_each) return plan.tokens_each * plan.ratio > kRowTile;
+  return plan.tokens > plan.table.batch || plan.ratio > kRowTile;
+}
+
+// The scales of a tile come through L1, which holds few of them when shared memory has all it can.
+nbk_status find_resources(nbk_queue queue, const Compiled &variant, nbk_resources *card) {
+  return nbk_runtime_resources(queue, reinterpret_cast<const void *>(variant.kernel), NBK_FAVOUR_L1,
+                               card);
+}
+
 bool can_run(const Compiled &variant, const Job &job) {
-  const bool has_many_rows = job.plan.tokens > job.plan.table.batch || job.plan.ratio > kRowTile;
-  const bool is_pair = job.plan.tokens_each && job.plan.tokens_each * job.plan.ratio <= kRowTile;
   if (variant.keys == Codec::kAny) return true;
-  if ((variant.rows > kRowTile) != (has_many_rows && !is_pair)) return false;
+  if ((variant.rows > kRowTile) != expects_many_rows(job.plan)) return false;
   if (variant.keys == Codec::kBf16 && job.plan.q.part.format.dtype != NBK_BF16) return false;
   for (const Side &side : job.sides) {
     if (side.codec != (&side == job.sides ? variant.keys : variant.values)) return false;
@@ -110,15 +119,14 @@ int lay_out(Job &job, const Compiled &variant, int shared_bytes) {
   job.sides[0].levels_at = variant.levels_at;
   job.sides[1].levels_at = variant.levels_at + job.sides[0].groups * job.levels_step;
   const bool has_levels = variant.is_grouped || is_integer(variant.keys);
-  job.stages_at = static_cast<int>(nbk_round_up(variant.levels_at + (has_levels ? groups * job.levels_step : 0), 128));
+  job.stages_at = static_cast<int>(
+      nbk_round_up(variant.levels_at + (has_levels ? groups * job.levels_step : 0), 128));
+  job.warp_bytes = job.stages_at + variant.stages_bytes;
   for (int blocks = variant.blocks_per_sm; blocks > 0; --blocks) {
     // The kernel that combines chunks should find room beside them.
-    const int each = blocks == 1 ? shared_bytes - kReserved : (shared_bytes - kReserved) / blocks - kReserved;
-    const int room = (each - variant.warps_at) / kWarps - job.stages_at;
-    if (room < variant.stage_bytes) continue;
-    job.stages = variant.stage_bytes ? std::min(room / variant.stage_bytes, nbk_tune[0]) : 0;
-    job.warp_bytes = job.stages_at + job.stages * variant.stage_bytes;
-    return blocks;
+    const int each =
+        blocks == 1 ? shared_bytes - kReserved : (shared_bytes - kReserved) / blocks - kReserved;
+    if (variant.warps_at + kWarps * job.warp_bytes <= each) return blocks;
   }
   return 0;
 }
@@ -126,8 +134,9 @@ int lay_out(Job &job, const Compiled &variant, int shared_bytes) {
 int64_t most_units(const Job &job, int rows) {
   const nbk_attention_plan &plan = job.plan;
   const int64_t row_blocks =
-      plan.tokens_each ? plan.table.batch * nbk_div_ceil(int64_t{plan.tokens_each} * plan.ratio, rows)
-                       : plan.table.batch + int64_t{plan.tokens} * plan.ratio / rows;
+      plan.tokens_each
+          ? plan.table.batch * nbk_div_ceil(int64_t{plan.tokens_each} * plan.ratio, rows)
+          : plan.table.batch + int64_t{plan.tokens} * plan.ratio / rows;
   return nbk_min(row_blocks, INT32_MAX) * plan.k.heads * job.room.most_chunks;
 }
 
@@ -145,18 +154,15 @@ nbk_status nbk_attention_cuda(const nbk_attention_plan *plan, const nbk_site *si
   for (; variant != list.end; ++variant) {
     if (!can_run(*variant, job)) continue;
     nbk_resources card;
-    NBK_TRY(nbk_runtime_resources(site->queue, reinterpret_cast<const void *>(variant->kernel), &card));
+    NBK_TRY(find_resources(site->queue, *variant, &card));
     blocks = int64_t{card.multiprocessors} * lay_out(job, *variant, card.shared_bytes);
     if (blocks) break;
   }
-  if (!blocks) return NBK_FAIL(NBK_UNSUPPORTED, site->queue.op, "the GPU has too little shared memory");
-#ifdef TUNING
-  job.early = nbk_tune[1]; job.prefetch_stride = nbk_tune[2]; job.signal = nbk_tune[3];
-  job.trace = nbk_trace ? nbk_trace + nbk_calls++ % 8 * 512 * 16 : nullptr;
-  if (nbk_tune[4]) blocks = nbk_tune[4];
-#endif
+  if (!blocks)
+    return NBK_FAIL(NBK_UNSUPPORTED, site->queue.op, "the GPU has too little shared memory");
   blocks = nbk_max(nbk_min(blocks, most_units(job, variant->rows)), 1);
-  NBK_TRY(nbk::launch(*site, variant->kernel, blocks, kThreads, job, variant->warps_at + kWarps * job.warp_bytes));
+  NBK_TRY(nbk::launch(*site, variant->kernel, blocks, kThreads, job,
+                      variant->warps_at + kWarps * job.warp_bytes));
   if (job.room.most_chunks == 1 && plan->tokens_each) return NBK_OK;
   return launch_combine(job, *site);
 }
@@ -167,7 +173,7 @@ nbk_status nbk_attention_cuda_load(nbk_queue queue) {
     const CompiledList list = variants_for(head_size);
     for (const Compiled *variant = list.begin; variant != list.end; ++variant) {
       nbk_resources resources;
-      NBK_TRY(nbk_runtime_resources(queue, reinterpret_cast<const void *>(variant->kernel), &resources));
+      NBK_TRY(find_resources(queue, *variant, &resources));
     }
   }
   return load_combine(queue);

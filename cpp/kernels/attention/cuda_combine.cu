@@ -1,11 +1,8 @@
 // Adds up the chunks of each row that has several, and writes the rows of padding. A warp takes a
-// slice of a row. Its lanes form strands, which take the chunks in turn.
+// slice of a row. Its lanes form strands, which take batches of chunks in turn.
 #include "cpp/kernels/attention/softmax.cuh"
 #include "cpp/kernels/attention/units.cuh"
 
-#ifndef LANE_BITS
-#define LANE_BITS 4
-#endif
 namespace nbk::attention {
 namespace {
 
@@ -38,14 +35,16 @@ __device__ __forceinline__ int find_request_of(const nbk_attention_plan &plan, i
     if (request >= batch) request -= batch;
     nbk_queries queries = {};
     if (tried + lane_index() < batch) queries = nbk_find_queries(&plan, request);
-    const uint32_t owners = __ballot_sync(~0U, token >= queries.first && token < queries.first + queries.count);
+    const uint32_t owners =
+        __ballot_sync(~0U, token >= queries.first && token < queries.first + queries.count);
     if (owners) return __shfl_sync(~0U, request, __ffs(static_cast<int>(owners)) - 1);
   }
   return -1;
 }
 
 // Each of eight lanes works out the weight of one chunk for the others.
-__device__ __forceinline__ void add_batch(Partial &whole, const float4 (&sums)[kChunksAtOnce], float2 own) {
+__device__ __forceinline__ void add_batch(Partial &whole, const float4 (&sums)[kChunksAtOnce],
+                                          float2 own) {
   float largest = fmaxf(own.x, whole.largest);
 #pragma unroll
   for (int distance = 1; distance < kChunksAtOnce; distance *= 2)
@@ -53,30 +52,33 @@ __device__ __forceinline__ void add_batch(Partial &whole, const float4 (&sums)[k
   const float weight = exp2_of(own.x - largest);
   float total = __fmul_rn(own.y, weight);
 #pragma unroll
-  for (int distance = 1; distance < kChunksAtOnce; distance *= 2) total += __shfl_xor_sync(~0U, total, distance);
+  for (int distance = 1; distance < kChunksAtOnce; distance *= 2)
+    total += __shfl_xor_sync(~0U, total, distance);
   const Partial before = whole;
   whole = {{}, largest, total};
   whole.add_lesser(before);
 #pragma unroll
-  for (int i = 0; i < kChunksAtOnce; ++i) whole.add_sums(sums[i], __shfl_sync(~0U, weight, i, kChunksAtOnce));
+  for (int i = 0; i < kChunksAtOnce; ++i)
+    whole.add_sums(sums[i], __shfl_sync(~0U, weight, i, kChunksAtOnce));
 }
 
-__device__ __forceinline__ Partial add_chunks(const Combination &task, int64_t first, int chunks, int column) {
+__device__ __forceinline__ Partial add_chunks(const Combination &task, int64_t first, int chunks,
+                                              int column) {
   const Job &job = task.job;
-  const auto head_size = static_cast<int>(job.plan.v.head_size);
+  const int64_t head_size = static_cast<uint16_t>(job.plan.v.head_size);
   const int own = (lane_index() >> task.lane_bits) * kChunksAtOnce;
   const int step = (kWarp >> task.lane_bits) * kChunksAtOnce;
-  const float *from = job.partial_sums + (first + own) * head_size + min(column, head_size - 4);
+  const float *from = job.partial_sums + (first + own) * head_size + nbk_min(column, head_size - 4);
   const float2 *scales = job.partial_scales + first + own + lane_index() % kChunksAtOnce;
   Partial whole;
 #pragma unroll 1
   for (int left = chunks; left > 0; left -= step, from += step * head_size, scales += step) {
     float4 sums[kChunksAtOnce] = {};
     float2 scale = {kNoScore, 0};
-    if (lane_index() % kChunksAtOnce < left - own) scale = __ldcg(scales);
+    if (lane_index() % kChunksAtOnce < left - own) scale = *scales;
 #pragma unroll
     for (int i = 0; i < kChunksAtOnce; ++i) {
-      if (i < left - own) sums[i] = __ldcg(reinterpret_cast<const float4 *>(from + i * head_size));
+      if (i < left - own) sums[i] = *reinterpret_cast<const float4 *>(from + i * head_size);
     }
     add_batch(whole, sums, scale);
   }
@@ -103,19 +105,22 @@ __device__ __forceinline__ Owner owner_of(const Combination &task, uint32_t toke
   const nbk_attention_plan &plan = task.job.plan;
   uint32_t even = token;
   task.tokens_each.split(even);
-  const int request = plan.query_starts.part.data ? find_request_of(plan, static_cast<int>(token)) : static_cast<int>(even);
+  const int request = plan.query_starts.part.data ? find_request_of(plan, static_cast<int>(token))
+                                                  : static_cast<int>(even);
   if (request < 0) return {};
   const nbk_queries queries = nbk_find_queries(&plan, request);
-  const int64_t length = nbk_find_request(&plan.table, plan.k.page_size, plan.longest, request).length;
-  return {request, queries, nbk_split_request(&plan, static_cast<int>(length), queries.count).chunks};
+  const int64_t length =
+      nbk_find_request(&plan.table, plan.k.page_size, plan.longest, request).length;
+  return {request, queries,
+          nbk_split_request(&plan, static_cast<int>(length), queries.count).chunks};
 }
 
 // The kernel before it lets it start only when the tables can be read.
-__global__ void __launch_bounds__(kThreads, 4) combine_chunks(const __grid_constant__ Combination task) {
+__global__ void __launch_bounds__(kThreads, 4)
+    combine_chunks(const __grid_constant__ Combination task) {
   __shared__ Owner owner;
   const Job &job = task.job;
   allow_next_kernel();
-  mark(job, 8);
   uint32_t token = blockIdx.x;
   uint32_t head = task.blocks_per_token.split(token) * kWarps + warp_index();
   const auto slice = static_cast<int>(task.slices.split(head));
@@ -128,16 +133,14 @@ __global__ void __launch_bounds__(kThreads, 4) combine_chunks(const __grid_const
   const int chunks = uniform(owner.chunks);
   uint32_t kv_head = head;
   const uint32_t row = (token - owner.queries.first) * job.plan.ratio + job.ratio.split(kv_head);
-  const int64_t first = first_partial(job, owner.request, owner.queries, static_cast<int>(kv_head), static_cast<int>(row), chunks);
-  mark(job, 9);
+  const int64_t first = first_partial(job, owner.request, owner.queries, static_cast<int>(kv_head),
+                                      static_cast<int>(row), chunks);
   wait_for_earlier_kernels();
-  mark(job, 10);
   if (chunks == 1 || head >= job.plan.query_heads) return;
   const Partial whole = add_chunks(task, first, chunks, column);
   const float sink = chunks ? sink_of(job, static_cast<int>(head)) : -INFINITY;
   if (lane_index() >> task.lane_bits == 0 && column < job.plan.v.head_size)
     write_result(job, static_cast<int>(token), static_cast<int>(head), column, whole, sink);
-  mark(job, 11);
 }
 
 }  // namespace
@@ -145,7 +148,7 @@ __global__ void __launch_bounds__(kThreads, 4) combine_chunks(const __grid_const
 nbk_status launch_combine(const Job &job, const nbk_site &site) {
   const nbk_attention_plan &plan = job.plan;
   // The fewer the heads, the more chunks a request can have.
-  const int lane_bits = plan.k.heads >= 8 ? LANE_BITS : 3;
+  const int lane_bits = plan.k.heads < 4 ? 3 : plan.k.heads < 8 || plan.v.head_size <= 64 ? 4 : 5;
   const int64_t slices = nbk_div_ceil(plan.v.head_size, 4 << lane_bits);
   const int64_t blocks_per_token = nbk_div_ceil(slices * plan.query_heads, kWarps);
   const Combination task = {job, Divisor(slices), Divisor(blocks_per_token),

@@ -28,7 +28,8 @@ class Finisher {
             put(running, known / kParts, known % kParts, first % kRowTile, loss);
         }
         __syncthreads();
-        if (threadIdx.x < V::kPassRows * kWarp) add_up(job, unit, first + static_cast<int>(threadIdx.x / kWarp), part);
+        if (threadIdx.x < V::kPassRows * kWarp)
+          add_up(job, unit, first + static_cast<int>(threadIdx.x / kWarp), part);
       }
     }
   }
@@ -53,7 +54,8 @@ class Finisher {
 #pragma unroll
     for (int i = 0; i < 2; ++i) {
       const uint32_t at = quad_at(threadIdx.x / kWarp, row + i, lane_index() / 4);
-      if (lane_index() < 4) shared<float2>(at + kQuads * 16) = {running.largest[tile][i], totals[i]};
+      if (lane_index() < 4)
+        shared<float2>(at + kQuads * 16) = {running.largest[tile][i], totals[i]};
 #pragma unroll
       for (int half = 0; half < 2 * V::kPassOctets; ++half) {
         const auto *sums = &running.sums[tile][part * V::kPassOctets + half / 2][half % 2 * 2];
@@ -64,10 +66,12 @@ class Finisher {
   }
 
   // A warp takes a row, and a lane four elements.
-  __device__ __forceinline__ static void add_up(const Job &job, const Unit &unit, int index, int part) {
+  __device__ __forceinline__ static void add_up(const Job &job, const Unit &unit, int index,
+                                                int part) {
     const int lane = lane_index();
     const int bits = bits_of(codec_of<V::kValues>(job.sides[1]));
-    const int octet = octet_of(V::kHead, bits, kValueLanes, lane % kValueLanes, part * V::kPassOctets + lane / 16);
+    const int octet = octet_of(V::kHead, bits, kValueLanes, lane % kValueLanes,
+                               part * V::kPassOctets + lane / 16);
     const int column = octet * kOctet + lane / kValueLanes % 2 * 4;
     if (index >= unit.rows || lane >= kQuads || column >= job.plan.v.head_size) return;
     Partial warps[kWarps];
@@ -83,8 +87,12 @@ class Finisher {
       write_result(job, row.token, row.head, column, whole, sink_of(job, row.head));
       return;
     }
-    const int64_t partial = unit.partial + index * unit.chunks;
-    *reinterpret_cast<float4 *>(job.partial_sums + partial * job.plan.v.head_size + column) = whole.sums;
+    const int64_t partial = unit.partial + int64_t{index} * unit.chunks;
+    // Left to age in L2, partials cost a large batch 3%.
+    asm volatile("st.global.cs.v4.f32 [%0], {%1, %2, %3, %4};" ::"l"(
+                     job.partial_sums + partial * job.plan.v.head_size + column),
+                 "f"(whole.sums.x), "f"(whole.sums.y), "f"(whole.sums.z), "f"(whole.sums.w)
+                 : "memory");
     if (column == 0) job.partial_scales[partial] = {whole.largest, whole.total};
   }
 };

@@ -5,7 +5,6 @@
 #ifndef CPP_KERNELS_ATTENTION_JOB_CUH
 #define CPP_KERNELS_ATTENTION_JOB_CUH
 
-#define TUNING
 #include <algorithm>
 
 #include "cpp/kernels/attention/split.h"
@@ -18,8 +17,8 @@ namespace nbk::attention {
 constexpr int kWarps = NBK_ATTENDING_WARPS;
 constexpr int kThreads = kWarps * kWarp;
 constexpr int kTile = NBK_TILE_TOKENS;
-constexpr int kRowTile = 8;  // The rows of one tensor-core instruction.
-constexpr int kOctet = 8;    // Consecutive elements of a head, which share a group.
+constexpr int kRowTile = NBK_TILE_OF_ROWS;
+constexpr int kOctet = 8;  // Consecutive elements of a head, which share a group.
 constexpr int kLegRounds = 4;
 constexpr int kLegTokens = kLegRounds * kTile;  // Of one warp.
 constexpr float kLog2E = 1.4426950408889634F;
@@ -36,6 +35,13 @@ __host__ __device__ constexpr bool is_integer(Codec codec) {
   return codec == Codec::kInt8 || codec == Codec::kInt4;
 }
 
+// The compiler cannot tell where an address that went through shared memory points.
+template <class T>
+__device__ __forceinline__ T load_global(const void *from) {
+  __builtin_assume(__isGlobal(from));
+  return *static_cast<const T *>(from);
+}
+
 // Codes, scales or zero points. Steps are in bytes.
 struct Array {
   const uint8_t *data;
@@ -46,6 +52,7 @@ struct Array {
   nbk_dtype dtype;
   int element_bytes;  // 0 if it is absent.
   bool is_aligned;    // Codes: in whole pieces of 16 bytes. The others: to their size.
+  int run_bytes;      // Scales and zero points: of all groups of a head, if one access takes them.
   bool has_words;     // Codes: aligned to four bytes.
 
   // `first` is where this head is in the first slot.
@@ -81,16 +88,12 @@ struct Job {
   float cap;  // In base 2.
   float inverse_cap;
   int leg_rounds;
-  int stages;
-  int stages_at;  // In a warp's shared memory.
+  int stages_at;    // In a warp's shared memory.
   int levels_step;  // From one group to the next.
   int warp_bytes;
   bool has_plain_table;  // Aligned i32, with contiguous rows.
   bool has_aligned_q;
   bool has_aligned_out;
-#ifdef TUNING
-  int prefetch_stride, signal, early; uint32_t *trace;
-#endif
 };
 
 // Where a head is in the first slot of each array.
@@ -103,7 +106,7 @@ struct HeadStarts {
 struct alignas(16) Unit {
   HeadStarts sides[2];
   int64_t first_entry;  // Its position in the table's view.
-  int64_t partial;  // Of the first row, or negative if the request has one chunk.
+  int64_t partial;      // Of the first row, or negative if the request has one chunk.
   int head;
   int begin;  // Of the first tile.
   int end;
@@ -118,7 +121,8 @@ struct alignas(16) Unit {
   int chunks;
 };
 
-constexpr int kPlannedUnits = kWarp;
+constexpr int kDealtUnits = kWarp;
+constexpr int kCountedBytes = 56;  // That dealing needs for each thread.
 
 // One compiled variant.
 template <int kHeadSize, int kTilesOfRows, Codec kKeyCodec, Codec kValueCodec, bool kHasGroups>
@@ -137,18 +141,19 @@ struct Variant {
   static constexpr int kBlocksPerSm = kHead * kRowTiles <= 128 ? 2 : 1;
 
   // The warps add up their sums in passes over this many rows, and octets of a lane.
-  static constexpr int kPassRows = 4;
+  static constexpr int kPassRows = kRowTiles > 1 && kIsScaled ? 8 : 4;
   static constexpr int kPassOctets = kValueOctets < 2 ? kValueOctets : 2;
   static constexpr int kSumsPitch = kPassOctets * 8 * kOctet * 4 + 16;
 
   // Offsets in shared memory. Dealing borrows the room of the sums.
   static constexpr int kUnitsAt = 0;
-  static constexpr int kRowFactsAt = kUnitsAt + kPlannedUnits * sizeof(Unit);
+  static constexpr int kRowFactsAt = kUnitsAt + kDealtUnits * sizeof(Unit);
   static constexpr int kQueriesAt = kRowFactsAt + 3 * kRows * 4;
   static constexpr int kQueryTileBytes = kRowTile * kHead * 2;
   static constexpr int kSumsAt = kQueriesAt + (kIsGeneral ? 2 : kRowTiles) * kQueryTileBytes;
   static constexpr int kWarpsAt =
-      (kSumsAt + std::max(kWarps * kPassRows * kSumsPitch, kThreads * 48) + 127) / 128 * 128;
+      (kSumsAt + std::max(kWarps * kPassRows * kSumsPitch, kThreads *kCountedBytes) + 127) / 128 *
+      128;
 
   // Offsets in a warp's own part, which starts with its ring and ends with its stages.
   static constexpr int kFactorsAt = 2 * kLegTokens * 2 * 8;
@@ -156,20 +161,14 @@ struct Variant {
 
   // A tile's K and then its V. The general kernel has no stages, and so fits on any card.
   static constexpr int kKeyBytes = kTile * kHead * bits_of(kKeys) / 8;
-  static constexpr int kStageBytes = kIsGeneral ? 0 : kKeyBytes + kTile * kHead * bits_of(kValues) / 8;
+  static constexpr int kStageBytes =
+      kIsGeneral ? 0 : kKeyBytes + kTile * kHead * bits_of(kValues) / 8;
+  // 64 KB in flight for each multiprocessor keep the memory busy. More only leave less for L1.
+  static constexpr int kStages =
+      std::clamp(8192 / kBlocksPerSm / std::max(kStageBytes, 1), 1, kLegRounds);
+  // About as much as memory delivers while the kernel before this one ends.
+  static constexpr int kPrefetchedTiles = !kIsGeneral && kStageBytes <= 4096 ? 2 : 1;
 };
-
-#ifdef TRACE
-__device__ __forceinline__ void mark(const Job &job, int k, int base = 0) {
-  if (threadIdx.x || !job.trace || blockIdx.x >= 512) return;
-  uint32_t t; asm volatile("mov.u32 %0, %%globaltimer_lo;" : "=r"(t)::"memory");
-  uint32_t *at = job.trace + blockIdx.x * 16;
-  at[k] = t;
-  if (k == 1) { asm("mov.u32 %0, %%smid;" : "=r"(t)); at[15] = t; }
-}
-#else
-#define mark(...)
-#endif
 
 // A compiled variant, for the host.
 struct Compiled {
@@ -181,7 +180,7 @@ struct Compiled {
   int blocks_per_sm;
   int warps_at;
   int levels_at;
-  int stage_bytes;
+  int stages_bytes;
 };
 
 struct CompiledList {

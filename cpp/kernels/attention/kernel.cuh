@@ -29,9 +29,7 @@ class Attender {
         if (starts_unit) __syncthreads();
         run(leg);
         starts_unit = next.unit_at != leg.unit_at;
-        if (next.unit_at == end) { mark(job_, 4); if (job_.signal == 2) allow_next_kernel(); }
         if (starts_unit) Finisher<V>::finish(job_, leg.unit(), running_);
-        if (next.unit_at == end) mark(job_, 5);
       }
       leg = next;
       if (next.unit_at == end) continue;
@@ -62,11 +60,10 @@ class Attender {
     Slot slots[kOwnTokens];
     ring_.list(job_, next, slots);
     if (!current.rounds) {
-      ring_.prefetch(job_, job_.early);
-      mark(job_, 1);
+      ring_.prefetch(job_, V::kPrefetchedTiles);
       wait_for_earlier_kernels();
-      mark(job_, 2);
-      if (job_.signal == 1) allow_next_kernel();
+      // No sooner: the kernel that combines chunks reads the tables before its own wait.
+      allow_next_kernel();
     }
     if (next.unit_at != current.unit_at) queries_.fetch(job_, unit);
     if constexpr (V::kIsScaled) scales_.fetch(job_, slots, unit);
@@ -74,10 +71,9 @@ class Attender {
   }
 
   __device__ __forceinline__ void run(const Leg &leg) {
-    const int rows = V::kRowTiles == 1 ? kRowTile : uniform(leg.unit().rows);
 #pragma unroll 1
     for (int round = 0; round < leg.rounds; ++round, ring_.advance()) {
-      Tile<V> tile(job_, scales_, round, rows);
+      Tile<V> tile(job_, scales_, round);
       if constexpr (V::kIsGeneral) {
         with_codec<V::kKeys>(job_.sides[0], [&](auto codec) {
           Heads<V::kHead, decltype(codec)::value, kKeyLanes> keys;
@@ -91,10 +87,7 @@ class Attender {
           tile.multiply_values(values, running_);
         });
       } else {
-        const uint32_t stage = stages_.take(job_);
-#ifdef TRACE
-        if (round == 0 && leg.unit_at == shared_memory() && leg.begin == leg.unit().begin) mark(job_, 3);
-#endif
+        const uint32_t stage = stages_.take(ring_);
         typename Stages<V>::Keys keys;
         typename Stages<V>::Values values;
         keys.read(stage);
@@ -119,8 +112,6 @@ template <class V>
 __global__ void __launch_bounds__(kThreads, V::kBlocksPerSm)
     attend_chunks(const __grid_constant__ Job job) {
   if (!job.plan.is_table_constant) wait_for_earlier_kernels();
-  if (job.signal == 0) allow_next_kernel();
-  mark(job, 0);
   const uint32_t warps_at = shared_memory() + V::kWarpsAt + warp_index() * job.warp_bytes;
   Stages<V>::clear(job, warps_at);
   Dealer<V> dealer;
@@ -135,16 +126,14 @@ __global__ void __launch_bounds__(kThreads, V::kBlocksPerSm)
 template <int kHead, int kRowTiles, Codec kKeys, Codec kValues, bool kIsGrouped>
 Compiled compile() {
   using V = Variant<kHead, kRowTiles, kKeys, kValues, kIsGrouped>;
-  return {attend_chunks<V>, V::kRows, kKeys, kValues, kIsGrouped, V::kBlocksPerSm, V::kWarpsAt, V::kLevelsAt, V::kStageBytes};
+  return {attend_chunks<V>, V::kRows,     kKeys,
+          kValues,          kIsGrouped,   V::kBlocksPerSm,
+          V::kWarpsAt,      V::kLevelsAt, V::kStages * V::kStageBytes};
 }
 
 template <int kHead>
 CompiledList compiled_variants() {
-  [[maybe_unused]] constexpr int kWide = kHead == NBK_LARGEST_HEAD ? 2 : 4;
   static const Compiled kList[] = {
-#ifdef VARIANTS
-      VARIANTS
-#else
       compile<kHead, 1, Codec::kBf16, Codec::kBf16, false>(),
       compile<kHead, 1, Codec::kF16, Codec::kF16, false>(),
       compile<kHead, 1, Codec::kE4m3, Codec::kE4m3, false>(),
@@ -152,14 +141,13 @@ CompiledList compiled_variants() {
       compile<kHead, 1, Codec::kInt4, Codec::kInt4, false>(),
       compile<kHead, 1, Codec::kInt4, Codec::kInt4, true>(),
       compile<kHead, 1, Codec::kE4m3, Codec::kInt4, true>(),
-      compile<kHead, kWide, Codec::kBf16, Codec::kBf16, false>(),
-      compile<kHead, kWide, Codec::kF16, Codec::kF16, false>(),
-      compile<kHead, kWide, Codec::kE4m3, Codec::kE4m3, false>(),
-      compile<kHead, kWide, Codec::kInt8, Codec::kInt8, false>(),
-      compile<kHead, kWide, Codec::kInt4, Codec::kInt4, true>(),
-      compile<kHead, kWide, Codec::kE4m3, Codec::kInt4, true>(),
+      compile<kHead, 2, Codec::kBf16, Codec::kBf16, false>(),
+      compile<kHead, 2, Codec::kF16, Codec::kF16, false>(),
+      compile<kHead, 2, Codec::kE4m3, Codec::kE4m3, false>(),
+      compile<kHead, 2, Codec::kInt8, Codec::kInt8, false>(),
+      compile<kHead, 2, Codec::kInt4, Codec::kInt4, true>(),
+      compile<kHead, 2, Codec::kE4m3, Codec::kInt4, true>(),
       compile<kHead, 1, Codec::kAny, Codec::kAny, true>(),
-#endif
   };
   return {std::begin(kList), std::end(kList)};
 }

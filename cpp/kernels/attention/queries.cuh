@@ -3,6 +3,7 @@
 #ifndef CPP_KERNELS_ATTENTION_QUERIES_CUH
 #define CPP_KERNELS_ATTENTION_QUERIES_CUH
 
+#include "cpp/kernels/attention/codecs.cuh"
 #include "cpp/kernels/attention/heads.cuh"
 #include "cpp/kernels/attention/scales.cuh"
 #include "cpp/kernels/attention/units.cuh"
@@ -43,7 +44,8 @@ static __device__ __noinline__ uint4 gather_octet(const uint8_t *from, int64_t s
 template <class V>
 class Queries {
  public:
-  // Of a lane's octet of K. A second tile of the general kernel has what bf16 drops of an f16 query.
+  // Of a lane's octet of K. A second tile of the general kernel has what bf16 drops of an f16
+  // query.
   __device__ __forceinline__ static uint4 get(int tile, int octet) {
     return shared<uint4>(shared_memory() + V::kQueriesAt + tile * V::kQueryTileBytes +
                          (octet * kWarp + lane_index()) * 16);
@@ -61,12 +63,14 @@ class Queries {
 #pragma unroll 1
     for (auto index = static_cast<int>(threadIdx.x / kWarp); index < unit.rows; index += kWarps) {
       const Row row = Row::of(job, unit, index);
-      const float factor = store_octet(job, index, V::kRowTiles == 1 || index < kWarps ? first_ : load(job, row));
+      const float factor =
+          store_octet(job, index, V::kRowTiles == 1 || index < kWarps ? first_ : load(job, row));
       if (lane_index() == 0) {
         RowFacts<V> &facts = RowFacts<V>::get();
         facts.factors[index] = factor * (job.plan.scale * kLog2E);
         facts.positions[index] = position_of(job, unit.position, unit.first_row + index);
-        facts.slopes[index] = job.plan.slopes.part.data ? nbk_head_value(&job.plan.slopes, row.head) * kLog2E : 0;
+        facts.slopes[index] =
+            job.plan.slopes.part.data ? nbk_head_value(&job.plan.slopes, row.head) * kLog2E : 0;
       }
       if (V::kRowTiles == 1) break;
     }
@@ -76,18 +80,20 @@ class Queries {
   __device__ __forceinline__ static uint4 load(const Job &job, Row row) {
     const nbk_strided &q = job.plan.q;
     const int bits = bits_of(codec_of<V::kKeys>(job.sides[0]));
-    const int column = kOctet * octet_of(V::kHead, bits, kKeyLanes, lane_index() % 4, lane_index() / 4);
+    const int column =
+        kOctet * octet_of(V::kHead, bits, kKeyLanes, lane_index() % 4, lane_index() / 4);
     if (column >= job.plan.k.head_size) return {};
     const uint8_t *head = q.part.data + 2 * nbk_row_start(&q, 0, row.token, row.head);
-    if (job.has_aligned_q) return __ldca(reinterpret_cast<const uint4 *>(head + 2 * column));
+    if (job.has_aligned_q) return load_global<uint4>(head + int64_t{2} * column);
     return gather_octet(head + 2 * (column * q.part.step), q.part.step);
   }
 
   // Returns what undoes the powers of two that the row and K's codes are multiplied by.
   __device__ __forceinline__ static float store_octet(const Job &job, int row, uint4 loaded) {
     const Codec codec = codec_of<V::kKeys>(job.sides[0]);
-    auto &to = shared<uint4>(shared_memory() + V::kQueriesAt + row / kRowTile * V::kQueryTileBytes +
-                             (lane_index() / 4 * kWarp + row % kRowTile * 4 + lane_index() % 4) * 16);
+    auto &to =
+        shared<uint4>(shared_memory() + V::kQueriesAt + row / kRowTile * V::kQueryTileBytes +
+                      (lane_index() / 4 * kWarp + row % kRowTile * 4 + lane_index() % 4) * 16);
     const bool has_octet = lane_index() < V::kHead / kOctet;
     const bool is_bf16 = job.plan.q.part.format.dtype == NBK_BF16;
     uint32_t words[4] = {loaded.x, loaded.y, loaded.z, loaded.w};

@@ -8,7 +8,7 @@
 namespace nbk::attention {
 
 // Stands in for each token that is left out, so that no load depends on which they are.
-static __device__ const uint4 kNothing[NBK_LARGEST_HEAD * 2 / sizeof(uint4)] = {};
+static __device__ const uint4 kNothing[NBK_LARGEST_HEAD / kOctet] = {};
 
 __device__ __forceinline__ const uint8_t *nothing() {
   return reinterpret_cast<const uint8_t *>(kNothing);
@@ -40,6 +40,8 @@ class Ring {
     return at_ + (current_ + tiles_ahead) % kTiles * kTileBytes + side * (kTileBytes / 2);
   }
 
+  __device__ __forceinline__ uint32_t current() const { return current_; }
+
   // The tiles from the current one on.
   __device__ __forceinline__ int listed() const { return static_cast<int>(listed_ - current_); }
   __device__ __forceinline__ void advance() { ++current_; }
@@ -47,7 +49,8 @@ class Ring {
   __device__ __forceinline__ void list(const Job &job, Leg &leg, Slot (&slots)[kOwnTokens]) {
     const Unit &unit = leg.unit();
     const int tile = lane_index() / kTile;
-    const int first = leg.begin + static_cast<int>(threadIdx.x / kWarp) * kTile + lane_index() % kTile;
+    const int first =
+        leg.begin + static_cast<int>(threadIdx.x / kWarp) * kTile + lane_index() % kTile;
     int tokens[kOwnTokens];
 #pragma unroll
     for (int i = 0; i < kOwnTokens; ++i) {
@@ -62,11 +65,14 @@ class Ring {
     for (int i = 0; i < kOwnTokens; ++i) {
       if (tile + 2 * i >= leg.rounds) continue;
       is_plain &= slots[i].page >= 0 && tokens[i] >= unit.plain_begin && tokens[i] < unit.plain_end;
-      const uint32_t to = at_ + (listed_ + tile + 2 * i) % kTiles * kTileBytes + lane_index() % kTile * 8;
+      const uint32_t to =
+          at_ + (listed_ + tile + 2 * i) % kTiles * kTileBytes + lane_index() % kTile * 8;
 #pragma unroll
       for (int side = 0; side < 2; ++side) {
-        const uint8_t *head = job.sides[side].codes.at(unit.sides[side].codes, slots[i].page, slots[i].token);
-        shared<const uint8_t *>(to + side * (kTileBytes / 2)) = slots[i].page < 0 ? nothing() : head;
+        const uint8_t *head =
+            job.sides[side].codes.at(unit.sides[side].codes, slots[i].page, slots[i].token);
+        shared<const uint8_t *>(to + side * (kTileBytes / 2)) =
+            slots[i].page < 0 ? nothing() : head;
       }
     }
     __syncwarp();
@@ -81,7 +87,7 @@ class Ring {
     for (int tile = 0; tile < min(tiles, listed()); ++tile) {
       const auto *head = shared<const uint8_t *>(heads_at(0, tile) + lane_index() * 8);
 #pragma unroll 1
-      for (int at = 0; at < bytes; at += job.prefetch_stride) nbk::prefetch(head + at);
+      for (int at = 0; at < bytes; at += 128) nbk::prefetch(head + at);
     }
   }
 
@@ -106,14 +112,16 @@ class Ring {
       int narrow[kOwnTokens] = {};
 #pragma unroll
       for (int i = 0; i < kOwnTokens; ++i) {
-        if (tokens[i] >= 0) narrow[i] = __ldca(row + entries[i]);
+        if (tokens[i] >= 0) narrow[i] = row[entries[i]];
       }
 #pragma unroll
       for (int i = 0; i < kOwnTokens; ++i) pages[i] = narrow[i];
     } else {
 #pragma unroll
       for (int i = 0; i < kOwnTokens; ++i) {
-        if (tokens[i] >= 0) pages[i] = nbk_load_index_at(&table.part, unit.first_entry + entries[i] * table.part.step);
+        if (tokens[i] >= 0)
+          pages[i] =
+              nbk_load_index_at(&table.part, unit.first_entry + entries[i] * table.part.step);
       }
     }
     bool has_bad = false;

@@ -23,6 +23,7 @@ __device__ __forceinline__ float power_of_two(int exponent) {
 struct ValueRange {
   static constexpr int kLeast = 16;
   static constexpr int kUnscaled = 140;
+  static constexpr float kSlack = 1.99F;  // A probability of 2 to this power still fits.
 
   int top;
 
@@ -49,13 +50,15 @@ class Scales {
   }
 
   // Starts the loads for the first group, which nothing waits for until `store`.
-  __device__ __forceinline__ void fetch(const Job &job, const Slot (&slots)[kOwnTokens], const Unit &unit) {
+  __device__ __forceinline__ void fetch(const Job &job, const Slot (&slots)[kOwnTokens],
+                                        const Unit &unit) {
 #pragma unroll
     for (int i = 0; i < kOwnTokens; ++i) slots_[i] = slots[i];
 #pragma unroll
     for (int side = 0; side < 2; ++side) {
       load(job.sides[side].scales, unit.sides[side].scales, scales_[side]);
-      if (has_zeros(side)) load(job.sides[side].zero_points, unit.sides[side].zero_points, zero_points_[side]);
+      if (has_zeros(side))
+        load(job.sides[side].zero_points, unit.sides[side].zero_points, zero_points_[side]);
     }
   }
 
@@ -103,7 +106,8 @@ class Scales {
     return value;
   }
 
-  __device__ __forceinline__ static uint32_t level_of(const Side &side, uint32_t bits, float scale) {
+  __device__ __forceinline__ static uint32_t level_of(const Side &side, uint32_t bits,
+                                                      float scale) {
     const Array &array = side.zero_points;
     const int whole = array.dtype == NBK_I8 ? static_cast<int8_t>(bits) : static_cast<int>(bits);
     const float zero = array.element_bytes > 1 ? value_of(array, bits) : static_cast<float>(whole);
@@ -116,7 +120,7 @@ class Scales {
   __device__ __forceinline__ static void load_as(const uint8_t *const (&from)[kOwnTokens],
                                                  uint32_t (&bits)[kOwnTokens]) {
 #pragma unroll
-    for (int i = 0; i < kOwnTokens; ++i) bits[i] = __ldca(reinterpret_cast<const Element *>(from[i]));
+    for (int i = 0; i < kOwnTokens; ++i) bits[i] = load_global<Element>(from[i]);
   }
 
   // Zeros for an absent array, and for tokens that are left out.
@@ -155,15 +159,45 @@ class Scales {
     }
   }
 
+  // All groups at once, where they allow it.
+  __device__ __forceinline__ void load_runs(const Array &array, const uint8_t *first,
+                                            uint64_t (&runs)[kOwnTokens]) const {
+#pragma unroll
+    for (int i = 0; i < kOwnTokens; ++i) {
+      runs[i] = 0;
+      if (slots_[i].page < 0) continue;
+      const uint8_t *from = array.at(first, slots_[i].page, slots_[i].token);
+      if (array.run_bytes == 8) runs[i] = load_global<uint64_t>(from);
+      if (array.run_bytes == 4) runs[i] = load_global<uint32_t>(from);
+    }
+  }
+
+  __device__ __forceinline__ void load_group(const Array &array, const uint8_t *first, int group,
+                                             const uint64_t (&runs)[kOwnTokens],
+                                             uint32_t (&bits)[kOwnTokens]) const {
+    if (!array.run_bytes) {
+      load(array, first + group * array.group_step, bits);
+      return;
+    }
+    const int width = array.element_bytes * 8;
+#pragma unroll
+    for (int i = 0; i < kOwnTokens; ++i)
+      bits[i] = static_cast<uint32_t>(runs[i] >> group * width) & ~0U >> (32 - width);
+  }
+
   // A token's factor is the power of two above its largest scale.
   __device__ __forceinline__ void store_groups(const Job &job, int index, const HeadStarts &starts,
                                                float (&factors)[kOwnTokens]) const {
     const Side &side = job.sides[index];
+    uint64_t scales[kOwnTokens];
+    uint64_t zero_points[kOwnTokens];
+    load_runs(side.scales, starts.scales, scales);
+    load_runs(side.zero_points, starts.zero_points, zero_points);
     int tops[kOwnTokens] = {};
     uint32_t bits[kOwnTokens];
 #pragma unroll 1
     for (int group = 0; group < side.groups; ++group) {
-      load(side.scales, starts.scales + group * side.scales.group_step, bits);
+      load_group(side.scales, starts.scales, group, scales, bits);
 #pragma unroll
       for (int i = 0; i < kOwnTokens; ++i) {
         const float scale = value_of(side.scales, bits[i]);
@@ -174,7 +208,7 @@ class Scales {
     }
 #pragma unroll 1
     for (int group = 0; group < side.groups; ++group) {
-      load(side.zero_points, starts.zero_points + group * side.zero_points.group_step, bits);
+      load_group(side.zero_points, starts.zero_points, group, zero_points, bits);
 #pragma unroll
       for (int i = 0; i < kOwnTokens; ++i) {
         if (!has_room(job, i)) continue;

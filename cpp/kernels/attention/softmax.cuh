@@ -46,7 +46,8 @@ struct Partial {
   }
 };
 
-static __device__ __noinline__ void scatter_quad(uint8_t *to, int64_t step, int bytes, uint4 words) {
+static __device__ __noinline__ void scatter_quad(uint8_t *to, int64_t step, int bytes,
+                                                 uint4 words) {
 #pragma unroll 1
   for (int i = 0; i < 4 * bytes; ++i) {
     const uint32_t pair[2] = {i < 8 ? words.x : words.z, i < 8 ? words.y : words.w};
@@ -70,7 +71,8 @@ __device__ __forceinline__ uint4 narrow_quad(float (&values)[4]) {
 
 // In base 2, or -infinity for none.
 __device__ __forceinline__ float sink_of(const Job &job, int head) {
-  return job.plan.sinks.part.data ? __fmul_rn(nbk_head_value(&job.plan.sinks, head), kLog2E) : -INFINITY;
+  return job.plan.sinks.part.data ? __fmul_rn(nbk_head_value(&job.plan.sinks, head), kLog2E)
+                                  : -INFINITY;
 }
 
 // `row` covers all of its tokens. The lane with column 0 also writes the log-sum-exp.
@@ -86,7 +88,8 @@ __device__ __forceinline__ void write_result(const Job &job, int token, int head
   if (out.part.format.dtype == NBK_BF16) words = narrow_quad<NBK_BF16>(values);
   if (out.part.format.dtype == NBK_F16) words = narrow_quad<NBK_F16>(values);
   const int bytes = out.part.format.bits / 8;
-  uint8_t *to = out.part.data + (nbk_row_start(&out, 0, token, head) + column * out.part.step) * bytes;
+  uint8_t *to =
+      out.part.data + (nbk_row_start(&out, 0, token, head) + column * out.part.step) * bytes;
   if (!job.has_aligned_out) {
     scatter_quad(to, out.part.step, bytes, words);
   } else if (bytes == 2) {

@@ -4,7 +4,8 @@ nbk_partial_room nbk_find_partial_room(const nbk_attention_plan *plan) {
   const int64_t blocks = plan->k.heads * nbk_div_ceil(plan->ratio, NBK_BAND_ROWS);
   const int64_t reach = (int64_t)plan->window + plan->tokens + NBK_TILE_TOKENS;
   const int64_t rounds = nbk_div_ceil(nbk_min(plan->longest, reach), NBK_ROUND_TOKENS);
-  const int64_t chunks = nbk_min(NBK_MOST_BLOCKS / nbk_max(blocks, 1), rounds);
+  const int64_t chunks =
+      nbk_min(NBK_MOST_BLOCKS / nbk_max(blocks, 1), nbk_div_ceil(rounds, NBK_FEWEST_ROUNDS));
   if (chunks <= 1) return (nbk_partial_room){.most_chunks = 1};
   nbk_partial_room room = {.most_chunks = (int32_t)chunks};
   // The more rows a request has, the fewer chunks.

@@ -14,13 +14,16 @@ enum {
   NBK_TILE_TOKENS = 16,
   NBK_ATTENDING_WARPS = 8,
   NBK_ROUND_TOKENS = NBK_TILE_TOKENS * NBK_ATTENDING_WARPS,  // A tile for each warp.
-  NBK_BAND_ROWS = 32,  // Rows that go over the same tokens, whichever blocks they are in.
-  // A request alone is cut for this many blocks, which fill a card,
+  NBK_TILE_OF_ROWS = 8,                                      // For one tensor-core instruction.
+  NBK_BAND_ROWS =
+      2 * NBK_TILE_OF_ROWS,  // They go over the same tokens, whichever blocks they are in.
+  // A request alone is cut for this many blocks, which fill a card. But each chunk has a cost that
+  // slows a large batch down, so they have at least a few rounds, and more once there are enough
+  // blocks. The last two numbers are for each tile of rows.
   NBK_MOST_BLOCKS = 256,
-  // but chunks grow to this many rounds once there are enough for this many blocks. Shorter ones
-  // would slow a large batch down.
+  NBK_FEWEST_ROUNDS = 2,
   NBK_EFFICIENT_ROUNDS = 4,
-  NBK_ENOUGH_BLOCKS = 64,
+  NBK_ENOUGH_BLOCKS = 32,
   NBK_PARTIAL_ALIGNMENT = 128,
 };
 
@@ -42,11 +45,15 @@ NBK_INLINE nbk_split nbk_split_request(const nbk_attention_plan *plan, int32_t l
                                        int32_t queries) {
   const int32_t start = nbk_window_start(plan, length - queries) & -NBK_TILE_TOKENS;
   const uint32_t rounds = length > start ? nbk_parts(length - start, NBK_ROUND_TOKENS) : 1;
-  const uint32_t blocks = (uint32_t)plan->k.heads * nbk_parts(queries * plan->ratio, NBK_BAND_ROWS);
+  const uint32_t rows = queries * plan->ratio;
+  const uint32_t blocks = (uint32_t)plan->k.heads * nbk_parts(rows, NBK_BAND_ROWS);
   uint32_t each = rounds;
   if (blocks < NBK_MOST_BLOCKS) {
-    uint32_t least = nbk_parts(rounds * blocks, NBK_ENOUGH_BLOCKS);
-    if (least > NBK_EFFICIENT_ROUNDS) least = NBK_EFFICIENT_ROUNDS;
+    const uint32_t tiles = rows > NBK_TILE_OF_ROWS ? 2 : 1;
+    const uint32_t efficient = tiles * NBK_EFFICIENT_ROUNDS;
+    uint32_t least = nbk_parts(rounds * blocks, tiles * NBK_ENOUGH_BLOCKS);
+    if (least < NBK_FEWEST_ROUNDS) least = NBK_FEWEST_ROUNDS;
+    if (least > efficient) least = efficient;
     each = nbk_parts(rounds, NBK_MOST_BLOCKS / blocks);
     if (each < least) each = least;
   }

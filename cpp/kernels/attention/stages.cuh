@@ -17,49 +17,54 @@ class Stages {
   __device__ __forceinline__ static void clear(const Job &job, uint32_t warps_at) {
     if (job.sides[0].head_bytes == Keys::kBytes) return;
 #pragma unroll 1
-    for (int at = lane_index() * 16; at < job.stages * V::kStageBytes; at += kWarp * 16)
+    for (int at = lane_index() * 16; at < V::kStages * V::kStageBytes; at += kWarp * 16)
       shared<uint4>(warps_at + job.stages_at + at) = {};
   }
 
-  __device__ __forceinline__ Stages(const Job &job, uint32_t warps_at) : at_(warps_at + job.stages_at) {}
+  __device__ __forceinline__ Stages(const Job &job, uint32_t warps_at)
+      : at_(warps_at + job.stages_at) {}
 
   // Starts as many tiles as are listed and have room. The ring's first `taken` have been read.
   __device__ __forceinline__ void fill(const Job &job, const Ring &ring, int taken) {
     __syncwarp();
 #pragma unroll 1
-    for (; started_ < min(job.stages, ring.listed() - taken); ++started_) {
-      const int stage = first_ + started_;
-      const uint32_t to = at_ + (stage < job.stages ? stage : stage - job.stages) * V::kStageBytes;
-      const typename Keys::Copy keys(ring.heads_at(0, taken + started_));
-      const typename Values::Copy values(ring.heads_at(1, taken + started_));
-      keys.begin(job.sides[0], to);
-      values.begin(job.sides[1], to + V::kKeyBytes);
+    while (started_ < min(V::kStages, ring.listed() - taken)) {
+      const int tile = taken + (V::kStages == 1 ? 0 : started_);
+      const typename Keys::Copy keys(ring.heads_at(0, tile));
+      const typename Values::Copy values(ring.heads_at(1, tile));
+      const uint32_t stage = stage_of(ring, tile);
+      keys.begin(job.sides[0], stage);
+      values.begin(job.sides[1], stage + V::kKeyBytes);
       asm volatile("cp.async.commit_group;" ::: "memory");
+      ++started_;
+      // One stage has just come free, and only a newly listed leg can fill more.
+      if (taken || V::kStages == 1) break;
     }
   }
 
-  // Waits for the oldest tile, and returns where it is until the next `fill`.
-  __device__ __forceinline__ uint32_t take(const Job &job) {
-    static_assert(kLegRounds == 4, "no more stages than that are ever listed");
-    --started_;
-    wait_for_all_but<3>();
-    if (started_ < 3) wait_for_all_but<2>();
-    if (started_ < 2) wait_for_all_but<1>();
-    if (started_ < 1) wait_for_all_but<0>();
+  // Waits for the ring's current tile, and returns where it is until the next `fill`.
+  __device__ __forceinline__ uint32_t take(const Ring &ring) {
+    if (V::kStages > 1 && started_ == V::kStages) {
+      wait_for_all_but<V::kStages - 1>();
+    } else {
+      wait_for_all_but<0>();
+    }
+    started_ = V::kStages == 1 ? 0 : started_ - 1;
     __syncwarp();
-    const uint32_t stage = at_ + first_ * V::kStageBytes;
-    first_ = first_ + 1 == job.stages ? 0 : first_ + 1;
-    return stage;
+    return stage_of(ring, 0);
   }
 
  private:
+  __device__ __forceinline__ uint32_t stage_of(const Ring &ring, int tiles_ahead) const {
+    return at_ + (ring.current() + tiles_ahead) % V::kStages * V::kStageBytes;
+  }
+
   template <int kTiles>
   __device__ __forceinline__ static void wait_for_all_but() {
     asm volatile("cp.async.wait_group %0;" ::"n"(kTiles) : "memory");
   }
 
   uint32_t at_;
-  int first_ = 0;
   int started_ = 0;
 };
 

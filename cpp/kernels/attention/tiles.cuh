@@ -50,17 +50,18 @@ struct RunningSums {
     range = wider;
   }
 
-  // Turns scores into probabilities relative to each row's largest so far.
-  __device__ __forceinline__ void exponentiate(int tile, float (&scores)[4]) {
+  // Turns scores into probabilities relative to each row's largest so far. That may lag by `slack`,
+  // which spares most tiles the rescaling.
+  __device__ __forceinline__ void exponentiate(int tile, float (&scores)[4], float slack) {
     float best[] = {fmaxf(scores[0], scores[2]), fmaxf(scores[1], scores[3])};
-    if (__any_sync(~0U, best[0] > largest[tile][0] || best[1] > largest[tile][1])) {
+    if (__any_sync(~0U, best[0] - largest[tile][0] > slack || best[1] - largest[tile][1] > slack)) {
       float shrink[2];
 #pragma unroll
       for (int i = 0; i < 2; ++i) {
 #pragma unroll
         for (int distance = 4; distance < kWarp; distance *= 2)
           best[i] = fmaxf(best[i], __shfl_xor_sync(~0U, best[i], distance));
-        best[i] = fmaxf(best[i], largest[tile][i]);
+        if (!(best[i] - largest[tile][i] > slack)) best[i] = largest[tile][i];
         shrink[i] = exp2_of(largest[tile][i] - best[i]);
         largest[tile][i] = best[i];
         totals[tile][i] = __fmul_rn(totals[tile][i], shrink[i]);
@@ -78,26 +79,29 @@ struct RunningSums {
 template <class V>
 class Tile {
  public:
-  __device__ __forceinline__ Tile(const Job &job, const Scales<V> &scales, int round, int rows)
-      : job_(job), scales_(scales), round_(round), rows_(rows) {}
+  __device__ __forceinline__ Tile(const Job &job, const Scales<V> &scales, int round)
+      : job_(job), scales_(scales), round_(round) {}
 
   template <Codec kCodec>
   __device__ __forceinline__ void multiply_keys(const Heads<V::kHead, kCodec, kKeyLanes> &keys) {
 #pragma unroll
     for (int octet = 0; octet < V::kKeyOctets; ++octet) {
+      const int word = octet * keys.kOctetWords;
       uint32_t pairs[2][4];
 #pragma unroll
       for (int i = 0; i < 2; ++i) {
-        widen<kCodec, V::kIsGrouped>(&keys.words[i][octet * keys.kOctetWords], job_.sides[0].flip,
+        widen<kCodec, V::kIsGrouped>(&keys.words[i][word], job_.sides[0].flip,
                                      levels<kCodec, kKeyLanes>(octet, i), pairs[i]);
       }
-      const auto multiply = [&](float(&dot)[4], uint4 query) {
-        multiply_tile<half_of(kCodec)>(dot, {pairs[0][0], pairs[1][0], pairs[0][1], pairs[1][1]}, {query.x, query.y});
-        multiply_tile<half_of(kCodec)>(dot, {pairs[0][2], pairs[1][2], pairs[0][3], pairs[1][3]}, {query.z, query.w});
+      const auto multiply = [&](float (&dot)[4], uint4 query) {
+        multiply_tile<half_of(kCodec)>(dot, {pairs[0][0], pairs[1][0], pairs[0][1], pairs[1][1]},
+                                       {query.x, query.y});
+        multiply_tile<half_of(kCodec)>(dot, {pairs[0][2], pairs[1][2], pairs[0][3], pairs[1][3]},
+                                       {query.z, query.w});
       };
 #pragma unroll
       for (int tile = 0; tile < V::kRowTiles; ++tile) {
-        if (has_rows(tile)) multiply(scores_[tile], Queries<V>::get(tile, octet));
+        multiply(scores_[tile], Queries<V>::get(tile, octet));
       }
       if (V::kIsGeneral && kCodec == Codec::kBf16 && job_.plan.q.part.format.dtype == NBK_F16)
         multiply(scores_[0], Queries<V>::get(1, octet));
@@ -106,65 +110,69 @@ class Tile {
 
   __device__ __forceinline__ void weigh(const Leg &leg, const Ring &ring, RunningSums<V> &running) {
     const RowFacts<V> &facts = RowFacts<V>::get();
-    const bool is_bf16 = codec_of<V::kValues>(job_.sides[1]) == Codec::kBf16;
+    const Codec values = codec_of<V::kValues>(job_.sides[1]);
+    const bool is_bf16 = values == Codec::kBf16;
+    // Without scales the largest probability is better kept at 1, which rounds to itself.
+    const float slack = bits_of(values) < 16 ? ValueRange::kSlack : 0;
 #pragma unroll
     for (int tile = 0; tile < V::kRowTiles; ++tile) {
-      if (!has_rows(tile)) continue;
-      float(&scores)[4] = scores_[tile];
+      float (&scores)[4] = scores_[tile];
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
         const float of_row = facts.factors[row(tile, i)];
         scores[i] = __fmul_rn(scores[i], V::kIsScaled ? factor(0, i / 2) * of_row : of_row);
       }
       if (!leg.is_plain) adjust(leg, ring, tile);
-      running.exponentiate(tile, scores);
+      running.exponentiate(tile, scores, slack);
       uint32_t pairs[2];
 #pragma unroll
       for (int i = 0; i < 2; ++i) {
         const float gain = V::kIsScaled ? factor(1, i) : ValueRange::first(V::kValues).gain();
-        const float low = scores[2 * i] * gain;
-        const float high = scores[2 * i + 1] * gain;
-        pairs[i] = is_bf16 ? nbk_encode_pair(nbk_format_of(NBK_BF16), low, high, NBK_OVERFLOW_NONFINITE)
-                           : nbk_encode_pair(nbk_format_of(NBK_F16), low, high, NBK_OVERFLOW_NONFINITE);
+        const int first = 2 * i;
+        const float low = scores[first] * gain;
+        const float high = scores[first + 1] * gain;
+        pairs[i] = is_bf16
+                       ? nbk_encode_pair(nbk_format_of(NBK_BF16), low, high, NBK_OVERFLOW_NONFINITE)
+                       : nbk_encode_pair(nbk_format_of(NBK_F16), low, high, NBK_OVERFLOW_NONFINITE);
       }
       weights_[tile] = {transposed(pairs[0]), transposed(pairs[1])};
     }
   }
 
   template <Codec kCodec>
-  __device__ __forceinline__ void multiply_values(const Heads<V::kHead, kCodec, kValueLanes> &values,
-                                                  RunningSums<V> &running) const {
+  __device__ __forceinline__ void multiply_values(
+      const Heads<V::kHead, kCodec, kValueLanes> &values, RunningSums<V> &running) const {
 #pragma unroll
     for (int octet = 0; octet < V::kValueOctets; ++octet) {
       const int word = octet * values.kOctetWords;
       uint32_t pairs[2][kOctet];
 #pragma unroll
       for (int i = 0; i < 2; ++i) {
-        widen_across<kCodec, V::kIsGrouped>(&values.words[2 * i][word], &values.words[2 * i + 1][word],
-                                            job_.sides[1].flip, levels<kCodec, kValueLanes>(octet, 2 * i), pairs[i]);
+        const int token = 2 * i;
+        widen_across<kCodec, V::kIsGrouped>(&values.words[token][word],
+                                            &values.words[token + 1][word], job_.sides[1].flip,
+                                            levels<kCodec, kValueLanes>(octet, token), pairs[i]);
       }
 #pragma unroll
       for (int tile = 0; tile < V::kRowTiles; ++tile) {
-        if (!has_rows(tile)) continue;
 #pragma unroll
         for (int i = 0; i < kOctet; i += 2) {
-          multiply_tile<half_of(kCodec)>(running.sums[tile][octet][i / 2],
-                                         {pairs[0][i], pairs[0][i + 1], pairs[1][i], pairs[1][i + 1]},
-                                         weights_[tile]);
+          multiply_tile<half_of(kCodec)>(
+              running.sums[tile][octet][i / 2],
+              {pairs[0][i], pairs[0][i + 1], pairs[1][i], pairs[1][i + 1]}, weights_[tile]);
         }
       }
     }
   }
 
  private:
-  __device__ __forceinline__ bool has_rows(int tile) const { return tile == 0 || tile * kRowTile < rows_; }
-
   __device__ __forceinline__ static int row(int tile, int score) {
     return tile * kRowTile + lane_index() % 4 * 2 + score % 2;
   }
 
   __device__ __forceinline__ float factor(int side, int index) const {
-    return shared<float>(scales_.factors_at(side) + (round_ * kTile + lane_index() / 4 + index * 8) * 4);
+    return shared<float>(scales_.factors_at(side) +
+                         (round_ * kTile + lane_index() / 4 + index * 8) * 4);
   }
 
   // For the pairs of a lane's octet: of one token of K, or of that token of V and the next.
@@ -177,20 +185,25 @@ class Tile {
     if constexpr (bits_of(kCodec) == 16 || (!is_integer(kCodec) && !V::kIsGrouped)) {
       return {};
     } else if constexpr (V::kIsGrouped) {
-      const int group = octet_of(V::kHead, bits_of(kCodec), kLanes, Own::part(), octet) * side.group_reciprocal >> 16;
+      const int group =
+          octet_of(V::kHead, bits_of(kCodec), kLanes, Own::part(), octet) * side.group_reciprocal >>
+          16;
       at += min(group, side.groups - 1) * job_.levels_step;
     }
-    const uint2 pair = kSide ? shared<uint2>(at) : uint2{shared<uint32_t>(at), shared<uint32_t>(at)};
+    const uint2 pair =
+        kSide ? shared<uint2>(at) : uint2{shared<uint32_t>(at), shared<uint32_t>(at)};
     return {__byte_perm(pair.x, pair.y, 0x5410), __byte_perm(pair.x, pair.y, 0x7632)};
   }
 
   // The soft cap, ALiBi and the mask.
   __device__ __forceinline__ void adjust(const Leg &leg, const Ring &ring, int tile) {
     const RowFacts<V> &facts = RowFacts<V>::get();
-    const int first = leg.begin + round_ * NBK_ROUND_TOKENS + static_cast<int>(threadIdx.x / kWarp) * kTile;
+    const int first =
+        leg.begin + round_ * NBK_ROUND_TOKENS + static_cast<int>(threadIdx.x / kWarp) * kTile;
     if (job_.plan.soft_cap != 0) {
 #pragma unroll
-      for (float &score : scores_[tile]) score = __fmul_rn(tanhf(score * job_.inverse_cap), job_.cap);
+      for (float &score : scores_[tile])
+        score = __fmul_rn(tanhf(score * job_.inverse_cap), job_.cap);
     }
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
@@ -198,7 +211,8 @@ class Tile {
       const uint32_t age = static_cast<uint32_t>(facts.positions[row(tile, i)]) - (first + token);
       const bool is_seen = age < static_cast<uint32_t>(job_.plan.window) &&
                            shared<const uint8_t *>(ring.heads_at(0, 0) + token * 8) != nothing();
-      const float biased = fmaf(-facts.slopes[row(tile, i)], static_cast<float>(age), scores_[tile][i]);
+      const float biased =
+          fmaf(-facts.slopes[row(tile, i)], static_cast<float>(age), scores_[tile][i]);
       scores_[tile][i] = is_seen ? biased : -INFINITY;
     }
   }
@@ -206,7 +220,6 @@ class Tile {
   const Job &job_;
   const Scales<V> &scales_;
   int round_;
-  int rows_;
   float scores_[V::kRowTiles][4] = {};
   uint2 weights_[V::kRowTiles];
 };

@@ -101,9 +101,12 @@ class Dealer {
     auto rest = static_cast<uint32_t>(number - (index ? counted(index - 1).units_end : 0));
     Unit unit = {};
     const nbk_strided &table = job.plan.table.pages;
-    unit.first_entry = nbk_row_start(&table, 0, 0, first_request_ + index) + request.first_entry * table.part.step;
+    unit.first_entry =
+        nbk_row_start(&table, 0, 0, first_request_ + index) + request.first_entry * table.part.step;
     unit.head = static_cast<int>(job.heads.split(rest));
-    const auto start_in = [&](const Array &array) { return array.data + unit.head * array.head_step; };
+    const auto start_in = [&](const Array &array) {
+      return array.data + unit.head * array.head_step;
+    };
 #pragma unroll
     for (int i = 0; i < 2; ++i) {
       const Side &side = job.sides[i];
@@ -118,9 +121,10 @@ class Dealer {
     unit.first_token = request.queries.first;
     unit.position = request.length - (job.plan.is_causal ? request.queries.count : 1);
     unit.chunks = request.split.chunks;
-    unit.partial = unit.chunks == 1 ? -1
-                                    : chunk + first_partial(job, first_request_ + index, request.queries,
-                                                            unit.head, unit.first_row, unit.chunks);
+    unit.partial = unit.chunks == 1
+                       ? -1
+                       : chunk + first_partial(job, first_request_ + index, request.queries,
+                                               unit.head, unit.first_row, unit.chunks);
 
     const int band = unit.first_row & -NBK_BAND_ROWS;
     const int earliest = position_of(job, unit.position, band);

@@ -45,7 +45,8 @@ NBK_INLINE int64_t nbk_load_index_at(const nbk_part *part, int64_t position) {
 }
 
 NBK_INLINE int64_t nbk_load_index(const nbk_strided *array, int64_t row, int64_t column) {
-  return nbk_load_index_at(&array->part, nbk_row_start(array, 0, 0, row) + column * array->part.step);
+  return nbk_load_index_at(&array->part,
+                           nbk_row_start(array, 0, 0, row) + column * array->part.step);
 }
 
 NBK_INLINE void nbk_report_bad_index(uint32_t *status) {

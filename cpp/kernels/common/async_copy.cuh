@@ -64,15 +64,20 @@ struct RowCopy {
   }
 };
 
-#if __CUDA_ARCH__ >= 900
 // For what is read once. Anything else gets no policy at all: with even the normal one, data that
 // all blocks read arrives a fifth more slowly.
 __device__ __forceinline__ uint64_t evict_first() {
+#if __CUDA_ARCH__ == 900
+  // What createpolicy gives there. As a constant it needs no registers, and no moves for each copy.
+  return 0x12F0000000000000ULL;
+#else
   uint64_t policy;
   asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
   return policy;
+#endif
 }
 
+#if __CUDA_ARCH__ >= 900
 // For one lane, ahead of bulk copies of that size in all.
 __device__ __forceinline__ void expect_bytes(Barrier done, int bytes) {
   asm volatile("mbarrier.expect_tx.shared.b64 [%0], %1;" ::"r"(done.address), "r"(bytes)

@@ -13,7 +13,9 @@ __device__ __forceinline__ int lane_index() { return static_cast<int>(threadIdx.
 // Tells the compiler that all lanes agree, which frees registers and simplifies branches.
 __device__ __forceinline__ int uniform(int value) { return __shfl_sync(~0U, value, 0); }
 
-__device__ __forceinline__ int warp_index() { return uniform(static_cast<int>(threadIdx.x / kWarp)); }
+__device__ __forceinline__ int warp_index() {
+  return uniform(static_cast<int>(threadIdx.x / kWarp));
+}
 
 // True in one lane of a whole warp. Under it the compiler issues a bulk copy without a loop over
 // lanes.

@@ -106,7 +106,8 @@ Kernel<Job> kernel_for(nbk_dtype x, int index) {
 }
 
 nbk_status find_resources(nbk_queue queue, Kernel<Job> kernel, nbk_resources *resources) {
-  return nbk_runtime_resources(queue, reinterpret_cast<const void *>(kernel), resources);
+  return nbk_runtime_resources(queue, reinterpret_cast<const void *>(kernel), NBK_FAVOUR_SHARED,
+                               resources);
 }
 
 }  // namespace

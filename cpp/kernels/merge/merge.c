@@ -3,7 +3,6 @@
 #include "cpp/kernels/merge/plan.h"
 
 enum { FIRST_OPTIONS_SIZE = 16 };
-enum { BASE_2 = 1 };        // NBK_ATTENTION_LSE_BASE_2
 enum { PARTS, PART_LSES };  // Their places among the operands.
 
 static nbk_status add_lse(nbk_operands *operands, const nbk_view *view, nbk_role role) {
@@ -55,7 +54,7 @@ nbk_status nbk_attention_merge(const nbk_exec *exec, const nbk_view *out, const 
   nbk_merge_options known = {0};
   if (options) {
     NBK_TRY(nbk_read_flagged(__func__, "options", options, FIRST_OPTIONS_SIZE, &known, sizeof known,
-                             BASE_2));
+                             NBK_ATTENTION_LSE_BASE_2));
   }
   nbk_operands operands = {.op = __func__};
   NBK_TRY(add_operands(&operands, out, parts, part_lses, known.lse));
@@ -75,7 +74,7 @@ nbk_status nbk_attention_merge(const nbk_exec *exec, const nbk_view *out, const 
                                .heads = parts->shape[2],
                                .head_size = parts->shape[3],
                                .largest = largest_value(out->dtype),
-                               .is_base_2 = known.flags & BASE_2};
+                               .is_base_2 = known.flags & NBK_ATTENTION_LSE_BASE_2};
   if (site.on_gpu) return nbk_merge_cuda(&plan, &site);
   nbk_merge_cpu(&plan);
   return NBK_OK;

@@ -17,14 +17,13 @@
 #ifndef NIBKERN_KERNELS_MERGE_MERGE_H
 #define NIBKERN_KERNELS_MERGE_MERGE_H
 
-#include <nibkern/tensor/exec.h>
-#include <nibkern/tensor/view.h>
+#include <nibkern/kernels/attention/attention.h>
 
 NBK_BEGIN_C
 
 typedef struct nbk_merge_options {
   uint32_t struct_size;  // sizeof(nbk_merge_options)
-  uint32_t flags;        // attention.h's NBK_ATTENTION_LSE_BASE_2, for part_lses and lse alike.
+  uint32_t flags;        // NBK_ATTENTION_LSE_BASE_2, for part_lses and lse alike.
   const nbk_view *lse;   // An optional output: [tokens, heads] of f32.
 } nbk_merge_options;
 

@@ -2,12 +2,12 @@
 #ifndef CPP_KERNELS_QUANTIZE_CUDA_CUH
 #define CPP_KERNELS_QUANTIZE_CUDA_CUH
 
+#include "cpp/kernels/common/shared.cuh"
 #include "cpp/kernels/quantize/rules.h"
 #include "cpp/kernels/quantized/packets.cuh"
 
 namespace nbk::quantize {
 
-constexpr int kWarp = 32;
 constexpr int kPacket = 16;
 
 // Whether launch_packets can compute the scales too, in its one pass.
