@@ -59,6 +59,23 @@ Test(attention_exact, scales_of_a_half_and_of_zero) {
   }
 }
 
+static const double small_scale = 0x1.8p-14;
+
+static void store_unequal_groups(attention_call *self) {
+  set_all(&self->v.host.data, 3);
+  set_all(&self->v.host.zero_points, 0);
+  for (int64_t i = 0; i < nbk_view_count(&self->v.host.scales); ++i)
+    test_set_value(&self->v.host.scales, i, i % 2 ? small_scale : 1);
+}
+
+Test(attention_exact, a_group_far_smaller_than_its_neighbour) {
+  attention_call call;
+  run(&call, (attention_case){"1", "u4 g32", NULL, 64, 1, 1, .edit = store_unequal_groups});
+  for (int i = 0; i < 64; ++i)
+    cr_expect(attention_value(&call.out.expected, i) == (i < 32 ? 3 : 3 * small_scale));
+  attention_call_destroy(&call);
+}
+
 static void store_head_numbers(attention_call *self) {
   const nbk_view *data = &self->v.host.data;
   for (int64_t i = 0; i < nbk_view_count(data); ++i)

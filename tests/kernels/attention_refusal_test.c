@@ -103,6 +103,8 @@ static void refuse_options(void) {
   AFTER(a.options.max_length = (1 << 30) + 1, NBK_TOO_LARGE, "options->max_length is 1073741825");
   AFTER(a.options.scale = -1, NBK_INVALID, "options->scale is -1");
   AFTER(a.options.scale = NAN, NBK_INVALID, "options->scale is");
+  AFTER(a.options.soft_cap = 3e38F, NBK_UNSUPPORTED, "from 1e-30 to 1e30");
+  AFTER(a.options.soft_cap = 1e-40F, NBK_UNSUPPORTED, "from 1e-30 to 1e30");
   AFTER(a.options.soft_cap = INFINITY, NBK_INVALID, "options->soft_cap is inf");
   AFTER(a.options.flags = NBK_ATTENTION_NOT_CAUSAL, NBK_UNSUPPORTED, "slopes needs causal");
   AFTER((a.options.flags = NBK_ATTENTION_NOT_CAUSAL, a.options.window = 4), NBK_UNSUPPORTED,

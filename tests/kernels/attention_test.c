@@ -47,7 +47,7 @@ static const attention_case features[] = {
     {"", "bf16", NULL, 16, 1, 2, .flags = PADDED},
     {"9:0 3:0", "bf16", NULL, 16, 1, 2, .flags = 0},
     {"9:0 3:0", "bf16", NULL, 16, 1, 2, .flags = PADDED | SINKS},
-    // Chunks that are staged in several steps, and more requests than are scanned at once.
+    // A chunk of several legs in the general kernel, and more requests than are scanned at once.
     {"600", "i8", NULL, 8, 130, 1, .flags = 0},
     {"3*260 140", "bf16", NULL, 8, 1, 1, .flags = CSR, .page_size = 4},
 };
@@ -59,6 +59,22 @@ Test(attention, every_feature) {
     which.seed = (uint64_t)i;
     check_attention(which, test_directly);
   }
+}
+
+// Where shared memory is used again: in several legs of a chunk, several units of a block and
+// several deals of units. Long requests also have partial sums.
+Test(attention, long_work) {
+  const char *schemes[] = {"bf16", "e4m3", "u4", "u4 g32"};
+  for (int i = 0; i < COUNT_OF(schemes); ++i) {
+    const attention_case cases[] = {
+        {"1300 700:3", schemes[i], NULL, 128, 1, .ratio = 4},
+        {"1300 90", schemes[i], NULL, 128, 2, .ratio = 3},
+        {"640", schemes[i], NULL, 32, 130, .ratio = 1},
+        {"5*10", schemes[i], NULL, 64, 60, .ratio = 1},
+    };
+    for (int j = 0; j < COUNT_OF(cases); ++j) check_attention(cases[j], test_directly);
+  }
+  check_attention((attention_case){"2*90", "e4m3", NULL, 16, 100, .ratio = 1}, test_directly);
 }
 
 Test(attention, bad_indices) {

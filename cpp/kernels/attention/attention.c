@@ -93,6 +93,11 @@ static nbk_status read_settings(call *self) {
   NBK_TRY(check_setting(op, "max_length", (double)options->max_length));
   NBK_TRY(check_setting(op, "scale", options->scale));
   NBK_TRY(check_setting(op, "soft_cap", options->soft_cap));
+  if (options->soft_cap != 0 && (options->soft_cap < 1e-30F || options->soft_cap > 1e30F)) {
+    return NBK_FAIL(NBK_UNSUPPORTED, op,
+                    "options->soft_cap is %g, and must be from 1e-30 to 1e30, or 0 for none",
+                    options->soft_cap);
+  }
   NBK_TRY(check_limit(op, "options->max_length", options->max_length, NBK_MOST_ATTENDED));
   plan->is_causal = !(options->flags & NBK_ATTENTION_NOT_CAUSAL);
   plan->is_base_2 = options->flags & NBK_ATTENTION_LSE_BASE_2;

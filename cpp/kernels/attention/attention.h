@@ -13,21 +13,25 @@
 //            heads, V's head size] of f16, bf16 or f32. The caches agree in pages, page size and
 //            heads, which divide the query heads. A head size is a multiple of 8, up to 256.
 // Strides    Any, and any alignment. Outputs share no element with any other view.
-// Precision  Scores and sums are f32, and past its range give infinity or NaN. A GPU rounds each
-//            exp(score) * scale of V to 11 bits, or to 8 for a bf16 V. It rounds a zero point, as
-//            counted from the least code, to 11 bits, which keeps whole codes exact. With others,
-//            or with several groups in a head, it rounds the cache's values to 11 bits too. A
-//            finite result saturates in `out`.
+// Precision  Scores and sums are f32, and past its range give infinity or NaN. A finite result
+//            saturates in `out`. A GPU rounds to 11 bits:
+//            - each exp(score) * scale of V, with fewer bits below 2^-27 of V's largest scale, and
+//              to 8 bits for a bf16 V;
+//            - each zero point, as counted from the least code, which keeps whole codes exact;
+//            - with other zero points or several groups in a head, each value of the cache, with
+//              fewer bits in a group whose scale is below 2^-12 of the head's largest (sooner for
+//              the small values of fp8).
 // Same bits  A request's results depend on its own queries and cached values only: not on the
 //            batch, its pages' places or size, the table's form, strides, `max_length` or launch
-//            overlap. The CPU has its own order of summation.
+//            overlap. How many queries it has does count, so cut a prefill by a fixed rule. The CPU
+//            has its own order of summation.
 // Unused     A slot or table entry that no query of its request sees is not used, and may hold
-//            anything.
+//            anything. On a GPU, an infinity or NaN in V that one query sees can spoil the others.
 // Indices    A request whose length or indptr is negative, or more than the table or `max_length`
 //            allows, is empty. The tokens of a page that the cache lacks are left out. A request
-//            whose query_starts are outside q or in the wrong order has no queries, and rows that
-//            such starts leave in doubt are unspecified. Each of these sets the status word, unless
-//            q has no tokens.
+//            whose query_starts are outside q or in the wrong order has no queries, and the
+//            rows of requests that then overlap are unspecified. Each of these sets the status
+//            word, unless q has no tokens.
 // Limits     2^30 tokens in a request, 2^30 for tokens * query heads, 2^30 requests and 2^31 - 1
 //            pages.
 // Workspace  On a GPU, for the partial sums of long requests.
@@ -44,8 +48,9 @@ enum {
   // Every query sees all of its request's tokens, as for a prefix whose result is merged with the
   // rest. It goes with neither a window nor slopes.
   NBK_ATTENTION_NOT_CAUSAL = 2,
-  // A promise that no kernel still in flight writes the page table or query_starts, or clears the
-  // status word. With NBK_EXEC_OVERLAP they are then used while earlier kernels are running.
+  // A promise that no kernel still in flight writes the table's pages, lengths or indptr or the
+  // query_starts, or clears the status word. With NBK_EXEC_OVERLAP they are then used while earlier
+  // kernels are running.
   NBK_ATTENTION_CONSTANT_TABLE = 4,
 };
 
@@ -63,12 +68,12 @@ typedef struct nbk_attention_options {
   int64_t window;          // The most tokens that a query sees, its own included.
   // The longest request, where that is less than the table could hold. It saves workspace.
   int64_t max_length;
-  float scale;  // Positive and finite. By default 1 / sqrt(K's head size).
-  float soft_cap;
+  float scale;     // Positive and finite. By default 1 / sqrt(K's head size).
+  float soft_cap;  // From 1e-30 to 1e30.
 } nbk_attention_options;
 
 // The workspace for this call, and for any with fewer tokens, requests or table entries. It may
-// have any alignment and contents. No view's data is read.
+// have any alignment and contents. Views are checked as for the call, but their data is not read.
 NBK_API nbk_status nbk_attention_workspace(uint64_t *bytes, const nbk_view *q,
                                            const nbk_cache *k_cache, const nbk_cache *v_cache,
                                            const nbk_page_table *table,

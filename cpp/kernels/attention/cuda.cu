@@ -15,7 +15,7 @@ Codec codec_for(nbk_dtype dtype) {
   }
 }
 
-Array array_of(const nbk_strided &view, int64_t groups) {
+Array array_of(const nbk_strided &view) {
   const nbk_part &part = view.part;
   const auto bytes = [&](int64_t elements) { return elements * part.format.bits / 8; };
   Array array = {};
@@ -29,22 +29,27 @@ Array array_of(const nbk_strided &view, int64_t groups) {
   array.dtype = part.format.dtype;
   array.element_bytes = part.format.bits / 8;
   array.is_aligned = reinterpret_cast<uintptr_t>(part.data) % nbk_max(array.element_bytes, 1) == 0;
-  const auto run = static_cast<int>(bytes(groups));
-  if ((run == 4 || run == 8) && nbk_rows_align(&view, run)) array.run_bytes = run;
   return array;
+}
+
+bool is_run(const nbk_strided &view, int groups) {
+  const int bytes = groups * view.part.format.bits / 8;
+  return !view.part.data || (bytes <= 8 && nbk_rows_align(&view, bytes));
 }
 
 Side side_of(const nbk_cache_layout &cache) {
   const nbk_format format = cache.data.part.format;
   Side side = {};
-  side.codes = array_of(cache.data, 0);
-  side.scales = array_of(cache.scales, cache.groups);
-  side.zero_points = array_of(cache.zero_points, cache.groups);
+  side.codes = array_of(cache.data);
+  side.scales = array_of(cache.scales);
+  side.zero_points = array_of(cache.zero_points);
   side.codec = codec_for(format.dtype);
   side.head_bytes = static_cast<int>(cache.head_size) * format.bits / 8;
   side.codes.is_aligned = side.head_bytes % 16 == 0 && nbk_rows_align(&cache.data, 16);
   side.codes.has_words = nbk_rows_align(&cache.data, 4);
   side.groups = static_cast<int>(cache.groups);
+  side.has_runs = (side.groups == 2 || side.groups == kRunGroups) &&
+                  is_run(cache.scales, side.groups) && is_run(cache.zero_points, side.groups);
   side.group_reciprocal = nbk_parts(1 << 16, static_cast<uint32_t>(cache.group / kOctet));
   if (format.kind == NBK_KIND_SIGNED) {
     side.flip = format.bits == 8 ? 0x80808080U : 0x88888888U;
@@ -97,7 +102,7 @@ nbk_status find_resources(nbk_queue queue, const Compiled &variant, nbk_resource
 
 bool can_run(const Compiled &variant, const Job &job) {
   if (variant.keys == Codec::kAny) return true;
-  if ((variant.rows > kRowTile) != expects_many_rows(job.plan)) return false;
+  if (variant.rows > kRowTile && !expects_many_rows(job.plan)) return false;
   if (variant.keys == Codec::kBf16 && job.plan.q.part.format.dtype != NBK_BF16) return false;
   for (const Side &side : job.sides) {
     if (side.codec != (&side == job.sides ? variant.keys : variant.values)) return false;

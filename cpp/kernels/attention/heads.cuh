@@ -28,7 +28,7 @@ static __device__ __noinline__ uint32_t load_unaligned_word(const uint8_t *from)
   return static_cast<uint32_t>(nbk_read_element(from, 0, 32));
 }
 
-// Words past the end of a head stay zero.
+// Past the end of a head, K's words are zeros. V's may be anything, as nobody reads their sums.
 template <int kHead, Codec kCodec, int kLanes>
 struct Heads {
   static constexpr int kBytes = kHead * bits_of(kCodec) / 8;

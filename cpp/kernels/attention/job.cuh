@@ -19,6 +19,7 @@ constexpr int kThreads = kWarps * kWarp;
 constexpr int kTile = NBK_TILE_TOKENS;
 constexpr int kRowTile = NBK_TILE_OF_ROWS;
 constexpr int kOctet = 8;  // Consecutive elements of a head, which share a group.
+constexpr int kRunGroups = 4;
 constexpr int kLegRounds = 4;
 constexpr int kLegTokens = kLegRounds * kTile;  // Of one warp.
 constexpr float kLog2E = 1.4426950408889634F;
@@ -52,7 +53,6 @@ struct Array {
   nbk_dtype dtype;
   int element_bytes;  // 0 if it is absent.
   bool is_aligned;    // Codes: in whole pieces of 16 bytes. The others: to their size.
-  int run_bytes;      // Scales and zero points: of all groups of a head, if one access takes them.
   bool has_words;     // Codes: aligned to four bytes.
 
   // `first` is where this head is in the first slot.
@@ -70,6 +70,7 @@ struct Side {
   Codec codec;
   int head_bytes;
   int groups;
+  bool has_runs;  // Whether one access takes a head's few scales, and one its zero points.
   uint32_t group_reciprocal;  // An octet's group is its number times this, over 2^16.
   uint32_t flip;              // Makes a word's signed codes unsigned,
   float bias;                 // by adding this to each.
@@ -188,7 +189,7 @@ struct CompiledList {
   const Compiled *end;
 };
 
-// For heads of up to that size. The most special come first.
+// For heads of up to that size. The first that can run a job and fits the card is used.
 template <int kHead>
 CompiledList compiled_variants();
 

@@ -134,6 +134,13 @@ Compiled compile() {
 template <int kHead>
 CompiledList compiled_variants() {
   static const Compiled kList[] = {
+      compile<kHead, 2, Codec::kBf16, Codec::kBf16, false>(),
+      compile<kHead, 2, Codec::kF16, Codec::kF16, false>(),
+      compile<kHead, 2, Codec::kE4m3, Codec::kE4m3, false>(),
+      compile<kHead, 2, Codec::kInt8, Codec::kInt8, false>(),
+      compile<kHead, 2, Codec::kInt4, Codec::kInt4, false>(),
+      compile<kHead, 2, Codec::kInt4, Codec::kInt4, true>(),
+      compile<kHead, 2, Codec::kE4m3, Codec::kInt4, true>(),
       compile<kHead, 1, Codec::kBf16, Codec::kBf16, false>(),
       compile<kHead, 1, Codec::kF16, Codec::kF16, false>(),
       compile<kHead, 1, Codec::kE4m3, Codec::kE4m3, false>(),
@@ -141,12 +148,6 @@ CompiledList compiled_variants() {
       compile<kHead, 1, Codec::kInt4, Codec::kInt4, false>(),
       compile<kHead, 1, Codec::kInt4, Codec::kInt4, true>(),
       compile<kHead, 1, Codec::kE4m3, Codec::kInt4, true>(),
-      compile<kHead, 2, Codec::kBf16, Codec::kBf16, false>(),
-      compile<kHead, 2, Codec::kF16, Codec::kF16, false>(),
-      compile<kHead, 2, Codec::kE4m3, Codec::kE4m3, false>(),
-      compile<kHead, 2, Codec::kInt8, Codec::kInt8, false>(),
-      compile<kHead, 2, Codec::kInt4, Codec::kInt4, true>(),
-      compile<kHead, 2, Codec::kE4m3, Codec::kInt4, true>(),
       compile<kHead, 1, Codec::kAny, Codec::kAny, true>(),
   };
   return {std::begin(kList), std::end(kList)};

@@ -49,16 +49,17 @@ class Scales {
     return at_ + (V::kIsGrouped ? job.sides[side].levels_at : V::kLevelsAt + side * kLegTokens * 4);
   }
 
-  // Starts the loads for the first group, which nothing waits for until `store`.
+  // Starts the loads for the first group or a run of all, which nothing waits for until `store`.
   __device__ __forceinline__ void fetch(const Job &job, const Slot (&slots)[kOwnTokens],
                                         const Unit &unit) {
 #pragma unroll
     for (int i = 0; i < kOwnTokens; ++i) slots_[i] = slots[i];
 #pragma unroll
     for (int side = 0; side < 2; ++side) {
-      load(job.sides[side].scales, unit.sides[side].scales, scales_[side]);
+      const int groups = has_runs(job, side) ? job.sides[side].groups : 1;
+      load(job.sides[side].scales, unit.sides[side].scales, groups, scales_[side]);
       if (has_zeros(side))
-        load(job.sides[side].zero_points, unit.sides[side].zero_points, zero_points_[side]);
+        load(job.sides[side].zero_points, unit.sides[side].zero_points, groups, zero_points_[side]);
     }
   }
 
@@ -67,7 +68,9 @@ class Scales {
 #pragma unroll
     for (int side = 0; side < 2; ++side) {
       float factors[kOwnTokens];
-      if (V::kIsGrouped && job.sides[side].groups > 1) {
+      if (has_runs(job, side)) {
+        store_runs(job, side, factors);
+      } else if (V::kIsGrouped && job.sides[side].groups > 1) {
         store_groups(job, side, unit.sides[side], factors);
       } else {
         store_lone_group(job, side, factors);
@@ -87,6 +90,9 @@ class Scales {
   }
 
  private:
+  static constexpr bool kReadsRuns = V::kIsGrouped && !V::kIsGeneral;
+  using Bits = std::conditional_t<kReadsRuns, uint64_t, uint32_t>;
+
   __device__ __forceinline__ static constexpr bool has_zeros(int side) {
     return V::kIsGeneral || is_integer(side ? V::kValues : V::kKeys);
   }
@@ -118,14 +124,15 @@ class Scales {
 
   template <class Element>
   __device__ __forceinline__ static void load_as(const uint8_t *const (&from)[kOwnTokens],
-                                                 uint32_t (&bits)[kOwnTokens]) {
+                                                 Bits (&bits)[kOwnTokens]) {
 #pragma unroll
-    for (int i = 0; i < kOwnTokens; ++i) bits[i] = load_global<Element>(from[i]);
+    for (int i = 0; i < kOwnTokens; ++i) bits[i] = static_cast<Bits>(load_global<Element>(from[i]));
   }
 
   // Zeros for an absent array, and for tokens that are left out.
-  __device__ __forceinline__ void load(const Array &array, const uint8_t *first,
-                                       uint32_t (&bits)[kOwnTokens]) const {
+  __device__ __forceinline__ void load(const Array &array, const uint8_t *first, int elements,
+                                       Bits (&bits)[kOwnTokens]) const {
+    const int bytes = array.element_bytes * elements;
     const uint8_t *from[kOwnTokens];
 #pragma unroll
     for (int i = 0; i < kOwnTokens; ++i) {
@@ -135,15 +142,17 @@ class Scales {
     }
     if (V::kIsGeneral && !array.is_aligned) {
 #pragma unroll 1
-      for (int byte = 0; byte < array.element_bytes; ++byte) {
+      for (int byte = 0; byte < bytes; ++byte) {
 #pragma unroll
         for (int i = 0; i < kOwnTokens; ++i) bits[i] |= uint32_t{from[i][byte]} << byte * 8;
       }
-    } else if (array.element_bytes == 2) {
+    } else if (kReadsRuns && bytes == 8) {
+      load_as<uint64_t>(from, bits);
+    } else if (bytes == 2) {
       load_as<uint16_t>(from, bits);
-    } else if (array.element_bytes == 4) {
+    } else if (bytes == 4) {
       load_as<uint32_t>(from, bits);
-    } else if (array.element_bytes == 1) {
+    } else if (bytes == 1) {
       load_as<uint8_t>(from, bits);
     }
   }
@@ -159,56 +168,67 @@ class Scales {
     }
   }
 
-  // All groups at once, where they allow it.
-  __device__ __forceinline__ void load_runs(const Array &array, const uint8_t *first,
-                                            uint64_t (&runs)[kOwnTokens]) const {
+  __device__ __forceinline__ static bool has_runs(const Job &job, int side) {
+    return kReadsRuns && (side == 1 || V::kKeys == V::kValues) && job.sides[side].has_runs;
+  }
+
+  __device__ __forceinline__ static uint32_t element_of(const Array &array, Bits run, int group) {
+    const int width = array.element_bytes * 8;
+    return static_cast<uint32_t>(run >> group * width) & static_cast<uint32_t>(nbk_low_bits(width));
+  }
+
+  // As store_groups, from what `fetch` loaded.
+  __device__ __forceinline__ void store_runs(const Job &job, int index,
+                                             float (&factors)[kOwnTokens]) const {
+    const Side &side = job.sides[index];
 #pragma unroll
     for (int i = 0; i < kOwnTokens; ++i) {
-      runs[i] = 0;
-      if (slots_[i].page < 0) continue;
-      const uint8_t *from = array.at(first, slots_[i].page, slots_[i].token);
-      if (array.run_bytes == 8) runs[i] = load_global<uint64_t>(from);
-      if (array.run_bytes == 4) runs[i] = load_global<uint32_t>(from);
-    }
-  }
-
-  __device__ __forceinline__ void load_group(const Array &array, const uint8_t *first, int group,
-                                             const uint64_t (&runs)[kOwnTokens],
-                                             uint32_t (&bits)[kOwnTokens]) const {
-    if (!array.run_bytes) {
-      load(array, first + group * array.group_step, bits);
-      return;
-    }
-    const int width = array.element_bytes * 8;
+      float scales[kRunGroups];
+      int top = 0;
 #pragma unroll
-    for (int i = 0; i < kOwnTokens; ++i)
-      bits[i] = static_cast<uint32_t>(runs[i] >> group * width) & ~0U >> (32 - width);
+      for (int group = 0; group < kRunGroups; ++group) {
+        const uint32_t bits =
+            element_of(side.scales, scales_[index][i], min(group, side.groups - 1));
+        scales[group] = value_of(side.scales, bits);
+        top = max(top, exponent_of(scales[group]));
+      }
+      top = factor_exponent(side, top);
+      factors[i] = power_of_two(top);
+#pragma unroll
+      for (int group = 0; group < kRunGroups; ++group) {
+        if (group >= side.groups || !has_room(job, i)) continue;
+        shared<uint32_t>(levels_at(job, index) + group * job.levels_step + own(i)) =
+            level_of(side, element_of(side.zero_points, zero_points_[index][i], group),
+                     scales[group] * power_of_two(254 - top));
+      }
+    }
   }
 
-  // A token's factor is the power of two above its largest scale.
+  // Of a token's factor, from that of its largest scale. Widened integers are small, so their
+  // relative scales go up to 2^8, which keeps a lesser group's values out of f16's subnormals.
+  __device__ __forceinline__ static int factor_exponent(const Side &side, int largest) {
+    return min(max(largest + (is_integer(side.codec) ? -7 : 1), 1), 253);
+  }
+
   __device__ __forceinline__ void store_groups(const Job &job, int index, const HeadStarts &starts,
                                                float (&factors)[kOwnTokens]) const {
     const Side &side = job.sides[index];
-    uint64_t scales[kOwnTokens];
-    uint64_t zero_points[kOwnTokens];
-    load_runs(side.scales, starts.scales, scales);
-    load_runs(side.zero_points, starts.zero_points, zero_points);
     int tops[kOwnTokens] = {};
-    uint32_t bits[kOwnTokens];
+    Bits bits[kOwnTokens];
 #pragma unroll 1
     for (int group = 0; group < side.groups; ++group) {
-      load_group(side.scales, starts.scales, group, scales, bits);
+      load(side.scales, starts.scales + group * side.scales.group_step, 1, bits);
 #pragma unroll
       for (int i = 0; i < kOwnTokens; ++i) {
         const float scale = value_of(side.scales, bits[i]);
-        tops[i] = max(tops[i], min(exponent_of(scale) + 1, 253));
+        tops[i] = max(tops[i], factor_exponent(side, exponent_of(scale)));
         if (has_room(job, i))
           shared<float>(levels_at(job, index) + group * job.levels_step + own(i)) = scale;
       }
     }
 #pragma unroll 1
     for (int group = 0; group < side.groups; ++group) {
-      load_group(side.zero_points, starts.zero_points, group, zero_points, bits);
+      load(side.zero_points, starts.zero_points + group * side.zero_points.group_step, 1, bits);
 #pragma unroll
       for (int i = 0; i < kOwnTokens; ++i) {
         if (!has_room(job, i)) continue;
@@ -222,8 +242,8 @@ class Scales {
 
   uint32_t at_;
   Slot slots_[kOwnTokens];
-  uint32_t scales_[2][kOwnTokens];
-  uint32_t zero_points_[2][kOwnTokens];
+  Bits scales_[2][kOwnTokens];
+  Bits zero_points_[2][kOwnTokens];
 };
 
 }  // namespace nbk::attention

@@ -4,6 +4,8 @@
 //   total = sum of exp(part_lses[i])
 //   out   = sum of exp(part_lses[i]) * parts[i] / total,   lse = log(total)
 //
+// Sinks count once, so give them to one part only.
+//
 // Shapes     parts is [count, tokens, heads, head size] and out is [tokens, heads, head size], each
 //            of f32, f16 or bf16. part_lses is [count, tokens, heads] of f32. Any extent may be 0.
 // Strides    Any, and any alignment. Outputs share no element with any other view, except that out
