@@ -12,6 +12,7 @@ static const attention_case kernels[] = {
     {.k = "u4"},
     {.k = "u4 g32"},
     {.k = "e4m3 token", .v = "u4 bytes"},
+    {.k = "e4m3 head", .v = "u4 g64"},
     {.k = "e5m2 head", .v = "bf16"},
     {.k = "i8 g64 zeros", .v = "e4m3 g32"},
     {.k = "bf16", .q = NBK_F16},
@@ -39,7 +40,7 @@ static const attention_case features[] = {
     {"40 140", "f16", NULL, 8, 3, 1, CSR | WIDE | NO_LSE, .page_size = 1},
     {"40 140", "bf16", NULL, 72, 1, 7, SINKS | BASE_2, .page_size = 17, .order = HEAD_MAJOR},
     {"40 140", "u4", NULL, 80, 2, 9, SLOPES, .page_size = UNPAGED, .order = GAPS},
-    {"200 9", "e4m3", NULL, 64, 2, 3, CSR, .window = 150, .order = INTERLEAVED},
+    {"200:3 9", "e4m3", NULL, 64, 2, 3, CSR, .window = 150, .order = INTERLEAVED},
     {"200:2 9:0 0:2 70:8", "i8", NULL, 64, 1, 4, PADDED | SINKS, .window = 33, .soft_cap = 5},
     {"9:2 140:2", "f16", NULL, 128, 1, 2, NOT_CAUSAL, .v_size = 40},
     {"50:40", "i4 g24 fractions", NULL, 40, 1, 3, SLOPES, .v_size = 136},
@@ -64,7 +65,7 @@ Test(attention, every_feature) {
 // Where shared memory is used again: in several legs of a chunk, several units of a block and
 // several deals of units. Long requests also have partial sums.
 Test(attention, long_work) {
-  const char *schemes[] = {"bf16", "e4m3", "u4", "u4 g32"};
+  const char *schemes[] = {"bf16", "e4m3", "i8 token", "u4", "u4 g32"};
   for (int i = 0; i < COUNT_OF(schemes); ++i) {
     const attention_case cases[] = {
         {"1300 700:3", schemes[i], NULL, 128, 1, .ratio = 4},

@@ -120,10 +120,10 @@ int lay_out(Job &job, const Compiled &variant, int shared_bytes) {
   // Many groups make for shorter legs, so that their levels fit.
   const int groups = job.sides[0].groups + job.sides[1].groups;
   job.leg_rounds = std::min(kMostLevels / groups, kLegRounds);
-  job.levels_step = job.leg_rounds * kTile * 4;
+  job.levels_step = job.leg_rounds * kTile * 4 + (variant.is_grouped ? 32 : 0);  // Shifts banks.
   job.sides[0].levels_at = variant.levels_at;
   job.sides[1].levels_at = variant.levels_at + job.sides[0].groups * job.levels_step;
-  const bool has_levels = variant.is_grouped || is_integer(variant.keys);
+  const bool has_levels = variant.is_grouped || is_integer(variant.values);
   job.stages_at = static_cast<int>(
       nbk_round_up(variant.levels_at + (has_levels ? groups * job.levels_step : 0), 128));
   job.warp_bytes = job.stages_at + variant.stages_bytes;

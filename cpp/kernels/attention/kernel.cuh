@@ -67,7 +67,7 @@ class Attender {
     }
     if (next.unit_at != current.unit_at) queries_.fetch(job_, unit);
     if constexpr (V::kIsScaled) scales_.fetch(job_, slots, unit);
-    if constexpr (!V::kIsGeneral) stages_.fill(job_, ring_, 0);
+    if constexpr (!V::kIsGeneral) stages_.fill(job_, ring_);
   }
 
   __device__ __forceinline__ void run(const Leg &leg) {
@@ -92,8 +92,9 @@ class Attender {
         typename Stages<V>::Values values;
         keys.read(stage);
         tile.multiply_keys(keys);
+        stages_.template refill<decltype(keys)>(job_, ring_);
         values.read(stage + V::kKeyBytes);
-        stages_.fill(job_, ring_, 1);
+        stages_.template refill<decltype(values)>(job_, ring_);
         tile.weigh(leg, ring_, running_);
         tile.multiply_values(values, running_);
       }
@@ -147,6 +148,7 @@ CompiledList compiled_variants() {
       compile<kHead, 1, Codec::kInt8, Codec::kInt8, false>(),
       compile<kHead, 1, Codec::kInt4, Codec::kInt4, false>(),
       compile<kHead, 1, Codec::kInt4, Codec::kInt4, true>(),
+      compile<kHead, 1, Codec::kE4m3, Codec::kInt4, false>(),
       compile<kHead, 1, Codec::kE4m3, Codec::kInt4, true>(),
       compile<kHead, 1, Codec::kAny, Codec::kAny, true>(),
   };

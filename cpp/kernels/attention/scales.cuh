@@ -49,17 +49,21 @@ class Scales {
     return at_ + (V::kIsGrouped ? job.sides[side].levels_at : V::kLevelsAt + side * kLegTokens * 4);
   }
 
-  // Starts the loads for the first group or a run of all, which nothing waits for until `store`.
+  // Starts loads that nothing waits for until `store`. A kernel for groups has no registers to keep
+  // their results in, so it only takes them as far as L2.
   __device__ __forceinline__ void fetch(const Job &job, const Slot (&slots)[kOwnTokens],
                                         const Unit &unit) {
 #pragma unroll
     for (int i = 0; i < kOwnTokens; ++i) slots_[i] = slots[i];
 #pragma unroll
     for (int side = 0; side < 2; ++side) {
-      const int groups = has_runs(job, side) ? job.sides[side].groups : 1;
-      load(job.sides[side].scales, unit.sides[side].scales, groups, scales_[side]);
-      if (has_zeros(side))
-        load(job.sides[side].zero_points, unit.sides[side].zero_points, groups, zero_points_[side]);
+      if constexpr (V::kIsGrouped) {
+        prefetch_first(job.sides[side].scales, unit.sides[side].scales);
+        if (has_zeros(side))
+          prefetch_first(job.sides[side].zero_points, unit.sides[side].zero_points);
+      } else {
+        lone_[side] = load_lone_group(job, side, unit);
+      }
     }
   }
 
@@ -69,11 +73,12 @@ class Scales {
     for (int side = 0; side < 2; ++side) {
       float factors[kOwnTokens];
       if (has_runs(job, side)) {
-        store_runs(job, side, factors);
+        store_runs(job, side, unit.sides[side], factors);
       } else if (V::kIsGrouped && job.sides[side].groups > 1) {
         store_groups(job, side, unit.sides[side], factors);
       } else {
-        store_lone_group(job, side, factors);
+        store_lone_group(job, side, V::kIsGrouped ? load_lone_group(job, side, unit) : lone_[side],
+                         factors);
       }
       const bool has_scales = !V::kIsGeneral || job.sides[side].scales.element_bytes;
       if (side == 1 && has_scales) {
@@ -90,8 +95,13 @@ class Scales {
   }
 
  private:
+  // As they are stored.
+  struct LoneGroup {
+    uint32_t scales[kOwnTokens];
+    uint32_t zero_points[kOwnTokens];
+  };
+
   static constexpr bool kReadsRuns = V::kIsGrouped && !V::kIsGeneral;
-  using Bits = std::conditional_t<kReadsRuns, uint64_t, uint32_t>;
 
   __device__ __forceinline__ static constexpr bool has_zeros(int side) {
     return V::kIsGeneral || is_integer(side ? V::kValues : V::kKeys);
@@ -101,7 +111,7 @@ class Scales {
 
   // Whether the leg is long enough to have room for this lane's token.
   __device__ __forceinline__ static bool has_room(const Job &job, int i) {
-    return !V::kIsGrouped || own(i) < job.levels_step;
+    return !V::kIsGrouped || lane_index() + i * kWarp < job.leg_rounds * kTile;
   }
 
   __device__ __forceinline__ static float value_of(const Array &array, uint32_t bits) {
@@ -122,7 +132,7 @@ class Scales {
                            NBK_OVERFLOW_NONFINITE);
   }
 
-  template <class Element>
+  template <class Element, class Bits>
   __device__ __forceinline__ static void load_as(const uint8_t *const (&from)[kOwnTokens],
                                                  Bits (&bits)[kOwnTokens]) {
 #pragma unroll
@@ -130,6 +140,7 @@ class Scales {
   }
 
   // Zeros for an absent array, and for tokens that are left out.
+  template <class Bits>
   __device__ __forceinline__ void load(const Array &array, const uint8_t *first, int elements,
                                        Bits (&bits)[kOwnTokens]) const {
     const int bytes = array.element_bytes * elements;
@@ -146,7 +157,7 @@ class Scales {
 #pragma unroll
         for (int i = 0; i < kOwnTokens; ++i) bits[i] |= uint32_t{from[i][byte]} << byte * 8;
       }
-    } else if (kReadsRuns && bytes == 8) {
+    } else if (sizeof(Bits) == 8 && bytes == 8) {
       load_as<uint64_t>(from, bits);
     } else if (bytes == 2) {
       load_as<uint16_t>(from, bits);
@@ -157,14 +168,30 @@ class Scales {
     }
   }
 
-  __device__ __forceinline__ void store_lone_group(const Job &job, int side,
+  __device__ __forceinline__ void prefetch_first(const Array &array, const uint8_t *first) const {
+#pragma unroll
+    for (const Slot slot : slots_) {
+      if (slot.page >= 0 && array.element_bytes) prefetch(array.at(first, slot.page, slot.token));
+    }
+  }
+
+  __device__ __forceinline__ LoneGroup load_lone_group(const Job &job, int side,
+                                                       const Unit &unit) const {
+    LoneGroup group = {};
+    load(job.sides[side].scales, unit.sides[side].scales, 1, group.scales);
+    if (has_zeros(side))
+      load(job.sides[side].zero_points, unit.sides[side].zero_points, 1, group.zero_points);
+    return group;
+  }
+
+  __device__ __forceinline__ void store_lone_group(const Job &job, int side, LoneGroup group,
                                                    float (&factors)[kOwnTokens]) const {
 #pragma unroll
     for (int i = 0; i < kOwnTokens; ++i) {
-      factors[i] = value_of(job.sides[side].scales, scales_[side][i]);
+      factors[i] = value_of(job.sides[side].scales, group.scales[i]);
       if ((!has_zeros(side) && !V::kIsGrouped) || !has_room(job, i)) continue;
       shared<uint32_t>(levels_at(job, side) + own(i)) =
-          level_of(job.sides[side], has_zeros(side) ? zero_points_[side][i] : 0, 1.0F);
+          level_of(job.sides[side], group.zero_points[i], 1.0F);
     }
   }
 
@@ -172,23 +199,27 @@ class Scales {
     return kReadsRuns && (side == 1 || V::kKeys == V::kValues) && job.sides[side].has_runs;
   }
 
-  __device__ __forceinline__ static uint32_t element_of(const Array &array, Bits run, int group) {
+  __device__ __forceinline__ static uint32_t element_of(const Array &array, uint64_t run,
+                                                        int group) {
     const int width = array.element_bytes * 8;
     return static_cast<uint32_t>(run >> group * width) & static_cast<uint32_t>(nbk_low_bits(width));
   }
 
-  // As store_groups, from what `fetch` loaded.
-  __device__ __forceinline__ void store_runs(const Job &job, int index,
+  // As store_groups, with all loads at once.
+  __device__ __forceinline__ void store_runs(const Job &job, int index, const HeadStarts &starts,
                                              float (&factors)[kOwnTokens]) const {
     const Side &side = job.sides[index];
+    uint64_t scale_runs[kOwnTokens];
+    uint64_t zero_runs[kOwnTokens];
+    load(side.scales, starts.scales, side.groups, scale_runs);
+    load(side.zero_points, starts.zero_points, side.groups, zero_runs);
 #pragma unroll
     for (int i = 0; i < kOwnTokens; ++i) {
       float scales[kRunGroups];
       int top = 0;
 #pragma unroll
       for (int group = 0; group < kRunGroups; ++group) {
-        const uint32_t bits =
-            element_of(side.scales, scales_[index][i], min(group, side.groups - 1));
+        const uint32_t bits = element_of(side.scales, scale_runs[i], min(group, side.groups - 1));
         scales[group] = value_of(side.scales, bits);
         top = max(top, exponent_of(scales[group]));
       }
@@ -198,7 +229,7 @@ class Scales {
       for (int group = 0; group < kRunGroups; ++group) {
         if (group >= side.groups || !has_room(job, i)) continue;
         shared<uint32_t>(levels_at(job, index) + group * job.levels_step + own(i)) =
-            level_of(side, element_of(side.zero_points, zero_points_[index][i], group),
+            level_of(side, element_of(side.zero_points, zero_runs[i], group),
                      scales[group] * power_of_two(254 - top));
       }
     }
@@ -214,7 +245,7 @@ class Scales {
                                                float (&factors)[kOwnTokens]) const {
     const Side &side = job.sides[index];
     int tops[kOwnTokens] = {};
-    Bits bits[kOwnTokens];
+    uint32_t bits[kOwnTokens];
 #pragma unroll 1
     for (int group = 0; group < side.groups; ++group) {
       load(side.scales, starts.scales + group * side.scales.group_step, 1, bits);
@@ -242,8 +273,7 @@ class Scales {
 
   uint32_t at_;
   Slot slots_[kOwnTokens];
-  Bits scales_[2][kOwnTokens];
-  Bits zero_points_[2][kOwnTokens];
+  LoneGroup lone_[2];
 };
 
 }  // namespace nbk::attention

@@ -2,6 +2,8 @@
 #ifndef CPP_KERNELS_ATTENTION_STAGES_CUH
 #define CPP_KERNELS_ATTENTION_STAGES_CUH
 
+#include <type_traits>
+
 #include "cpp/kernels/attention/heads.cuh"
 #include "cpp/kernels/attention/ring.cuh"
 
@@ -24,25 +26,26 @@ class Stages {
   __device__ __forceinline__ Stages(const Job &job, uint32_t warps_at)
       : at_(warps_at + job.stages_at) {}
 
-  // Starts as many tiles as are listed and have room. The ring's first `taken` have been read.
-  __device__ __forceinline__ void fill(const Job &job, const Ring &ring, int taken) {
+  // Starts as many tiles as are listed and have room.
+  __device__ __forceinline__ void fill(const Job &job, const Ring &ring) {
     __syncwarp();
 #pragma unroll 1
-    while (started_ < min(V::kStages, ring.listed() - taken)) {
-      const int tile = taken + (V::kStages == 1 ? 0 : started_);
-      const typename Keys::Copy keys(ring.heads_at(0, tile));
-      const typename Values::Copy values(ring.heads_at(1, tile));
-      const uint32_t stage = stage_of(ring, tile);
-      keys.begin(job.sides[0], stage);
-      values.begin(job.sides[1], stage + V::kKeyBytes);
-      asm volatile("cp.async.commit_group;" ::: "memory");
-      ++started_;
-      // One stage has just come free, and only a newly listed leg can fill more.
-      if (taken || V::kStages == 1) break;
+    for (; started_ < min(V::kStages, ring.listed()); ++started_) {
+      start<Keys>(job, ring, started_);
+      start<Values>(job, ring, started_);
     }
   }
 
-  // Waits for the ring's current tile, and returns where it is until the next `fill`.
+  // Gives one side of the current tile's stage, which has been read, to the next tile in line.
+  template <class Own>
+  __device__ __forceinline__ void refill(const Job &job, const Ring &ring) {
+    __syncwarp();
+    if (V::kStages >= ring.listed()) return;
+    start<Own>(job, ring, V::kStages);
+    if (std::is_same_v<Own, Values>) ++started_;
+  }
+
+  // Waits for the ring's current tile, and returns where it is.
   __device__ __forceinline__ uint32_t take(const Ring &ring) {
     if (V::kStages > 1 && started_ == V::kStages) {
       wait_for_all_but<V::kStages - 1>();
@@ -55,6 +58,14 @@ class Stages {
   }
 
  private:
+  template <class Own>
+  __device__ __forceinline__ void start(const Job &job, const Ring &ring, int tiles_ahead) const {
+    constexpr int kSide = std::is_same_v<Own, Values>;
+    const typename Own::Copy copy(ring.heads_at(kSide, tiles_ahead));
+    copy.begin(job.sides[kSide], stage_of(ring, tiles_ahead) + kSide * V::kKeyBytes);
+    if (kSide) asm volatile("cp.async.commit_group;" ::: "memory");
+  }
+
   __device__ __forceinline__ uint32_t stage_of(const Ring &ring, int tiles_ahead) const {
     return at_ + (ring.current() + tiles_ahead) % V::kStages * V::kStageBytes;
   }
