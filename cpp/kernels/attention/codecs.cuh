@@ -52,11 +52,10 @@ __device__ __forceinline__ void widen(const uint32_t *words, uint32_t flip, Leve
                                       uint32_t *pairs) {
   using Integers = SmallIntegers<NBK_F16>;
   if constexpr (kCodec == Codec::kInt4) {
-    const uint32_t word = words[0] ^ flip;
-    pairs[0] = Integers::nibbles<0>(word, levels.zeros);
-    pairs[1] = Integers::nibbles<1>(word, levels.zeros);
-    pairs[2] = Integers::nibbles<2>(word, levels.zeros);
-    pairs[3] = Integers::nibbles<3>(word, levels.zeros);
+    pairs[0] = Integers::nibbles<0>(words[0], flip, levels.zeros);
+    pairs[1] = Integers::nibbles<1>(words[0], flip, levels.zeros);
+    pairs[2] = Integers::nibbles<2>(words[0], flip, levels.zeros);
+    pairs[3] = Integers::nibbles<3>(words[0], flip, levels.zeros);
   } else {
 #pragma unroll
     for (size_t i = 0; i < 2; ++i) {

@@ -92,9 +92,11 @@ class Attender {
         typename Stages<V>::Values values;
         keys.read(stage);
         tile.multiply_keys(keys);
-        stages_.template refill<decltype(keys)>(job_, ring_);
+        // One refill is quicker, where the registers can hold both sides' addresses and V.
+        constexpr bool kIsSmall = V::kStageBytes <= 2048;
+        if constexpr (!kIsSmall) stages_.template refill<true, false>(job_, ring_);
         values.read(stage + V::kKeyBytes);
-        stages_.template refill<decltype(values)>(job_, ring_);
+        stages_.template refill<kIsSmall, true>(job_, ring_);
         tile.weigh(leg, ring_, running_);
         tile.multiply_values(values, running_);
       }

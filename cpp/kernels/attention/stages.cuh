@@ -2,8 +2,6 @@
 #ifndef CPP_KERNELS_ATTENTION_STAGES_CUH
 #define CPP_KERNELS_ATTENTION_STAGES_CUH
 
-#include <type_traits>
-
 #include "cpp/kernels/attention/heads.cuh"
 #include "cpp/kernels/attention/ring.cuh"
 
@@ -30,19 +28,17 @@ class Stages {
   __device__ __forceinline__ void fill(const Job &job, const Ring &ring) {
     __syncwarp();
 #pragma unroll 1
-    for (; started_ < min(V::kStages, ring.listed()); ++started_) {
-      start<Keys>(job, ring, started_);
-      start<Values>(job, ring, started_);
-    }
+    for (; started_ < min(V::kStages, ring.listed()); ++started_)
+      start<true, true>(job, ring, started_);
   }
 
-  // Gives one side of the current tile's stage, which has been read, to the next tile in line.
-  template <class Own>
+  // Gives sides of the current tile's stage, which have been read, to the next tile in line.
+  template <bool kKeys, bool kValues>
   __device__ __forceinline__ void refill(const Job &job, const Ring &ring) {
     __syncwarp();
     if (V::kStages >= ring.listed()) return;
-    start<Own>(job, ring, V::kStages);
-    if (std::is_same_v<Own, Values>) ++started_;
+    start<kKeys, kValues>(job, ring, V::kStages);
+    started_ += kValues;
   }
 
   // Waits for the ring's current tile, and returns where it is.
@@ -58,12 +54,14 @@ class Stages {
   }
 
  private:
-  template <class Own>
+  template <bool kKeys, bool kValues>
   __device__ __forceinline__ void start(const Job &job, const Ring &ring, int tiles_ahead) const {
-    constexpr int kSide = std::is_same_v<Own, Values>;
-    const typename Own::Copy copy(ring.heads_at(kSide, tiles_ahead));
-    copy.begin(job.sides[kSide], stage_of(ring, tiles_ahead) + kSide * V::kKeyBytes);
-    if (kSide) asm volatile("cp.async.commit_group;" ::: "memory");
+    const typename Keys::Copy keys(ring.heads_at(0, tiles_ahead));
+    const typename Values::Copy values(ring.heads_at(1, tiles_ahead));
+    if (kKeys) keys.begin(job.sides[0], stage_of(ring, tiles_ahead));
+    if (!kValues) return;
+    values.begin(job.sides[1], stage_of(ring, tiles_ahead) + V::kKeyBytes);
+    asm volatile("cp.async.commit_group;" ::: "memory");
   }
 
   __device__ __forceinline__ uint32_t stage_of(const Ring &ring, int tiles_ahead) const {

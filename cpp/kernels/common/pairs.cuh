@@ -69,6 +69,17 @@ struct SmallIntegers {
                                      kFactor - kShift * kDoubling, zero);
   }
 
+  // The same, with the bits of `flip` inverted, whose bytes are all alike. Left to itself the
+  // compiler spends an instruction on that.
+  template <int kNibble>
+  __device__ __forceinline__ static uint32_t nibbles(uint32_t word, uint32_t flip, uint32_t zero) {
+    constexpr int kShift = kNibble % 2 * 4;
+    asm("lop3.b32 %0, %1, %2, %3, 0x28;"
+        : "=r"(word)
+        : "r"(word >> kNibble / 2 * 8), "r"(flip), "n"(0x000F000FU << kShift));
+    return multiply_add_pairs<kHalf>(word, kFactor - kShift * kDoubling, zero);
+  }
+
   // Bytes 2 * kPair and the next.
   template <int kPair>
   __device__ __forceinline__ static uint32_t bytes(uint32_t word, uint32_t zero) {
