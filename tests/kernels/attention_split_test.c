@@ -22,7 +22,7 @@ static nbk_attention_plan draw_plan(uint64_t *random) {
 }
 
 static const char *fault_of(const nbk_attention_plan *plan, int32_t length, int32_t queries) {
-  const nbk_split split = nbk_split_request(plan, length, queries);
+  const nbk_chunks split = nbk_split_request(plan, length, queries);
   const nbk_partial_room room = nbk_find_partial_room(plan);
   const int64_t first_seen = nbk_max((int64_t)length - queries + 1 - plan->window, 0);
   const int64_t end = split.start + (int64_t)split.chunks * split.chunk_tokens;

@@ -27,11 +27,11 @@ enum {
   NBK_PARTIAL_ALIGNMENT = 128,
 };
 
-typedef struct nbk_split {
+typedef struct nbk_chunks {
   int32_t start;  // Of the first chunk.
   int32_t chunk_tokens;
   int32_t chunks;
-} nbk_split;
+} nbk_chunks;
 
 NBK_INLINE uint32_t nbk_parts(uint32_t whole, uint32_t part) { return (whole + part - 1) / part; }
 
@@ -41,8 +41,8 @@ NBK_INLINE int32_t nbk_window_start(const nbk_attention_plan *plan, int32_t posi
 }
 
 // For a request with at least one query.
-NBK_INLINE nbk_split nbk_split_request(const nbk_attention_plan *plan, int32_t length,
-                                       int32_t queries) {
+NBK_INLINE nbk_chunks nbk_split_request(const nbk_attention_plan *plan, int32_t length,
+                                        int32_t queries) {
   const int32_t start = nbk_window_start(plan, length - queries) & -NBK_TILE_TOKENS;
   const uint32_t rounds = length > start ? nbk_parts(length - start, NBK_ROUND_TOKENS) : 1;
   const uint32_t rows = queries * plan->ratio;
@@ -57,8 +57,8 @@ NBK_INLINE nbk_split nbk_split_request(const nbk_attention_plan *plan, int32_t l
     each = nbk_parts(rounds, NBK_MOST_BLOCKS / blocks);
     if (each < least) each = least;
   }
-  const nbk_split split = {start, (int32_t)each * NBK_ROUND_TOKENS,
-                           (int32_t)nbk_parts(rounds, each)};
+  const nbk_chunks split = {start, (int32_t)each * NBK_ROUND_TOKENS,
+                            (int32_t)nbk_parts(rounds, each)};
   return split;
 }
 

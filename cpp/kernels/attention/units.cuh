@@ -13,7 +13,7 @@ struct Counted {
   int length;
   int row_blocks;
   nbk_queries queries;
-  nbk_split split;
+  nbk_chunks split;
 };
 
 // Where a query is, for what it sees.
