@@ -10,6 +10,7 @@
 #include <nibkern/kernels/cast/cast.h>
 #include <nibkern/kernels/copy_pages/copy_pages.h>
 #include <nibkern/kernels/dequantize/dequantize.h>
+#include <nibkern/kernels/embed/embed.h>
 #include <nibkern/kernels/fill/fill.h>
 #include <nibkern/kernels/gather/gather.h>
 #include <nibkern/kernels/matmul/matmul.h>

@@ -5,6 +5,7 @@
 #include "cpp/kernels/cast/plan.h"
 #include "cpp/kernels/copy_pages/plan.h"
 #include "cpp/kernels/dequantize/plan.h"
+#include "cpp/kernels/embed/plan.h"
 #include "cpp/kernels/fill/plan.h"
 #include "cpp/kernels/gather/plan.h"
 #include "cpp/kernels/matmul/plan.h"
@@ -28,5 +29,6 @@ nbk_status nbk_warm_up(nbk_device device) {
   NBK_TRY(nbk_attention_cuda_load(queue));
   NBK_TRY(nbk_copy_pages_cuda_load(queue));
   NBK_TRY(nbk_gather_cuda_load(queue));
+  NBK_TRY(nbk_embed_cuda_load(queue));
   return nbk_matmul_cuda_load(queue);
 }

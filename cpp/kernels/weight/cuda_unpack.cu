@@ -6,7 +6,7 @@
 #include "cpp/kernels/common/launch.cuh"
 #include "cpp/kernels/common/rows.cuh"
 #include "cpp/kernels/weight/plan.h"
-#include "cpp/kernels/weight/record.cuh"
+#include "cpp/kernels/weight/unpack.cuh"
 
 namespace nbk {
 namespace {
@@ -20,44 +20,6 @@ struct Job {
   nbk_format out;
   Divisor steps;  // That the columns fill, which a map makes other than the tiling's.
 };
-
-__device__ __forceinline__ float read_factor(const uint8_t *record, nbk_section section,
-                                             int index) {
-  float value = 0;
-  const auto read = [&](auto id) {
-    Packet<nbk_dtype_bits(id.value), 1> packet;
-    packet.load(record + section.at + index * packet.kBytes);
-    nbk_unpack(id.value, &value, packet.words, 1);
-  };
-  switch (section.dtype) {
-    case NBK_U8: read(Constant<NBK_U8>{}); break;
-    case NBK_F8_E4M3: read(Constant<NBK_F8_E4M3>{}); break;
-    case NBK_F8_E8M0: read(Constant<NBK_F8_E8M0>{}); break;
-    default: with_float_format(section.dtype, read); break;
-  }
-  return value;
-}
-
-__device__ __forceinline__ nbk_group read_group(const nbk_unpack_plan &plan, const uint8_t *record,
-                                                int row, int slot) {
-  const nbk_tiling &tiling = plan.tiling;
-  const int index = factor_index(row, slot >> tiling.span_shift);
-  nbk_group group = {
-      nbk_with_tensor_scale(&plan.in.layout, read_factor(record, tiling.scales, index)), 0.0F,
-      -0.0F};
-  if (tiling.zero_points.dtype) group.zero_point = read_factor(record, tiling.zero_points, index);
-  if (tiling.zero_points.dtype == NBK_U8)
-    group.zero_point += static_cast<float>(tiling.least_zero_point);
-  if (tiling.offsets.dtype) group.offset = read_factor(record, tiling.offsets, index);
-  return group;
-}
-
-__device__ __forceinline__ uint32_t read_code(const nbk_tiling &tiling, const uint8_t *record,
-                                              int row, int slot) {
-  if (nbk_codec_bits(tiling.codec) == 8) return record[byte_offset(row, slot)];
-  const uint32_t word = *reinterpret_cast<const uint32_t *>(record + nibble_word_offset(row, slot));
-  return (word >> nibble_shift(tiling.codec, row, slot) & 15) ^ tiling.code_bias;
-}
 
 // Eight codes of 4 or 8 bits, from a slot that is a multiple of 8.
 __device__ __forceinline__ void read_codes(const nbk_tiling &tiling, const uint8_t *record, int row,
@@ -92,11 +54,6 @@ struct Place {
     tile = static_cast<int32_t>(block);
     column = static_cast<int32_t>(step * NBK_STEP + threadIdx.x % NBK_TILE * kPacket);
   }
-
-  __device__ const uint8_t *record(const nbk_unpack_plan &plan, int32_t slot) const {
-    return plan.in.records +
-           nbk_record_index(&plan.tiling, tile, slot / NBK_STEP) * plan.tiling.record_bytes;
-  }
 };
 
 // No map, codes that fill their 4 or 8 bits, and an output of f32, f16 or bf16.
@@ -105,7 +62,7 @@ __global__ void __launch_bounds__(kThreads) unpack_packets(const __grid_constant
   const nbk_quantized_layout &layout = plan.in.layout;
   allow_next_kernel();
   const Place place(job);
-  const uint8_t *record = place.record(plan, place.column);
+  const uint8_t *record = find_record(plan, place.tile, place.column);
   wait_for_earlier_kernels();
   const int32_t row = place.tile * NBK_TILE + place.row;
   if (row >= layout.rows) return;
@@ -141,14 +98,7 @@ __global__ void __launch_bounds__(kThreads) unpack_elements(const __grid_constan
 #pragma unroll 1
   for (int32_t column = first + place.column % NBK_STEP / kPacket; column < end;
        column += NBK_TILE) {
-    const int32_t slot = plan.in.slot_of_column ? plan.in.slot_of_column[column] : column;
-    float value = NAN;
-    if (slot >= 0) {
-      const uint8_t *record = place.record(plan, slot);
-      const uint32_t code = read_code(plan.tiling, record, place.row, slot % NBK_STEP);
-      value = nbk_value_of(read_group(plan, record, place.row, slot % NBK_STEP),
-                           nbk_level_of(&layout, nbk_decode(job.codes, code)));
-    }
+    const float value = read_value(plan, job.codes, place.tile, place.row, column);
     write_element(nbk_address_in(&plan.out, row, column), 0, job.out.bits,
                   nbk_convert(job.out, nbk_format_of(NBK_F32), nbk_f32_bits(value), plan.overflow,
                               NBK_ROUND_NEAREST_EVEN));

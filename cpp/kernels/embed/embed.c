@@ -1,0 +1,35 @@
+#include <nibkern/kernels/embed/embed.h>
+
+#include "cpp/kernels/embed/plan.h"
+
+enum { FIRST_OPTIONS_SIZE = 8 };
+
+nbk_status nbk_embed(const nbk_exec *exec, const nbk_view *out, const nbk_weight *table,
+                     const nbk_view *ids, const nbk_embed_options *options) {
+  nbk_embed_options known = {0};
+  if (options)
+    NBK_TRY(nbk_read_flagged(__func__, "options", options, FIRST_OPTIONS_SIZE, &known, sizeof known,
+                             0));
+  nbk_weight_form form;
+  NBK_TRY(nbk_open_weight(__func__, "table", table, &form));
+  nbk_operands operands = {.op = __func__};
+  NBK_TRY(
+      nbk_add_operand(&operands, ids, (nbk_role){NULL, "ids", NBK_HOLDS_INDICES, 1, {-1}, false}));
+  const nbk_role role = {NULL, "out", NBK_HOLDS_FLOATS, 2, {ids->shape[0], table->columns}, true};
+  NBK_TRY(nbk_add_operand(&operands, out, role));
+  operands.count += nbk_list_weight(&form, "table", operands.list + operands.count);
+  nbk_site site;
+  NBK_TRY(nbk_place_operands(&operands, exec, &site));
+  nbk_embed_plan plan = {
+      .unpack = {.tiling = form.tiling, .out = nbk_rows_of(out), .overflow = NBK_OVERFLOW_SATURATE},
+      .ids = nbk_strided_of(ids),
+      .tokens = ids->shape[0],
+      .rows = table->rows,
+      .columns = table->columns,
+      .device_status = site.device_status};
+  NBK_TRY(nbk_find_matrix(&site, "table", &form, &plan.unpack.in));
+  if (nbk_view_count(out) == 0) return NBK_OK;
+  if (site.on_gpu) return nbk_embed_cuda(&plan, &site);
+  nbk_embed_cpu(&plan);
+  return NBK_OK;
+}
