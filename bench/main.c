@@ -11,7 +11,7 @@ static const char usage[] =
 
 static const bench_case *const case_lists[] = {cast_cases,   fill_cases,  quantize_cases,
                                                matmul_cases, cache_cases, attention_cases,
-                                               merge_cases,  embed_cases};
+                                               merge_cases,  embed_cases, rms_norm_cases};
 static const bench_case gpu_read = {"ceiling/read", NBK_DEVICE_CUDA, prepare_gpu_read, NULL};
 static const bench_case gpu_copy = {"ceiling/copy", NBK_DEVICE_CUDA, prepare_gpu_copy, NULL};
 static const bench_case cpu_copy = {"ceiling/memcpy", NBK_DEVICE_CPU, prepare_cpu_copy, NULL};

@@ -11,6 +11,7 @@
 #include "cpp/kernels/matmul/plan.h"
 #include "cpp/kernels/merge/plan.h"
 #include "cpp/kernels/quantize/plan.h"
+#include "cpp/kernels/rms_norm/plan.h"
 #include "cpp/kernels/weight/plan.h"
 #include "cpp/tensor/check.h"
 
@@ -30,5 +31,6 @@ nbk_status nbk_warm_up(nbk_device device) {
   NBK_TRY(nbk_copy_pages_cuda_load(queue));
   NBK_TRY(nbk_gather_cuda_load(queue));
   NBK_TRY(nbk_embed_cuda_load(queue));
+  NBK_TRY(nbk_rms_norm_cuda_load(queue));
   return nbk_matmul_cuda_load(queue);
 }
