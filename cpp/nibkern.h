@@ -12,6 +12,7 @@
 #include <nibkern/kernels/dequantize/dequantize.h>
 #include <nibkern/kernels/embed/embed.h>
 #include <nibkern/kernels/fill/fill.h>
+#include <nibkern/kernels/gate/gate.h>
 #include <nibkern/kernels/gather/gather.h>
 #include <nibkern/kernels/matmul/matmul.h>
 #include <nibkern/kernels/merge/merge.h>

@@ -7,6 +7,7 @@
 #include "cpp/kernels/dequantize/plan.h"
 #include "cpp/kernels/embed/plan.h"
 #include "cpp/kernels/fill/plan.h"
+#include "cpp/kernels/gate/plan.h"
 #include "cpp/kernels/gather/plan.h"
 #include "cpp/kernels/matmul/plan.h"
 #include "cpp/kernels/merge/plan.h"
@@ -32,5 +33,6 @@ nbk_status nbk_warm_up(nbk_device device) {
   NBK_TRY(nbk_gather_cuda_load(queue));
   NBK_TRY(nbk_embed_cuda_load(queue));
   NBK_TRY(nbk_rms_norm_cuda_load(queue));
+  NBK_TRY(nbk_gate_cuda_load(queue));
   return nbk_matmul_cuda_load(queue);
 }
