@@ -5,6 +5,7 @@
 #define NIBKERN_H
 
 #include <nibkern/kernels/append/append.h>
+#include <nibkern/kernels/argmax/argmax.h>
 #include <nibkern/kernels/attention/attention.h>
 #include <nibkern/kernels/cache/cache.h>
 #include <nibkern/kernels/cast/cast.h>

@@ -1,6 +1,7 @@
 #include <nibkern/kernels/warm_up.h>
 
 #include "cpp/kernels/append/plan.h"
+#include "cpp/kernels/argmax/plan.h"
 #include "cpp/kernels/attention/plan.h"
 #include "cpp/kernels/cast/plan.h"
 #include "cpp/kernels/copy_pages/plan.h"
@@ -34,5 +35,6 @@ nbk_status nbk_warm_up(nbk_device device) {
   NBK_TRY(nbk_embed_cuda_load(queue));
   NBK_TRY(nbk_rms_norm_cuda_load(queue));
   NBK_TRY(nbk_gate_cuda_load(queue));
+  NBK_TRY(nbk_argmax_cuda_load(queue));
   return nbk_matmul_cuda_load(queue);
 }

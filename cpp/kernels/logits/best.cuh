@@ -1,0 +1,55 @@
+// Reads logits, and finds the greatest rank among a block's.
+#ifndef CPP_KERNELS_LOGITS_BEST_CUH
+#define CPP_KERNELS_LOGITS_BEST_CUH
+
+#include "cpp/kernels/common/rows.cuh"
+#include "cpp/kernels/common/shared.cuh"
+#include "cpp/kernels/logits/choice.h"
+
+namespace nbk {
+
+constexpr int kLogits = 8;  // That a thread reads at once.
+
+// Calls visit(logit, token) for the packets at first, first + stride and so on, up to `end`. The
+// first two are multiples of kLogits.
+template <class Visit>
+__device__ __forceinline__ void for_logits(const nbk_choice &choice, int64_t row, int first,
+                                           int end, int stride, Visit visit) {
+  const nbk_rows &logits = choice.logits;
+  for (int token = first; token < end; token += stride) {
+    const auto values =
+        read_floats<kLogits>(logits, nbk_address_in(&logits, row, token), end - token);
+#pragma unroll
+    for (int i = 0; i < kLogits; ++i) {
+      if (token + i < end) visit(values.of[i], token + i);
+    }
+  }
+}
+
+__device__ __forceinline__ uint64_t better(uint64_t a, uint64_t b) { return a > b ? a : b; }
+
+__device__ __forceinline__ uint64_t warp_best(uint64_t rank) {
+  const auto key = static_cast<uint32_t>(rank >> 32);
+  const uint32_t best = __reduce_max_sync(~0U, key);
+  return uint64_t{best} << 32 |
+         __reduce_max_sync(~0U, key == best ? static_cast<uint32_t>(rank) : 0U);
+}
+
+// For a whole block, once in a kernel. Each thread names its first packet, and gets the result.
+template <int kThreads>
+__device__ __forceinline__ uint64_t block_best(const nbk_choice &choice, int64_t row, int first,
+                                               int stride) {
+  constexpr int kWarps = kThreads / kWarp;
+  __shared__ uint64_t of_warps[kWarps];
+  uint64_t best = 0;
+  for_logits(choice, row, first, choice.vocabulary, stride,
+             [&](float logit, int token) { best = better(best, nbk_rank_of(logit, token)); });
+  best = warp_best(best);
+  if (lane_index() == 0) of_warps[threadIdx.x / kWarp] = best;
+  __syncthreads();
+  return warp_best(of_warps[lane_index() % kWarps]);
+}
+
+}  // namespace nbk
+
+#endif  // CPP_KERNELS_LOGITS_BEST_CUH
