@@ -41,6 +41,7 @@ extern const bench_case embed_cases[];
 extern const bench_case rms_norm_cases[];
 extern const bench_case gate_cases[];
 extern const bench_case argmax_cases[];
+extern const bench_case sample_cases[];
 
 // Exits with the library's message on failure.
 void require(nbk_status status);

@@ -19,6 +19,7 @@
 #include <nibkern/kernels/merge/merge.h>
 #include <nibkern/kernels/quantize/quantize.h>
 #include <nibkern/kernels/rms_norm/rms_norm.h>
+#include <nibkern/kernels/sample/sample.h>
 #include <nibkern/kernels/warm_up.h>
 #include <nibkern/kernels/weight/weight.h>
 #include <nibkern/tensor/copy.h>

@@ -14,7 +14,7 @@ export LD_LIBRARY_PATH=$bundle/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
 export NBK_TEST_REQUIRE_GPU=1
 
 # Left out: large inputs, other programs, and calls that are meant to make CUDA fail.
-small='@(argmax|attention|cache|cast|copy|embed|fill|gate|gpu|languages|matmul|matmul_index|merge|quantize|rms_norm|weight)/*'
+small='@(argmax|attention|cache|cast|copy|embed|fill|gate|gpu|languages|matmul|matmul_index|merge|quantize|rms_norm|sample|weight)/*'
 
 sanitize() {
   local tool

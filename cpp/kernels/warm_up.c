@@ -14,6 +14,7 @@
 #include "cpp/kernels/merge/plan.h"
 #include "cpp/kernels/quantize/plan.h"
 #include "cpp/kernels/rms_norm/plan.h"
+#include "cpp/kernels/sample/plan.h"
 #include "cpp/kernels/weight/plan.h"
 #include "cpp/tensor/check.h"
 
@@ -36,5 +37,6 @@ nbk_status nbk_warm_up(nbk_device device) {
   NBK_TRY(nbk_rms_norm_cuda_load(queue));
   NBK_TRY(nbk_gate_cuda_load(queue));
   NBK_TRY(nbk_argmax_cuda_load(queue));
+  NBK_TRY(nbk_sample_cuda_load(queue));
   return nbk_matmul_cuda_load(queue);
 }

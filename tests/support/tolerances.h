@@ -42,6 +42,13 @@
 // No activation is steeper: SiLU reaches 1.10 and GELU 1.13.
 #define ACTIVATION_SLOPE 1.13
 
+// The error of a running sum of sampling's masses, in f32 epsilons of their total, and as much
+// again for the total itself. An exponential costs 2, and its argument one for each unit of its
+// size, whose mean by mass is below the logarithm of the vocabulary, 12. Each mass is then rounded
+// by half a step.
+#define SAMPLE_EPSILONS 28
+#define SAMPLE_MASS_STEP 0x1p-32
+
 // The error of attention's q . k, in f32 epsilons of the sum of its terms' magnitudes, which may
 // all have one sign. The CPU rounds by half an epsilon in each of size / 8 additions to a lane, and
 // eight more times to decode, multiply, join the lanes and scale. A tensor core truncates 16
