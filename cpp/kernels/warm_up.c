@@ -1,15 +1,20 @@
 #include <nibkern/kernels/warm_up.h>
 
 #include "cpp/kernels/append/plan.h"
+#include "cpp/kernels/argmax/plan.h"
 #include "cpp/kernels/attention/plan.h"
 #include "cpp/kernels/cast/plan.h"
 #include "cpp/kernels/copy_pages/plan.h"
 #include "cpp/kernels/dequantize/plan.h"
+#include "cpp/kernels/embed/plan.h"
 #include "cpp/kernels/fill/plan.h"
+#include "cpp/kernels/gate/plan.h"
 #include "cpp/kernels/gather/plan.h"
 #include "cpp/kernels/matmul/plan.h"
 #include "cpp/kernels/merge/plan.h"
 #include "cpp/kernels/quantize/plan.h"
+#include "cpp/kernels/rms_norm/plan.h"
+#include "cpp/kernels/sample/plan.h"
 #include "cpp/kernels/weight/plan.h"
 #include "cpp/tensor/check.h"
 
@@ -28,5 +33,10 @@ nbk_status nbk_warm_up(nbk_device device) {
   NBK_TRY(nbk_attention_cuda_load(queue));
   NBK_TRY(nbk_copy_pages_cuda_load(queue));
   NBK_TRY(nbk_gather_cuda_load(queue));
+  NBK_TRY(nbk_embed_cuda_load(queue));
+  NBK_TRY(nbk_rms_norm_cuda_load(queue));
+  NBK_TRY(nbk_gate_cuda_load(queue));
+  NBK_TRY(nbk_argmax_cuda_load(queue));
+  NBK_TRY(nbk_sample_cuda_load(queue));
   return nbk_matmul_cuda_load(queue);
 }
