@@ -98,6 +98,28 @@ nbk_status nbk_runtime_synchronize(nbk_queue queue) {
   RETURN_ON_DEVICE(queue, cudaStreamSynchronize(queue.stream));
 }
 
+static cudaError_t query_stream(cudaStream_t stream, bool *idle) {
+  const cudaError_t error = cudaStreamQuery(stream);
+  *idle = error == cudaSuccess;
+  return error == cudaErrorNotReady ? cudaSuccess : error;
+}
+
+nbk_status nbk_runtime_is_idle(nbk_queue queue, bool *idle) {
+  RETURN_ON_DEVICE(queue, query_stream(queue.stream, idle));
+}
+
+nbk_status nbk_runtime_select(nbk_queue queue) {
+  return report(queue, cudaSetDevice(queue.device));
+}
+
+nbk_status nbk_runtime_create_stream(nbk_queue queue, void **stream) {
+  RETURN_ON_DEVICE(queue, cudaStreamCreateWithFlags((cudaStream_t *)stream, cudaStreamNonBlocking));
+}
+
+void nbk_runtime_destroy_stream(void *stream) {
+  if (cudaStreamDestroy(stream) != cudaSuccess) (void)cudaGetLastError();
+}
+
 nbk_status nbk_runtime_check_not_capturing(nbk_queue queue, const char *why) {
   enum cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
   if (queue.stream) NBK_TRY(report(queue, cudaStreamIsCapturing(queue.stream, &capture)));

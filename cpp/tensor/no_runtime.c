@@ -15,6 +15,16 @@ nbk_status nbk_runtime_describe(const char *op, int32_t device, nbk_cuda_info *i
 
 nbk_status nbk_runtime_synchronize(nbk_queue queue) { return unavailable(queue.op); }
 
+nbk_status nbk_runtime_is_idle(nbk_queue queue, bool *idle) { return unavailable(queue.op); }
+
+nbk_status nbk_runtime_select(nbk_queue queue) { return unavailable(queue.op); }
+
+nbk_status nbk_runtime_create_stream(nbk_queue queue, void **stream) {
+  return unavailable(queue.op);
+}
+
+void nbk_runtime_destroy_stream(void *stream) {}
+
 nbk_status nbk_runtime_check_not_capturing(nbk_queue queue, const char *why) {
   return unavailable(queue.op);
 }

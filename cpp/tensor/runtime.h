@@ -1,5 +1,5 @@
 // Every call into the CUDA runtime. cuda_runtime.c makes them; no_runtime.c reports
-// NBK_UNAVAILABLE. Each leaves the caller's current device as it found it.
+// NBK_UNAVAILABLE. All but nbk_runtime_select leave the caller's current device as they found it.
 #ifndef CPP_TENSOR_RUNTIME_H
 #define CPP_TENSOR_RUNTIME_H
 
@@ -56,6 +56,11 @@ typedef struct nbk_tile_map {
 nbk_status nbk_runtime_count(const char *op, int32_t *count);
 nbk_status nbk_runtime_describe(const char *op, int32_t device, nbk_cuda_info *info);
 nbk_status nbk_runtime_synchronize(nbk_queue queue);
+nbk_status nbk_runtime_is_idle(nbk_queue queue, bool *idle);
+nbk_status nbk_runtime_select(nbk_queue queue);
+// The new stream does not wait for the default one.
+nbk_status nbk_runtime_create_stream(nbk_queue queue, void **stream);
+void nbk_runtime_destroy_stream(void *stream);
 nbk_status nbk_runtime_allocate(nbk_queue queue, nbk_memory memory, uint64_t bytes, void **data);
 void nbk_runtime_release(nbk_queue queue, nbk_memory memory, void *data);
 nbk_status nbk_runtime_copy(nbk_queue queue, const nbk_block_copy *copy);

@@ -23,6 +23,7 @@ const char *nbk_status_name(nbk_status status) {
     case NBK_DEVICE_FAILURE: return "device failure";
     case NBK_IO_FAILURE: return "input/output failure";
     case NBK_BAD_FILE: return "bad file";
+    case NBK_TIMEOUT: return "timeout";
     default: return "unknown status";
   }
 }

@@ -14,9 +14,10 @@ enum {
   NBK_TOO_LARGE = 3,    // A size is past a stated limit, or would overflow.
   NBK_OUT_OF_MEMORY = 4,
   NBK_UNAVAILABLE = 5,     // No such GPU, no driver, or a build without CUDA.
-  NBK_DEVICE_FAILURE = 6,  // CUDA reported an error, perhaps from earlier work.
+  NBK_DEVICE_FAILURE = 6,  // CUDA or NCCL reported an error, perhaps from earlier work.
   NBK_IO_FAILURE = 7,      // The system could not read or write a file.
   NBK_BAD_FILE = 8,        // A file's contents break its format.
+  NBK_TIMEOUT = 9,         // Another rank did not answer by the deadline, or is gone.
 };
 
 // "ok", "invalid" and so on.
