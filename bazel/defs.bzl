@@ -11,6 +11,14 @@ def if_cuda(with_cuda, without_cuda = []):
 
 NEEDS_CUDA = if_cuda([], [Label("//bazel:incompatible")])
 
+def if_nccl(with_nccl, without_nccl = []):
+    return select({
+        Label("//bazel:with_nccl"): with_nccl,
+        "//conditions:default": without_nccl,
+    })
+
+NEEDS_NCCL = if_nccl([], [Label("//bazel:incompatible")])
+
 _COMMON = [
     "-fvisibility=hidden",
     "-Wall",
