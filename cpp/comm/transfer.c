@@ -1,0 +1,71 @@
+// The three transfers: validate, agree, exchange.
+#include "cpp/comm/agree.h"
+#include "cpp/comm/exchange.h"
+
+static nbk_status run_checked(const nbk_link *link, const nbk_exec *exec, const nbk_comm_plan *plan,
+                              const nbk_uploader *uploader, nbk_status planned) {
+  const nbk_terms terms = nbk_terms_of(planned, plan);
+  NBK_TRY(nbk_agree(link, &terms));
+  NBK_TRY(nbk_exchange(link, exec, plan, uploader));
+  return nbk_link_drain(link);
+}
+
+static nbk_status transfer(nbk_direction direction, const nbk_exec *given_exec,
+                           const nbk_quantized *out, const nbk_quantized *in,
+                           const nbk_split *split, int32_t root, ncclComm_t comm,
+                           const nbk_comm_options *given_options) {
+  const char *op = nbk_direction_op(direction);
+  // A bad argument does not end the call yet, since the other ranks may be waiting to hear of it.
+  nbk_comm_options options;
+  nbk_exec exec;
+  const nbk_status of_exec = nbk_read_exec(op, given_exec, &exec);
+  nbk_status status = nbk_read_comm_options(op, given_options, &options);
+  if (status == NBK_OK) status = of_exec;
+  const bool checked = !(options.flags & NBK_COMM_UNCHECKED);
+  nbk_link link;
+  NBK_TRY(nbk_link_open(&link, op, comm, exec.stream, options.timeout_ms));
+  if (checked) NBK_TRY(nbk_runtime_check_not_capturing(link.queue, "a checked transfer blocks"));
+
+  const nbk_comm_call call = {direction,          root, link.rank, link.ranks, link.queue.device,
+                              options.chunk_bytes};
+  nbk_comm_plan plan;
+  nbk_uploader uploader = {0};
+  if (status == NBK_OK) status = nbk_plan_transfer(&call, &exec, out, in, split, &plan);
+  if (status == NBK_OK && plan.reads_host)
+    status = nbk_uploader_open(&uploader, &link, options.chunk_bytes);
+  if (checked) {
+    status = run_checked(&link, &exec, &plan, &uploader, status);
+  } else if (status == NBK_OK) {
+    status = nbk_exchange(&link, &exec, &plan, &uploader);
+  }
+  nbk_uploader_close(&uploader);
+  return status;
+}
+
+nbk_status nbk_comm_workspace(uint64_t *bytes, int32_t ranks, const nbk_comm_options *options) {
+  NBK_REQUIRE_POINTER(__func__, bytes);
+  nbk_comm_options known;
+  NBK_TRY(nbk_read_comm_options(__func__, options, &known));
+  if (ranks < 1 || ranks > 1 << 20)
+    return NBK_FAIL(NBK_INVALID, __func__, "ranks is %d; the range is 1 to 2^20", ranks);
+  *bytes = nbk_slots_bytes(ranks, known.chunk_bytes);
+  return NBK_OK;
+}
+
+nbk_status nbk_comm_scatter(const nbk_exec *exec, const nbk_quantized *out, const nbk_quantized *in,
+                            const nbk_split *split, int32_t root, struct ncclComm *comm,
+                            const nbk_comm_options *options) {
+  return transfer(NBK_SCATTER, exec, out, in, split, root, comm, options);
+}
+
+nbk_status nbk_comm_gather(const nbk_exec *exec, const nbk_quantized *out, const nbk_quantized *in,
+                           const nbk_split *split, int32_t root, struct ncclComm *comm,
+                           const nbk_comm_options *options) {
+  return transfer(NBK_GATHER, exec, out, in, split, root, comm, options);
+}
+
+nbk_status nbk_comm_all_gather(const nbk_exec *exec, const nbk_quantized *out,
+                               const nbk_quantized *in, const nbk_split *split,
+                               struct ncclComm *comm, const nbk_comm_options *options) {
+  return transfer(NBK_ALL_GATHER, exec, out, in, split, NBK_EVERY_RANK, comm, options);
+}
