@@ -15,8 +15,8 @@ for file in "$@"; do
   copy=$bundle/${file#bazel-out/*/bin/}
   install -D "$file" "$copy"
   [[ $file == bazel-out/* ]] || continue
-  # The C and C++ runtimes stay behind: they must match the host's loader and driver.
-  ldd "$file" | awk '$2 == "=>" && $1 !~ /^lib(c|m|dl|rt|pthread|resolv|anl|gcc_s|stdc\+\+)\./ { print $3 }' |
+  # The C and C++ runtimes and NCCL stay behind: they must match the host's loader and driver.
+  ldd "$file" | awk '$2 == "=>" && $1 !~ /^lib(c|m|dl|rt|pthread|resolv|anl|nccl|gcc_s|stdc\+\+)\./ { print $3 }' |
     xargs -r cp --dereference --update --target-directory "$bundle/lib"
 done
 tar --create --gzip --file "$archive" --directory "$staging" nibkern-gpu

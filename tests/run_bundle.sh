@@ -7,6 +7,9 @@
 #   ./run bench ...            the benchmark
 #   ./run check-matmul ...     nbk_matmul on a checkpoint's weights
 #   ./run check-attention ...  nbk_attention on a model's Q, K and V
+#   ./run test-comm ...        the multi-GPU tests; this and the next two need the host's NCCL
+#   ./run bench-comm [RANKS]   the multi-GPU benchmark
+#   ./run scatter-layer ...    the example that scatters a checkpoint's layer
 set -euo pipefail
 
 bundle=$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")
@@ -36,8 +39,11 @@ case $command in
   bench) exec "$bundle/bench/bench" "$@" ;;
   check-attention) exec "$bundle/tests/models/check_attention" "$@" ;;
   check-matmul) exec "$bundle/tests/models/check_matmul" "$@" ;;
+  test-comm) exec "$bundle/tests/comm/nccl_test" "$@" ;;
+  bench-comm) exec "$bundle/bench/comm" "$@" ;;
+  scatter-layer) exec "$bundle/examples/scatter_layer" "$@" ;;
   *)
-    sed -n '2,9s/^# \?//p' "$0" >&2
+    sed -n '2,12s/^# \?//p' "$0" >&2
     exit 2
     ;;
 esac
