@@ -82,7 +82,7 @@ static void scatter(const team *self, const nbk_exec *exec, const char *name,
   // The other ranks' calls read only its format and shape.
   const nbk_quantized whole = {.struct_size = sizeof whole, .codes = *stored};
   nbk_quantized shard = {.struct_size = sizeof shard};
-  nbk_range range;
+  nbk_shard_range range;
   check(nbk_shard_describe(&shard, &range, &whole, split, self->rank, self->ranks));
   nbk_tensor memory = create_like(&shard.codes, self->device);
   shard.codes = memory.view;

@@ -38,7 +38,7 @@ static int64_t group_to_keep(const nbk_partition *self) {
 static int64_t find_bad_cut(const nbk_partition *self, int64_t step) {
   for (int32_t section = 0; section < self->split.section_count; ++section) {
     for (int32_t rank = 0; rank < self->ranks; ++rank) {
-      const nbk_range range = nbk_split_range(&self->split, section, rank, self->ranks);
+      const nbk_shard_range range = nbk_split_range(&self->split, section, rank, self->ranks);
       if (range.count > 0 && range.start % step != 0) return range.start;
     }
   }
@@ -95,7 +95,7 @@ nbk_block nbk_block_of(const nbk_partition *partition, int part, int32_t section
   const bool by_group = part != NBK_PART_CODES && part != NBK_PART_GROUP_INDEX;
   const int64_t step = by_group ? group_to_keep(partition) : 1;
   for (int32_t i = 0; i <= section; ++i) {
-    const nbk_range range = nbk_split_range(&partition->split, i, rank, partition->ranks);
+    const nbk_shard_range range = nbk_split_range(&partition->split, i, rank, partition->ranks);
     block.in_shard += block.count;
     block.in_whole = range.start / step;
     block.count = nbk_div_ceil(range.count, step);

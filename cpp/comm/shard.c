@@ -2,7 +2,7 @@
 
 #include "cpp/comm/partition.h"
 
-nbk_status nbk_shard_describe(nbk_quantized *out, nbk_range *ranges, const nbk_quantized *in,
+nbk_status nbk_shard_describe(nbk_quantized *out, nbk_shard_range *ranges, const nbk_quantized *in,
                               const nbk_split *split, int32_t rank, int32_t ranks) {
   NBK_REQUIRE_POINTER(__func__, out);
   if (out->struct_size < sizeof *out) {

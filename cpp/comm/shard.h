@@ -33,16 +33,16 @@ typedef struct nbk_split {
 } nbk_split;
 
 // Indices of the whole tensor's axis. This layout is frozen.
-typedef struct nbk_range {
+typedef struct nbk_shard_range {
   int64_t start;
   int64_t count;
-} nbk_range;
+} nbk_shard_range;
 
 // Describes one rank's shard of `in`, whose pointers and strides are not read. The views of `out`
 // are contiguous, have the devices of `in`, and have no data. The caller sets out->struct_size.
 // `ranges` is NULL, or gets one range for each section. A split that is refused for one rank is
 // refused for all.
-NBK_API nbk_status nbk_shard_describe(nbk_quantized *out, nbk_range *ranges,
+NBK_API nbk_status nbk_shard_describe(nbk_quantized *out, nbk_shard_range *ranges,
                                       const nbk_quantized *in, const nbk_split *split, int32_t rank,
                                       int32_t ranks);
 

@@ -108,20 +108,21 @@ static int64_t start_of_unit(const nbk_split *split, int32_t section, int64_t un
   return unit < units_of(split, section) ? unit * split->alignment : split->sections[section];
 }
 
-nbk_range nbk_split_range(const nbk_split *split, int32_t section, int32_t rank, int32_t ranks) {
+nbk_shard_range nbk_split_range(const nbk_split *split, int32_t section, int32_t rank,
+                                int32_t ranks) {
   int64_t base = 0;
   for (int32_t i = 0; i < section; ++i) base += split->sections[i];
   if (split->sizes) {
     const int64_t *sizes = split->sizes + (int64_t)section * ranks;
     for (int32_t i = 0; i < rank; ++i) base += sizes[i];
-    return (nbk_range){base, sizes[rank]};
+    return (nbk_shard_range){base, sizes[rank]};
   }
   const int64_t units = units_of(split, section);
   const bool shared = is_replicated(split, section, ranks);
   const int64_t first = shared ? rank / (ranks / units) : first_unit(units, rank, ranks);
   const int64_t end = shared ? first + 1 : first_unit(units, rank + 1, ranks);
   const int64_t start = start_of_unit(split, section, first);
-  return (nbk_range){base + start, start_of_unit(split, section, end) - start};
+  return (nbk_shard_range){base + start, start_of_unit(split, section, end) - start};
 }
 
 nbk_status nbk_check_member(const char *op, const char *name, int32_t value, int32_t ranks) {

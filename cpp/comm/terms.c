@@ -17,7 +17,8 @@ static uint64_t hash_layout(const nbk_comm_plan *plan) {
   uint64_t hash = 0xCBF29CE484222325;
   for (int32_t section = 0; section < partition->split.section_count; ++section) {
     for (int32_t rank = 0; rank < partition->ranks; ++rank) {
-      const nbk_range range = nbk_split_range(&partition->split, section, rank, partition->ranks);
+      const nbk_shard_range range =
+          nbk_split_range(&partition->split, section, rank, partition->ranks);
       mix(&hash, range.start);
       mix(&hash, range.count);
     }

@@ -11,7 +11,7 @@ static nbk_quantized plain(nbk_dtype dtype, int64_t rows, int64_t columns) {
 }
 
 static nbk_quantized shard = {.struct_size = sizeof shard};
-static nbk_range ranges[NBK_MAX_SECTIONS];
+static nbk_shard_range ranges[NBK_MAX_SECTIONS];
 
 static nbk_status describe(nbk_quantized whole, nbk_split split, int32_t rank, int32_t ranks) {
   split.struct_size = sizeof split;
@@ -24,7 +24,7 @@ Test(shard, ranges) {
   const struct {
     int64_t extent;
     nbk_split split;
-    nbk_range wanted[4];
+    nbk_shard_range wanted[4];
   } cases[] = {
       {8, {0}, {{0, 2}, {2, 2}, {4, 2}, {6, 2}}},
       {10, {0}, {{0, 3}, {3, 2}, {5, 3}, {8, 2}}},
@@ -40,7 +40,7 @@ Test(shard, ranges) {
   for (int i = 0; i < COUNT_OF(cases); ++i) {
     for (int32_t rank = 0; rank < 4; ++rank) {
       REQUIRE_OK(describe(plain(NBK_F16, cases[i].extent, 1), cases[i].split, rank, 4));
-      const nbk_range wanted = cases[i].wanted[rank];
+      const nbk_shard_range wanted = cases[i].wanted[rank];
       EXPECT(ranges[0].start == wanted.start && ranges[0].count == wanted.count &&
                  shard.codes.shape[0] == wanted.count,
              "case %d, rank %d", i, rank);

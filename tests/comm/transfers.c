@@ -115,7 +115,7 @@ static int64_t index_in_whole(const transfer *self, int part, int64_t index) {
   for (int32_t i = axis + 1; i < shard->rank; ++i) inner *= shard->shape[i];
   const int64_t outer = index / inner / shard->shape[axis];
   int64_t along = index / inner % shard->shape[axis] * step;
-  const nbk_range *range = self->ranges;
+  const nbk_shard_range *range = self->ranges;
   for (; along >= range->count; ++range) along -= range->count;
   return (outer * whole->shape[axis] + (range->start + along) / step) * inner + index % inner;
 }

@@ -36,7 +36,7 @@ typedef struct transfer {
   nbk_comm_call call;
   nbk_split split;
   int64_t sizes[MOST_RANKS];
-  nbk_range ranges[NBK_MAX_SECTIONS];
+  nbk_shard_range ranges[NBK_MAX_SECTIONS];
   nbk_quantized out;
   nbk_quantized in;
   test_tensor outputs[NBK_PARTS];  // Zeroed where this rank has no such memory.
