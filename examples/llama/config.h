@@ -1,0 +1,38 @@
+// The shape and settings of a Llama-family model.
+#ifndef EXAMPLES_LLAMA_CONFIG_H
+#define EXAMPLES_LLAMA_CONFIG_H
+
+#include <nibkern.h>
+
+typedef struct llama_rope {
+  double theta;
+  // Llama 3 slows the long wavelengths by `factor`, which is 0 for other models.
+  double factor;
+  double low_frequency_factor;
+  double high_frequency_factor;
+  double original_length;
+} llama_rope;
+
+typedef struct llama_config {
+  int64_t layers;
+  int64_t width;
+  int64_t mlp_width;
+  int64_t heads;
+  int64_t kv_heads;
+  int64_t head_size;
+  int64_t vocabulary;
+  int64_t max_positions;
+  int64_t window;   // 0 if a token sees all those before it.
+  nbk_dtype dtype;  // Of activations and plain weights: f16 or bf16.
+  float epsilon;
+  llama_rope rope;
+  bool tied;  // The output head is the embedding table.
+  bool qkv_bias;
+  bool output_bias;
+  bool mlp_bias;
+} llama_config;
+
+// Reads a Hugging Face folder's config.json, and refuses what the engine would compute wrongly.
+bool llama_read_config(llama_config *out, const char *folder);
+
+#endif  // EXAMPLES_LLAMA_CONFIG_H

@@ -1,0 +1,225 @@
+// The scheduler: which requests run in each step, and which pages they hold.
+#include "examples/llama/engine.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "examples/llama/model.h"
+
+// Slots of the cache are 32-bit.
+enum { DEFAULT_CHUNK = 256, MOST_PAGES = INT32_MAX / LLAMA_PAGE_SIZE };
+
+typedef struct sequence {
+  int64_t id;
+  llama_request request;
+  int64_t length;   // The prompt and what has been generated.
+  int64_t cached;   // How many of those tokens the cache holds.
+  int32_t *tokens;  // [max_length]
+  int32_t *pages;   // [max_pages]
+} sequence;
+
+struct llama_engine {
+  llama_model model;
+  sequence *sequences;  // [max_batch]: the active ones, oldest first, and then the spare ones.
+  int64_t active;
+  int32_t *free_pages;
+  int64_t free_count;
+  int64_t next_id;
+  int64_t output_count;  // Of the last step.
+  bool just_prefilled;
+};
+
+static bool in_range(const char *name, int64_t value, int64_t low, int64_t high) {
+  return (value >= low && value <= high) ||
+         FAIL("%s is %" PRId64 ", and must be from %" PRId64 " to %" PRId64, name, value, low,
+              high);
+}
+
+static bool settle_options(llama_options *options, llama_config *config) {
+  const nbk_dtype weights = options->weights;
+  if (weights == NBK_BF16) {
+    config->dtype = NBK_BF16;
+  } else if (weights != NBK_DTYPE_NONE && weights != NBK_F8_E4M3 && weights != NBK_I8 &&
+             weights != NBK_I4) {
+    return FAIL("weights must be bf16, f8_e4m3, i8 or i4");
+  }
+  if (options->kv == NBK_DTYPE_NONE) options->kv = config->dtype;
+  if (options->chunk == 0) options->chunk = DEFAULT_CHUNK;
+  TRY(in_range("max_batch", options->max_batch, 1, LLAMA_MAX_BATCH));
+  TRY(in_range("the context's length", options->max_length, 1, config->max_positions));
+  options->chunk = nbk_min(options->chunk, options->max_length);
+  if (options->pages == 0) {
+    options->pages = options->max_batch * nbk_div_ceil(options->max_length, LLAMA_PAGE_SIZE);
+  }
+  TRY(in_range("chunk", options->chunk, 1, options->max_length));
+  return in_range("pages", options->pages, 1, MOST_PAGES);
+}
+
+static bool create_lists(llama_engine *self) {
+  llama_pool *pool = &self->model.pool;
+  const llama_options *options = &self->model.options;
+  self->sequences = llama_allocate_array(pool, options->max_batch, sizeof(sequence));
+  self->free_pages = llama_allocate_array(pool, options->pages, sizeof(int32_t));
+  TRY(self->sequences && self->free_pages);
+  for (int32_t page = 0; page < options->pages; ++page) self->free_pages[self->free_count++] = page;
+  for (sequence *one = self->sequences; one < self->sequences + options->max_batch; ++one) {
+    one->tokens = llama_allocate_array(pool, options->max_length, sizeof(int32_t));
+    one->pages = llama_allocate_array(pool, self->model.max_pages, sizeof(int32_t));
+    TRY(one->tokens && one->pages);
+  }
+  return true;
+}
+
+bool llama_open(llama_engine **out, const llama_config *config, const llama_source *source,
+                const llama_options *options) {
+  *out = NULL;
+  llama_engine *self = calloc(1, sizeof *self);
+  if (!self) return FAIL("out of memory");
+  self->model.config = *config;
+  self->model.options = *options;
+  if (settle_options(&self->model.options, &self->model.config) &&
+      llama_model_open(&self->model, source) && create_lists(self)) {
+    *out = self;
+    return true;
+  }
+  llama_close(self);
+  return false;
+}
+
+void llama_close(llama_engine *engine) {
+  if (!engine) return;
+  llama_model_close(&engine->model);
+  free(engine);
+}
+
+// The last token that is generated never enters the cache.
+static int64_t pages_for(const llama_request *request) {
+  return nbk_div_ceil(request->prompt_length + request->steps - 1, LLAMA_PAGE_SIZE);
+}
+
+static bool check_request(const llama_model *model, const llama_request *request) {
+  const int64_t max_length = model->options.max_length;
+  TRY(in_range("the prompt's length", request->prompt_length, 1, max_length - 1));
+  TRY(in_range("steps", request->steps, 1, max_length - request->prompt_length));
+  TRY(in_range("the request's count of pages", pages_for(request), 1, model->options.pages));
+  for (int64_t i = 0; i < request->prompt_length; ++i) {
+    TRY(in_range("a token", request->prompt[i], 0, model->config.vocabulary - 1));
+  }
+  TRY(in_range("top-k", request->top_k, 0, INT32_MAX));
+  if (!(request->top_p >= 0 && request->top_p <= 1)) return FAIL("top-p must be from 0 to 1");
+  return (isfinite(request->temperature) && request->temperature >= 0) ||
+         FAIL("the temperature must be finite and not negative");
+}
+
+bool llama_must_wait(const llama_engine *engine, const llama_request *request) {
+  return check_request(&engine->model, request) &&
+         (engine->active == engine->model.options.max_batch ||
+          pages_for(request) > engine->free_count);
+}
+
+bool llama_submit(llama_engine *engine, const llama_request *request, int64_t *id) {
+  TRY(check_request(&engine->model, request));
+  if (llama_must_wait(engine, request)) return FAIL("there is no room until a request leaves");
+  sequence *one = &engine->sequences[engine->active++];
+  one->id = *id = engine->next_id++;
+  one->request = *request;
+  one->request.prompt = NULL;
+  one->length = request->prompt_length;
+  one->cached = 0;
+  memcpy(one->tokens, request->prompt, (size_t)one->length * sizeof *one->tokens);
+  for (int64_t i = 0; i < pages_for(request); ++i) {
+    one->pages[i] = engine->free_pages[--engine->free_count];
+  }
+  return true;
+}
+
+void llama_cancel(llama_engine *engine, int64_t id) {
+  int64_t index = 0;
+  while (index < engine->active && engine->sequences[index].id != id) ++index;
+  if (index == engine->active) return;
+  const sequence gone = engine->sequences[index];
+  for (int64_t i = 0; i < pages_for(&gone.request); ++i) {
+    engine->free_pages[engine->free_count++] = gone.pages[i];
+  }
+  --engine->active;
+  memmove(&engine->sequences[index], &engine->sequences[index + 1],
+          (size_t)(engine->active - index) * sizeof gone);
+  engine->sequences[engine->active] = gone;
+}
+
+int64_t llama_active(const llama_engine *engine) { return engine->active; }
+
+// Adds a sequence's next `count` tokens to the pass.
+static void stage(const llama_model *model, llama_pass *pass, const sequence *one, int64_t count) {
+  const llama_request *request = &one->request;
+  const int64_t end = one->cached + count;
+  for (int32_t at = (int32_t)one->cached; at < end; ++at) {
+    model->rows[pass->tokens++] = (llama_row){
+        .seed = request->seed,
+        .token = one->tokens[at],
+        .position = at,
+        .slot = one->pages[at / LLAMA_PAGE_SIZE] * LLAMA_PAGE_SIZE + at % LLAMA_PAGE_SIZE,
+        .length = at + 1,
+        .top_k = request->top_k,
+        .top_p = request->top_p > 0 ? request->top_p : 1,
+        .temperature = request->temperature};
+  }
+  memcpy(model->page_table + pass->requests++ * model->max_pages, one->pages,
+         (size_t)nbk_div_ceil(end, LLAMA_PAGE_SIZE) * sizeof *one->pages);
+  if (request->temperature > 0) pass->choice = LLAMA_SAMPLED;
+  if (end < one->length) pass->choice = LLAMA_NO_TOKEN;
+}
+
+static llama_output take_token(sequence *one, int32_t token) {
+  one->cached = one->length;
+  one->tokens[one->length++] = token;
+  return (llama_output){.request = one->id,
+                        .token = token,
+                        .finished = one->length == one->request.prompt_length + one->request.steps};
+}
+
+bool llama_step(llama_engine *engine, llama_output *outputs, int64_t *count) {
+  const llama_model *model = &engine->model;
+  *count = engine->output_count = 0;
+  if (engine->active == 0) return true;
+
+  // Prompts are read in order of arrival, so the sequences that are past theirs come first.
+  sequence *batch = engine->sequences;
+  int64_t decoding = 0;
+  while (decoding < engine->active &&
+         batch[decoding].cached >= batch[decoding].request.prompt_length) {
+    ++decoding;
+  }
+  llama_pass pass = {.choice = LLAMA_GREEDY};
+  engine->just_prefilled = decoding < engine->active && (decoding == 0 || !engine->just_prefilled);
+  if (engine->just_prefilled) {
+    // Attention's bits depend on a chunk's size, so no other request has a say in it.
+    batch += decoding;
+    stage(model, &pass, batch, nbk_min(model->options.chunk, batch->length - batch->cached));
+  } else {
+    for (int64_t i = 0; i < decoding; ++i) stage(model, &pass, &batch[i], 1);
+  }
+  TRY(llama_model_run(model, pass));
+  if (pass.choice == LLAMA_NO_TOKEN) {
+    batch->cached += pass.tokens;
+    return true;
+  }
+  for (int64_t i = 0; i < pass.requests; ++i) outputs[i] = take_token(&batch[i], model->chosen[i]);
+  for (int64_t i = 0; i < pass.requests; ++i) {
+    if (outputs[i].finished) llama_cancel(engine, outputs[i].request);
+  }
+  *count = engine->output_count = pass.requests;
+  return true;
+}
+
+bool llama_read_logits(const llama_engine *engine, int64_t index, float *out) {
+  const llama_model *model = &engine->model;
+  TRY(in_range("the output's index", index, 0, engine->output_count - 1));
+  const nbk_view row = slice(model->logits, 0, index, 1);
+  nbk_view host;
+  TRY_NBK(nbk_view_init(&host, out, NBK_F32, nbk_cpu(), 2, row.shape, NULL));
+  TRY_NBK(nbk_copy(&model->exec, &host, &row));
+  return succeeded(nbk_synchronize(model->options.device, model->exec.stream));
+}

@@ -1,0 +1,149 @@
+#include "examples/llama/matrix.h"
+
+#include <stddef.h>
+#include <string.h>
+
+#include "examples/llama/error.h"
+
+enum { INT4_GROUP = 128 };
+
+// A matrix on its way to the device. Each step replaces it, and frees the form before.
+typedef struct draft {
+  nbk_quantized views;
+  llama_pool pool;
+  llama_pool previous;
+} draft;
+
+static const size_t view_offsets[] = {
+    offsetof(nbk_quantized, codes),        offsetof(nbk_quantized, scales),
+    offsetof(nbk_quantized, zero_points),  offsetof(nbk_quantized, offsets),
+    offsetof(nbk_quantized, tensor_scale), offsetof(nbk_quantized, group_index),
+    offsetof(nbk_quantized, table)};
+enum { VIEWS = sizeof view_offsets / sizeof *view_offsets };
+
+static nbk_view *view_of(const nbk_quantized *matrix, int index) {
+  return (nbk_view *)((const char *)matrix + view_offsets[index]);
+}
+
+static bool has_whole_row_groups(const nbk_quantized *matrix) {
+  return matrix->group[0] > 0 && matrix->codes.shape[0] % matrix->group[0] == 0;
+}
+
+bool llama_can_join(const nbk_quantized *first, const nbk_quantized *next) {
+  for (int i = 0; i < VIEWS; ++i) {
+    if (view_of(first, i)->dtype != view_of(next, i)->dtype) return false;
+  }
+  if (!is_present(&first->scales)) return true;
+  return has_whole_row_groups(first) && has_whole_row_groups(next) &&
+         memcmp(first->group, next->group, sizeof first->group) == 0 &&
+         !is_present(&first->tensor_scale) && !is_present(&first->group_index) &&
+         !is_present(&first->table);
+}
+
+static bool upload(const llama_placement *place, draft *self, const nbk_quantized *parts,
+                   int count) {
+  self->views = parts[0];
+  for (int i = 0; i < VIEWS; ++i) {
+    nbk_view whole = *view_of(parts, i);
+    if (!is_present(&whole)) continue;
+    for (int part = 1; part < count; ++part) whole.shape[0] += view_of(&parts[part], i)->shape[0];
+    nbk_view *out = view_of(&self->views, i);
+    TRY(llama_allocate(&self->pool, out, whole.dtype, place->device, whole.rank, whole.shape));
+    int64_t row = 0;
+    for (int part = 0; part < count; ++part) {
+      const nbk_view *in = view_of(&parts[part], i);
+      const nbk_view rows = count == 1 ? *out : slice(*out, 0, row, in->shape[0]);
+      TRY_NBK(nbk_copy(place->exec, &rows, in));
+      row += in->shape[0];
+    }
+  }
+  return true;
+}
+
+static nbk_quantized begin_step(draft *self) {
+  llama_pool_move(&self->previous, &self->pool);
+  return self->views;
+}
+
+static bool end_step(const llama_placement *place, draft *self) {
+  TRY_NBK(nbk_synchronize(place->device, place->exec->stream));
+  llama_pool_free(&self->previous);
+  return true;
+}
+
+static bool cast(const llama_placement *place, draft *self) {
+  const nbk_view in = begin_step(self).codes;
+  TRY(llama_allocate(&self->pool, &self->views.codes, place->dtype, place->device, 2, in.shape));
+  TRY_NBK(nbk_cast(place->exec, &self->views.codes, &in, NULL));
+  return end_step(place, self);
+}
+
+// 4-bit codes get a 16-bit scale for each group, and 8-bit ones an f32 scale for each row.
+static bool quantize(const llama_placement *place, draft *self, nbk_dtype codes) {
+  const nbk_view in = begin_step(self).codes;
+  const bool grouped = codes == NBK_I4;
+  nbk_quantized *out = &self->views;
+  *out = (nbk_quantized){.struct_size = sizeof *out, .group = {1, grouped ? INT4_GROUP : 0}};
+  TRY(llama_allocate(&self->pool, &out->codes, codes, place->device, 2, in.shape));
+  TRY(ALLOCATE(&self->pool, &out->scales, grouped ? place->dtype : NBK_F32, place->device,
+               in.shape[0], grouped ? nbk_div_ceil(in.shape[1], INT4_GROUP) : 1));
+  const nbk_quantize_options options = {.struct_size = sizeof options,
+                                        .rule = grouped ? NBK_SCALE_FULL_RANGE : NBK_SCALE_DEFAULT};
+  nbk_exec exec = *place->exec;
+  nbk_view workspace;
+  TRY_NBK(nbk_quantize_workspace(&exec.workspace_bytes, out, &options));
+  TRY(ALLOCATE(&self->previous, &workspace, NBK_U8, place->device, (int64_t)exec.workspace_bytes));
+  exec.workspace = workspace.data;
+  TRY_NBK(nbk_quantize(&exec, out, &in, &options));
+  return end_step(place, self);
+}
+
+static bool pack(const llama_placement *place, draft *self, nbk_weight *out) {
+  const nbk_quantized in = begin_step(self);
+  uint64_t bytes;
+  nbk_view buffer;
+  TRY_NBK(nbk_weight_packed_size(&bytes, &in, place->device));
+  TRY(ALLOCATE(&self->pool, &buffer, NBK_U8, place->device, (int64_t)bytes));
+  return succeeded(nbk_weight_pack(place->exec, out, &buffer, &in));
+}
+
+static bool is_faster_packed(const nbk_quantized *matrix) {
+  return is_present(&matrix->zero_points) || is_present(&matrix->offsets) ||
+         (matrix->group[1] > 0 && matrix->group[1] < 128);
+}
+
+static bool make_weight(const llama_placement *place, draft *self, nbk_weight *out,
+                        nbk_dtype codes) {
+  const nbk_quantized *views = &self->views;
+  if (codes != NBK_DTYPE_NONE) TRY(quantize(place, self, codes));
+  if (!is_present(&views->scales)) {
+    if (views->codes.dtype != place->dtype) TRY(cast(place, self));
+    return succeeded(nbk_weight_init(out, &views->codes));
+  }
+  const nbk_status status =
+      is_faster_packed(views) ? NBK_UNSUPPORTED : nbk_weight_init_quantized(out, views);
+  return status == NBK_UNSUPPORTED ? pack(place, self, out) : succeeded(status);
+}
+
+// After a failure too, the pool takes the memory, since queued work may still be using it.
+static bool finish(const llama_placement *place, draft *self, bool ok) {
+  ok = ok && end_step(place, self);
+  llama_pool_move(place->pool, &self->pool);
+  llama_pool_move(place->pool, &self->previous);
+  return ok;
+}
+
+bool llama_place_matrix(const llama_placement *place, nbk_weight *out, const nbk_quantized *parts,
+                        int count, nbk_dtype codes) {
+  draft self = {0};
+  const bool ok = upload(place, &self, parts, count) && make_weight(place, &self, out, codes);
+  return finish(place, &self, ok);
+}
+
+bool llama_place_vector(const llama_placement *place, nbk_view *out, const nbk_quantized *parts,
+                        int count) {
+  draft self = {0};
+  const bool ok = upload(place, &self, parts, count);
+  *out = self.views.codes;
+  return finish(place, &self, ok);
+}

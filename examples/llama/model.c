@@ -1,0 +1,186 @@
+#include "examples/llama/model.h"
+
+#include <math.h>
+#include <string.h>
+
+#include "examples/llama/stream.h"
+
+static bool on_gpu(const llama_model *model) {
+  return model->options.device.kind == NBK_DEVICE_CUDA;
+}
+
+static bool wait_for(const llama_model *model) {
+  return succeeded(nbk_synchronize(model->options.device, model->exec.stream));
+}
+
+static bool create_mailboxes(llama_model *model) {
+  llama_pool *pool = &model->pool;
+  const nbk_device device = model->options.device;
+  const nbk_device host = on_gpu(model) ? nbk_pinned() : nbk_cpu();
+  const int64_t batch = model->options.max_batch;
+  const int64_t bytes = model->max_rows * (int64_t)sizeof(llama_row) +
+                        batch * model->max_pages * (int64_t)sizeof(int32_t);
+  TRY(ALLOCATE(pool, &model->inputs, NBK_U8, device, bytes));
+  TRY(ALLOCATE(pool, &model->host_inputs, NBK_U8, host, bytes));
+  TRY(ALLOCATE(pool, &model->results, NBK_I32, device, 1 + batch));
+  TRY(ALLOCATE(pool, &model->host_results, NBK_I32, host, 1 + batch));
+  memset(model->host_inputs.data, 0, (size_t)bytes);
+  memset(model->host_results.data, 0, (size_t)nbk_view_bytes(&model->host_results));
+  model->rows = model->host_inputs.data;
+  model->page_table = (int32_t *)(model->rows + model->max_rows);
+  model->chosen = (const int32_t *)model->host_results.data + 1;
+  TRY_NBK(nbk_copy(&model->exec, &model->results, &model->host_results));
+  model->exec.device_status = model->results.data;
+  return true;
+}
+
+static bool fetch_results(const llama_model *model) {
+  TRY_NBK(nbk_copy(&model->exec, &model->host_results, &model->results));
+  TRY(wait_for(model));
+  const int32_t status = *(const int32_t *)model->host_results.data;
+  return status == 0 ||
+         FAIL("the device found a bad %s", status & NBK_DEVICE_BAD_INDEX ? "index" : "code table");
+}
+
+static bool create_activations(llama_model *model) {
+  llama_pool *pool = &model->pool;
+  const llama_config *config = &model->config;
+  const nbk_device device = model->options.device;
+  const nbk_dtype dtype = config->dtype;
+  const int64_t rows = model->max_rows;
+  const int64_t qkv_heads = config->heads + 2 * config->kv_heads;
+  TRY(ALLOCATE(pool, &model->hidden, dtype, device, rows, config->width));
+  TRY(ALLOCATE(pool, &model->qkv, dtype, device, rows, qkv_heads * config->head_size));
+  TRY(ALLOCATE(pool, &model->attended, dtype, device, rows, config->heads * config->head_size));
+  TRY(ALLOCATE(pool, &model->gated, dtype, device, rows, config->mlp_width));
+  return ALLOCATE(pool, &model->logits, NBK_F32, device, model->options.max_batch,
+                  config->vocabulary);
+}
+
+// Each token's head gets its own scale, which needs no calibration.
+static bool create_cache(llama_model *model, nbk_cache *out) {
+  const llama_options *options = &model->options;
+  int64_t shape[] = {options->pages, LLAMA_PAGE_SIZE, model->config.kv_heads,
+                     model->config.head_size};
+  out->struct_size = sizeof *out;
+  TRY(llama_allocate(&model->pool, &out->data, options->kv, options->device, 4, shape));
+  if (nbk_dtype_bits(options->kv) == 16) return true;
+  shape[3] = 1;
+  TRY(llama_allocate(&model->pool, &out->scales, NBK_F16, options->device, 4, shape));
+  return options->kv != NBK_U4 ||
+         llama_allocate(&model->pool, &out->zero_points, NBK_F16, options->device, 4, shape);
+}
+
+static bool create_caches(llama_model *model) {
+  model->caches = llama_allocate_array(&model->pool, model->config.layers, sizeof *model->caches);
+  TRY(model->caches);
+  for (int64_t i = 0; i < model->config.layers; ++i) {
+    TRY(create_cache(model, &model->caches[i][0]) && create_cache(model, &model->caches[i][1]));
+  }
+  return true;
+}
+
+static double rope_frequency(const llama_rope *rope, double fraction) {
+  const double frequency = pow(rope->theta, -fraction);
+  if (rope->factor == 0) return frequency;
+  // Pairs that turn often within the original context keep their speed, and slow ones are scaled.
+  const double turns = rope->original_length * frequency / (2 * acos(-1));
+  const double ramp = (turns - rope->low_frequency_factor) /
+                      (rope->high_frequency_factor - rope->low_frequency_factor);
+  const double kept = fmin(fmax(ramp, 0), 1);
+  return frequency * (kept + (1 - kept) / rope->factor);
+}
+
+static bool create_rope(llama_model *model) {
+  const int64_t positions = model->options.max_length;
+  const int64_t size = model->config.head_size;
+  const int64_t half = size / 2;
+  nbk_tensor host;
+  TRY(ALLOCATE(&model->pool, &model->rope, NBK_F32, model->options.device, positions, size));
+  TRY_NBK(nbk_tensor_create(&host, NBK_F32, nbk_cpu(), 2, model->rope.shape, NULL));
+  float *table = host.view.data;
+  for (int64_t pair = 0; pair < half; ++pair) {
+    const double frequency = rope_frequency(&model->config.rope, (double)pair / (double)half);
+    for (int64_t position = 0; position < positions; ++position) {
+      table[position * size + pair] = (float)cos((double)position * frequency);
+      table[position * size + half + pair] = (float)sin((double)position * frequency);
+    }
+  }
+  const bool ok = succeeded(nbk_copy(&model->exec, &model->rope, &host.view)) && wait_for(model);
+  nbk_tensor_destroy(&host);
+  return ok;
+}
+
+static bool create_workspace(llama_model *model) {
+  uint64_t bytes;
+  nbk_view workspace;
+  TRY(llama_forward_workspace(model, &bytes));
+  TRY(ALLOCATE(&model->pool, &workspace, NBK_U8, model->options.device, (int64_t)bytes));
+  model->exec.workspace = workspace.data;
+  model->exec.workspace_bytes = bytes;
+  return true;
+}
+
+typedef struct capture {
+  const llama_model *model;
+  llama_pass pass;
+} capture;
+
+static bool enqueue(const void *context) {
+  const capture *self = context;
+  return llama_forward(self->model, self->pass);
+}
+
+static bool capture_graphs(llama_model *model) {
+  model->graphs =
+      llama_allocate_array(&model->pool, model->options.max_batch, sizeof *model->graphs);
+  TRY(model->graphs);
+  for (int64_t batch = 1; batch <= model->options.max_batch; ++batch) {
+    for (llama_choice choice = LLAMA_GREEDY; choice <= LLAMA_SAMPLED; ++choice) {
+      TRY(llama_graph_capture(&model->graphs[batch - 1][choice], model->exec.stream, enqueue,
+                              &(capture){model, {batch, batch, choice}}));
+    }
+  }
+  return true;
+}
+
+bool llama_model_open(llama_model *model, const llama_source *source) {
+  const llama_options *options = &model->options;
+  model->max_rows = nbk_max(options->max_batch, options->chunk);
+  model->max_pages = nbk_div_ceil(options->max_length, LLAMA_PAGE_SIZE);
+  model->exec = nbk_exec_on(NULL);
+  TRY_NBK(nbk_warm_up(options->device));
+  if (on_gpu(model)) TRY(llama_stream_create(&model->exec.stream, options->device.index));
+  TRY(create_mailboxes(model));
+  const llama_placement place = {&model->exec, options->device, model->config.dtype, &model->pool};
+  TRY(llama_load_weights(&model->weights, &model->config, source, &place, options->weights));
+  TRY(create_activations(model));
+  TRY(create_caches(model));
+  TRY(create_rope(model));
+  TRY(create_workspace(model));
+  model->exec.flags = NBK_EXEC_OVERLAP;
+  if (on_gpu(model)) TRY(capture_graphs(model));
+  return fetch_results(model);
+}
+
+void llama_model_close(llama_model *model) {
+  if (model->exec.stream) nbk_synchronize(model->options.device, model->exec.stream);
+  for (int64_t i = 0; model->graphs && i < model->options.max_batch; ++i) {
+    llama_graph_destroy(model->graphs[i][LLAMA_GREEDY]);
+    llama_graph_destroy(model->graphs[i][LLAMA_SAMPLED]);
+  }
+  llama_pool_free(&model->pool);
+  llama_stream_destroy(model->exec.stream);
+}
+
+bool llama_model_run(const llama_model *model, llama_pass pass) {
+  const char *end = (const char *)(model->page_table + pass.requests * model->max_pages);
+  TRY_NBK(nbk_copy_first(&model->exec, &model->inputs, &model->host_inputs,
+                         end - (const char *)model->rows));
+  if (model->graphs && pass.tokens == pass.requests && pass.choice != LLAMA_NO_TOKEN) {
+    TRY(llama_graph_launch(model->graphs[pass.requests - 1][pass.choice], model->exec.stream));
+  } else {
+    TRY(llama_forward(model, pass));
+  }
+  return fetch_results(model);
+}

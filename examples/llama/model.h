@@ -1,0 +1,65 @@
+// The model on its device. model.c makes and runs it, and forward.c has the pass itself.
+#ifndef EXAMPLES_LLAMA_MODEL_H
+#define EXAMPLES_LLAMA_MODEL_H
+
+#include "examples/llama/engine.h"
+#include "examples/llama/weights.h"
+
+// What a pass needs to know of one token. Ops read each field through a strided view.
+typedef struct llama_row {
+  int64_t seed;
+  int32_t token;
+  int32_t position;
+  int32_t slot;
+  int32_t length;
+  int32_t top_k;
+  float top_p;
+  float temperature;
+  int32_t padding;
+} llama_row;
+
+typedef enum llama_choice { LLAMA_GREEDY, LLAMA_SAMPLED, LLAMA_NO_TOKEN } llama_choice;
+
+// Either one request with any number of tokens, or any number of requests with one token each.
+typedef struct llama_pass {
+  int64_t tokens;
+  int64_t requests;
+  llama_choice choice;
+} llama_pass;
+
+typedef struct llama_model {
+  llama_config config;
+  llama_options options;  // With the defaults filled in.
+  int64_t max_rows;
+  int64_t max_pages;  // Of one request.
+  llama_pool pool;
+  nbk_exec exec;
+  llama_weights weights;
+  nbk_cache (*caches)[2];  // Each layer's K and V.
+  void *(*graphs)[2];      // By batch size less one, and by choice. NULL on the CPU.
+  nbk_view rope;           // [positions, head size]: cosines, then sines.
+  nbk_view hidden, qkv, attended, gated, logits;
+
+  // A step makes one copy each way. The inputs are the rows and then the page table, and the
+  // results are the status word and then the tokens.
+  nbk_view inputs, host_inputs;
+  nbk_view results, host_results;
+  llama_row *rows;        // These three point into the host's copies.
+  int32_t *page_table;    // [max_batch, max_pages]
+  const int32_t *chosen;  // [max_batch]
+} llama_model;
+
+// Takes a model that is zeroed but for its config and options. Close it after a failure too.
+bool llama_model_open(llama_model *model, const llama_source *source);
+void llama_model_close(llama_model *model);
+
+// Runs a pass on `rows` and `page_table`, and waits until `chosen` has a token for each request.
+bool llama_model_run(const llama_model *model, llama_pass pass);
+
+// Queues a pass. Its launches depend on `pass` alone, so they can be captured.
+bool llama_forward(const llama_model *model, llama_pass pass);
+
+// The workspace that is enough for every pass.
+bool llama_forward_workspace(const llama_model *model, uint64_t *bytes);
+
+#endif  // EXAMPLES_LLAMA_MODEL_H

@@ -1,0 +1,46 @@
+#include "examples/llama/pool.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "examples/llama/error.h"
+
+struct llama_block {
+  nbk_tensor tensor;
+  struct llama_block *next;
+};
+
+bool llama_allocate(llama_pool *pool, nbk_view *out, nbk_dtype dtype, nbk_device device,
+                    int32_t rank, const int64_t *shape) {
+  struct llama_block *block = calloc(1, sizeof *block);
+  if (!block) return FAIL("out of memory");
+  block->next = pool->blocks;
+  pool->blocks = block;
+  TRY_NBK(nbk_tensor_create(&block->tensor, dtype, device, rank, shape, NULL));
+  *out = block->tensor.view;
+  return true;
+}
+
+void *llama_allocate_array(llama_pool *pool, int64_t count, int64_t item_bytes) {
+  nbk_view bytes;
+  if (!ALLOCATE(pool, &bytes, NBK_U8, nbk_cpu(), count, item_bytes)) return NULL;
+  return memset(bytes.data, 0, (size_t)nbk_view_bytes(&bytes));
+}
+
+void llama_pool_move(llama_pool *to, llama_pool *from) {
+  while (from->blocks) {
+    struct llama_block *block = from->blocks;
+    from->blocks = block->next;
+    block->next = to->blocks;
+    to->blocks = block;
+  }
+}
+
+void llama_pool_free(llama_pool *pool) {
+  while (pool->blocks) {
+    struct llama_block *block = pool->blocks;
+    pool->blocks = block->next;
+    nbk_tensor_destroy(&block->tensor);
+    free(block);
+  }
+}

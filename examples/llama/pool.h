@@ -1,0 +1,37 @@
+// Memory that is freed all at once, so that the rest of the engine holds only views.
+#ifndef EXAMPLES_LLAMA_POOL_H
+#define EXAMPLES_LLAMA_POOL_H
+
+#include <nibkern.h>
+#include <stddef.h>
+
+// A zeroed pool is empty.
+typedef struct llama_pool {
+  struct llama_block *blocks;
+} llama_pool;
+
+bool llama_allocate(llama_pool *pool, nbk_view *out, nbk_dtype dtype, nbk_device device,
+                    int32_t rank, const int64_t *shape);
+
+#define ALLOCATE(pool, out, dtype, device, ...)                                                \
+  llama_allocate(pool, out, dtype, device, sizeof((int64_t[]){__VA_ARGS__}) / sizeof(int64_t), \
+                 (int64_t[]){__VA_ARGS__})
+
+// Zeroed host memory, or NULL on failure.
+void *llama_allocate_array(llama_pool *pool, int64_t count, int64_t item_bytes);
+
+// Gives all that `from` holds to `to`.
+void llama_pool_move(llama_pool *to, llama_pool *from);
+
+void llama_pool_free(llama_pool *pool);
+
+// nbk_view_slice, for a range that is known to be inside the view.
+static inline nbk_view slice(nbk_view view, int32_t axis, int64_t first, int64_t count) {
+  view.offset += first * view.strides[axis];
+  view.shape[axis] = count;
+  return view;
+}
+
+static inline bool is_present(const nbk_view *view) { return view->data != NULL; }
+
+#endif  // EXAMPLES_LLAMA_POOL_H

@@ -1,0 +1,22 @@
+// Where weights come from. The engine asks for each one once, by its Hugging Face name and with the
+// shape that the config implies, and keeps a copy.
+#ifndef EXAMPLES_LLAMA_SOURCE_H
+#define EXAMPLES_LLAMA_SOURCE_H
+
+#include <nibkern.h>
+
+typedef struct llama_source {
+  void *context;
+  // As nbk_model_load, but the views may also be on the engine's device, with no work pending on
+  // them. The engine destroys `backing`, after a failure too.
+  bool (*load)(void *context, nbk_quantized *out, nbk_tensor *backing, const char *name,
+               int32_t rank, const int64_t *shape);
+  // Optional: the engine has finished with that weight.
+  void (*release)(void *context, const char *name);
+} llama_source;
+
+// The weights of a Hugging Face folder. It may be closed once the engine is open.
+bool llama_checkpoint_open(llama_source *out, const char *folder);
+void llama_checkpoint_close(llama_source *source);
+
+#endif  // EXAMPLES_LLAMA_SOURCE_H
