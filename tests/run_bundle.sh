@@ -5,6 +5,7 @@
 #   ./run sanitize [TOOL...]   the small ones under compute-sanitizer (default: all four tools)
 #   ./run nibkern ...          the tool
 #   ./run bench ...            the benchmark
+#   ./run llama ...            the example engine
 #   ./run check-matmul ...     nbk_matmul on a checkpoint's weights
 #   ./run check-attention ...  nbk_attention on a model's Q, K and V
 set -euo pipefail
@@ -34,10 +35,11 @@ case $command in
   sanitize) cd "$bundle" && sanitize "$@" ;;
   nibkern) exec "$bundle/tools/nibkern" "$@" ;;
   bench) exec "$bundle/bench/bench" "$@" ;;
+  llama) exec "$bundle/examples/llama/llama" "$@" ;;
   check-attention) exec "$bundle/tests/models/check_attention" "$@" ;;
   check-matmul) exec "$bundle/tests/models/check_matmul" "$@" ;;
   *)
-    sed -n '2,9s/^# \?//p' "$0" >&2
+    sed -n '2,10s/^# \?//p' "$0" >&2
     exit 2
     ;;
 esac

@@ -99,4 +99,12 @@
 // Where it rounds K to 11 bits, a score's large terms carry that into the exponent.
 #define MODEL_ATTENTION_ROUNDED_K 0x1p-7
 
+// The error of the two-layer model's logits, as ||error|| / ||logits||. About 25 roundings lie on
+// the way, each of under half of 2^-8 or 2^-11 on average. They add as a random walk, and the gate,
+// being a product, doubles them.
+#define LLAMA_LOGITS_BF16 (5 * 0x1p-8)
+#define LLAMA_LOGITS_F16 (5 * 0x1p-11)
+// A quantized cache adds four roundings of its own relative size, which add and double likewise.
+#define LLAMA_LOGITS_CACHE(rounding) (LLAMA_LOGITS_BF16 + 4 * (rounding))
+
 #endif  // TESTS_SUPPORT_TOLERANCES_H
