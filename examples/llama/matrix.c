@@ -40,23 +40,33 @@ bool llama_can_join(const nbk_quantized *first, const nbk_quantized *next) {
          !is_present(&first->table);
 }
 
+// nbk_copy takes padded 4-bit rows only as whole bytes, so an odd one brings its last half along.
+static nbk_view in_whole_bytes(const nbk_view *view) {
+  nbk_view whole = *view;
+  if (nbk_dtype_bits(view->dtype) == 4 && view->strides[0] % 2 == 0 && view->offset % 2 == 0) {
+    whole.shape[1] += whole.shape[1] % 2;
+  }
+  return whole;
+}
+
 static bool upload(const llama_placement *place, draft *self, const nbk_quantized *parts,
                    int count) {
   self->views = parts[0];
   for (int i = 0; i < VIEWS; ++i) {
-    nbk_view whole = *view_of(parts, i);
+    nbk_view whole = in_whole_bytes(view_of(parts, i));
     if (!is_present(&whole)) continue;
     for (int part = 1; part < count; ++part) whole.shape[0] += view_of(&parts[part], i)->shape[0];
     nbk_view *out = view_of(&self->views, i);
     TRY(llama_allocate(&self->pool, out, whole.dtype, place->device, whole.rank, whole.shape));
     int64_t row = 0;
     for (int part = 0; part < count; ++part) {
-      const nbk_view *in = view_of(&parts[part], i);
-      const nbk_view rows = count == 1 ? *out : slice(*out, 0, row, in->shape[0]);
-      TRY_NBK(nbk_copy(place->exec, &rows, in));
-      row += in->shape[0];
+      const nbk_view in = in_whole_bytes(view_of(&parts[part], i));
+      const nbk_view rows = count == 1 ? *out : slice(*out, 0, row, in.shape[0]);
+      TRY_NBK(nbk_copy(place->exec, &rows, &in));
+      row += in.shape[0];
     }
   }
+  self->views.codes.shape[1] = parts->codes.shape[1];
   return true;
 }
 
