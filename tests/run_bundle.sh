@@ -5,6 +5,7 @@
 #   ./run sanitize [TOOL...]   the small ones under compute-sanitizer (default: all four tools)
 #   ./run nibkern ...          the tool
 #   ./run bench ...            the benchmark
+#   ./run llama ...            the example engine
 #   ./run check-matmul ...     nbk_matmul on a checkpoint's weights
 #   ./run check-attention ...  nbk_attention on a model's Q, K and V
 #   ./run test-comm ...        the multi-GPU tests; this and the next two need the host's NCCL
@@ -37,13 +38,14 @@ case $command in
   sanitize) cd "$bundle" && sanitize "$@" ;;
   nibkern) exec "$bundle/tools/nibkern" "$@" ;;
   bench) exec "$bundle/bench/bench" "$@" ;;
+  llama) exec "$bundle/examples/llama/llama" "$@" ;;
   check-attention) exec "$bundle/tests/models/check_attention" "$@" ;;
   check-matmul) exec "$bundle/tests/models/check_matmul" "$@" ;;
   test-comm) exec "$bundle/tests/comm/nccl_test" "$@" ;;
   bench-comm) exec "$bundle/bench/comm" "$@" ;;
   scatter-layer) exec "$bundle/examples/scatter_layer" "$@" ;;
   *)
-    sed -n '2,12s/^# \?//p' "$0" >&2
+    sed -n '2,13s/^# \?//p' "$0" >&2
     exit 2
     ;;
 esac
