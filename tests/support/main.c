@@ -18,8 +18,6 @@ static bool run(struct criterion_test_set *tests) {
   const char *filter = getenv("TESTBRIDGE_TEST_ONLY");
   if (xml) criterion_add_output("xml", xml);
   if (filter) criterion_options.pattern = filter;
-  // Each test is a process with a CUDA context of its own, and some fill much of the card.
-  if (test_on_gpu()) criterion_options.jobs = 1;
   if (!criterion_run_all_tests(tests)) return false;
   if (passed > 0) return true;
   if (tests->tests > 0 && test_may_skip()) {
@@ -33,6 +31,8 @@ static bool run(struct criterion_test_set *tests) {
 // Criterion finds main by its dynamic symbol, to divert each test's process.
 __attribute__((visibility("default"))) int main(int argc, char **argv) {
   struct criterion_test_set *tests = criterion_initialize();
+  // Each test is a process with a CUDA context of its own, and some fill much of the card.
+  if (test_on_gpu()) criterion_options.jobs = 1;
   const bool good = !criterion_handle_args(argc, argv, true) || run(tests);
   criterion_finalize(tests);
   return good ? EXIT_SUCCESS : EXIT_FAILURE;
