@@ -8,7 +8,6 @@ enum { FIRST_OPTIONS_SIZE = 8, RANK_BYTES = sizeof(uint64_t) };
 
 static nbk_status check_options(const char *op, const nbk_argmax_options *options) {
   nbk_argmax_options known;
-  if (!options) return NBK_OK;
   return nbk_read_flagged(op, "options", options, FIRST_OPTIONS_SIZE, &known, sizeof known, 0);
 }
 

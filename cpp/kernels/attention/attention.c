@@ -127,10 +127,8 @@ static nbk_status add_list(call *self, const char *name, const nbk_view *view, n
 static nbk_status read_options(call *self, const nbk_attention_options *given) {
   const nbk_attention_options *options = &self->options;
   nbk_attention_plan *plan = &self->plan;
-  if (given) {
-    NBK_TRY(nbk_read_flagged(self->operands.op, "options", given, FIRST_OPTIONS_SIZE,
-                             &self->options, sizeof self->options, KNOWN_FLAGS));
-  }
+  NBK_TRY(nbk_read_flagged(self->operands.op, "options", given, FIRST_OPTIONS_SIZE, &self->options,
+                           sizeof self->options, KNOWN_FLAGS));
   NBK_TRY(read_settings(self));
   NBK_TRY(add_list(self, "query_starts", options->query_starts, NBK_HOLDS_INDICES,
                    plan->table.batch + 1, &plan->query_starts));
@@ -164,12 +162,10 @@ static nbk_status read_outputs(call *self, const nbk_view *out) {
   plan->out = nbk_strided_of(out);
   const nbk_view *lse = self->options.lse;
   if (!lse) return NBK_OK;
-  role = (nbk_role){"options", "lse", NBK_HOLDS_ANY, 2, {plan->tokens, plan->query_heads}, true};
+  role = (nbk_role){"options", "lse", NBK_HOLDS_F32, 2, {plan->tokens, plan->query_heads}, true};
   NBK_TRY(nbk_add_operand(&self->operands, lse, role));
   plan->lse = nbk_strided_of(lse);
-  if (lse->dtype == NBK_F32) return NBK_OK;
-  return NBK_FAIL(NBK_UNSUPPORTED, self->operands.op, "options->lse is %s, and must be f32",
-                  nbk_dtype_name(lse->dtype));
+  return NBK_OK;
 }
 
 nbk_status nbk_attention_workspace(uint64_t *bytes, const nbk_view *q, const nbk_cache *k_cache,

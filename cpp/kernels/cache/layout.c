@@ -102,6 +102,7 @@ static nbk_status read_scales(nbk_operands *operands, const char *name, const nb
 nbk_status nbk_read_cache(nbk_operands *operands, const char *name, const nbk_cache *given,
                           bool is_written, nbk_cache *known, nbk_cache_layout *layout) {
   const char *op = operands->op;
+  if (!given) return NBK_FAIL(NBK_INVALID, op, "%s is NULL", name);
   NBK_TRY(nbk_read_flagged(op, name, given, FIRST_CACHE_SIZE, known, sizeof *known, 0));
   NBK_TRY(
       nbk_add_operand(operands, &known->data,

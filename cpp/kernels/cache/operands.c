@@ -8,12 +8,26 @@ const nbk_view *nbk_if_present(const nbk_view *view) {
 }
 
 static nbk_status check_holds(const char *op, const char *name, nbk_dtype dtype, nbk_holds holds) {
-  const bool fits = holds == NBK_HOLDS_FLOATS
-                        ? dtype == NBK_F32 || dtype == NBK_F16 || dtype == NBK_BF16
-                        : dtype == NBK_I32 || dtype == NBK_I64;
-  if (fits || holds == NBK_HOLDS_ANY) return NBK_OK;
+  bool fits = true;
+  const char *wanted = NULL;
+  switch (holds) {
+    case NBK_HOLDS_ANY: break;
+    case NBK_HOLDS_FLOATS:
+      fits = dtype == NBK_F32 || dtype == NBK_F16 || dtype == NBK_BF16;
+      wanted = "f32, f16 or bf16";
+      break;
+    case NBK_HOLDS_INDICES:
+      fits = dtype == NBK_I32 || dtype == NBK_I64;
+      wanted = "i32 or i64";
+      break;
+    case NBK_HOLDS_F32:
+      fits = dtype == NBK_F32;
+      wanted = "f32";
+      break;
+  }
+  if (fits) return NBK_OK;
   return NBK_FAIL(NBK_UNSUPPORTED, op, "%s is %s, and must be %s", name, nbk_dtype_name(dtype),
-                  holds == NBK_HOLDS_FLOATS ? "f32, f16 or bf16" : "i32 or i64");
+                  wanted);
 }
 
 nbk_status nbk_add_operand(nbk_operands *operands, const nbk_view *view, nbk_role role) {
@@ -99,7 +113,6 @@ nbk_status nbk_place_operands(const nbk_operands *operands, const nbk_exec *exec
 
 nbk_status nbk_read_flagged(const char *op, const char *name, const void *given, size_t first_size,
                             void *known, size_t known_size, uint32_t known_flags) {
-  if (!given) return NBK_FAIL(NBK_INVALID, op, "%s is NULL", name);
   NBK_TRY(nbk_read_sized(op, name, given, first_size, known, known_size));
   const uint32_t flags = ((const uint32_t *)known)[1];
   if (!(flags & ~known_flags)) return NBK_OK;

@@ -17,7 +17,12 @@ typedef struct nbk_operands {
   char names[NBK_MOST_OPERANDS][32];
 } nbk_operands;
 
-typedef enum nbk_holds { NBK_HOLDS_ANY, NBK_HOLDS_FLOATS, NBK_HOLDS_INDICES } nbk_holds;
+typedef enum nbk_holds {
+  NBK_HOLDS_ANY,
+  NBK_HOLDS_FLOATS,
+  NBK_HOLDS_INDICES,
+  NBK_HOLDS_F32
+} nbk_holds;
 
 // What a view must be.
 typedef struct nbk_role {
@@ -42,7 +47,7 @@ void nbk_allow_in_place(nbk_operands *operands, const nbk_view *out, const nbk_v
 // slices of a fused QKV tensor do.
 nbk_status nbk_place_operands(const nbk_operands *operands, const nbk_exec *exec, nbk_site *site);
 
-// nbk_read_sized for a required struct whose second field is flags.
+// nbk_read_sized for a struct whose second field is flags.
 nbk_status nbk_read_flagged(const char *op, const char *name, const void *given, size_t first_size,
                             void *known, size_t known_size, uint32_t known_flags);
 

@@ -12,6 +12,7 @@ static nbk_status add(nbk_operands *operands, const char *name, const nbk_view *
 
 nbk_status nbk_read_page_table(nbk_operands *operands, const nbk_page_table *given,
                                int64_t page_size, nbk_page_table *known, nbk_table_layout *layout) {
+  if (!given) return NBK_FAIL(NBK_INVALID, operands->op, "table is NULL");
   NBK_TRY(
       nbk_read_flagged(operands->op, "table", given, FIRST_TABLE_SIZE, known, sizeof *known, 0));
   NBK_TRY(add(operands, "lengths", &known->lengths, 1, -1));

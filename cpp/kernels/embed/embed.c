@@ -6,10 +6,9 @@ enum { FIRST_OPTIONS_SIZE = 8 };
 
 nbk_status nbk_embed(const nbk_exec *exec, const nbk_view *out, const nbk_weight *table,
                      const nbk_view *ids, const nbk_embed_options *options) {
-  nbk_embed_options known = {0};
-  if (options)
-    NBK_TRY(nbk_read_flagged(__func__, "options", options, FIRST_OPTIONS_SIZE, &known, sizeof known,
-                             0));
+  nbk_embed_options known;
+  NBK_TRY(
+      nbk_read_flagged(__func__, "options", options, FIRST_OPTIONS_SIZE, &known, sizeof known, 0));
   nbk_weight_form form;
   NBK_TRY(nbk_open_weight(__func__, "table", table, &form));
   nbk_operands operands = {.op = __func__};

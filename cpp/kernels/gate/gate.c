@@ -7,10 +7,9 @@ enum { FIRST_OPTIONS_SIZE = 8 };
 nbk_status nbk_gate(const nbk_exec *exec, const nbk_view *out, const nbk_view *gate,
                     const nbk_view *up, nbk_activation activation,
                     const nbk_gate_options *options) {
-  nbk_gate_options known = {0};
-  if (options)
-    NBK_TRY(nbk_read_flagged(__func__, "options", options, FIRST_OPTIONS_SIZE, &known, sizeof known,
-                             0));
+  nbk_gate_options known;
+  NBK_TRY(
+      nbk_read_flagged(__func__, "options", options, FIRST_OPTIONS_SIZE, &known, sizeof known, 0));
   if (activation < NBK_ACTIVATION_NONE || activation > NBK_ACTIVATION_GELU_TANH)
     return NBK_FAIL(NBK_INVALID, __func__, "activation is %d, which is no activation", activation);
   nbk_operands operands = {.op = __func__};

@@ -5,24 +5,17 @@
 enum { FIRST_OPTIONS_SIZE = 16 };
 enum { PARTS, PART_LSES };  // Their places among the operands.
 
-static nbk_status add_lse(nbk_operands *operands, const nbk_view *view, nbk_role role) {
-  NBK_TRY(nbk_add_operand(operands, view, role));
-  if (view->dtype == NBK_F32) return NBK_OK;
-  return NBK_FAIL(NBK_UNSUPPORTED, operands->op, "%s is %s, and must be f32",
-                  operands->list[operands->count - 1].name, nbk_dtype_name(view->dtype));
-}
-
 static nbk_status add_operands(nbk_operands *operands, const nbk_view *out, const nbk_view *parts,
                                const nbk_view *part_lses, const nbk_view *lse) {
   NBK_TRY(nbk_add_operand(operands, parts,
                           (nbk_role){NULL, "parts", NBK_HOLDS_FLOATS, 4, {-1, -1, -1, -1}, false}));
   const int64_t *shape = parts->shape;
-  nbk_role role = {NULL, "part_lses", NBK_HOLDS_ANY, 3, {shape[0], shape[1], shape[2]}, false};
-  NBK_TRY(add_lse(operands, part_lses, role));
+  nbk_role role = {NULL, "part_lses", NBK_HOLDS_F32, 3, {shape[0], shape[1], shape[2]}, false};
+  NBK_TRY(nbk_add_operand(operands, part_lses, role));
   role = (nbk_role){NULL, "out", NBK_HOLDS_FLOATS, 3, {shape[1], shape[2], shape[3]}, true};
   NBK_TRY(nbk_add_operand(operands, out, role));
-  role = (nbk_role){"options", "lse", NBK_HOLDS_ANY, 2, {shape[1], shape[2]}, true};
-  return lse ? add_lse(operands, lse, role) : NBK_OK;
+  role = (nbk_role){"options", "lse", NBK_HOLDS_F32, 2, {shape[1], shape[2]}, true};
+  return lse ? nbk_add_operand(operands, lse, role) : NBK_OK;
 }
 
 // If `out` is exactly the first part of an input, leaves only the others, kept in `rest`, to be
@@ -51,11 +44,9 @@ static float largest_value(nbk_dtype dtype) {
 
 nbk_status nbk_attention_merge(const nbk_exec *exec, const nbk_view *out, const nbk_view *parts,
                                const nbk_view *part_lses, const nbk_merge_options *options) {
-  nbk_merge_options known = {0};
-  if (options) {
-    NBK_TRY(nbk_read_flagged(__func__, "options", options, FIRST_OPTIONS_SIZE, &known, sizeof known,
-                             NBK_ATTENTION_LSE_BASE_2));
-  }
+  nbk_merge_options known;
+  NBK_TRY(nbk_read_flagged(__func__, "options", options, FIRST_OPTIONS_SIZE, &known, sizeof known,
+                           NBK_ATTENTION_LSE_BASE_2));
   nbk_operands operands = {.op = __func__};
   NBK_TRY(add_operands(&operands, out, parts, part_lses, known.lse));
   nbk_view rests[2];

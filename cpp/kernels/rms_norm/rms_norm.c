@@ -37,10 +37,9 @@ static nbk_status add_options(nbk_operands *operands, const nbk_view *out, const
 nbk_status nbk_rms_norm(const nbk_exec *exec, const nbk_view *out, const nbk_view *x,
                         const nbk_view *weight, float epsilon,
                         const nbk_rms_norm_options *options) {
-  nbk_rms_norm_options known = {0};
-  if (options)
-    NBK_TRY(nbk_read_flagged(__func__, "options", options, FIRST_OPTIONS_SIZE, &known, sizeof known,
-                             0));
+  nbk_rms_norm_options known;
+  NBK_TRY(
+      nbk_read_flagged(__func__, "options", options, FIRST_OPTIONS_SIZE, &known, sizeof known, 0));
   if (!(epsilon >= 0 && epsilon <= FLT_MAX)) {
     return NBK_FAIL(NBK_INVALID, __func__, "epsilon is %g; it must be finite and not negative",
                     (double)epsilon);

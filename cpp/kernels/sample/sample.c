@@ -13,10 +13,9 @@ static nbk_status add_setting(nbk_operands *operands, const nbk_view *view, cons
 nbk_status nbk_sample(const nbk_exec *exec, const nbk_view *out, const nbk_view *logits,
                       const nbk_view *seeds, const nbk_view *positions,
                       const nbk_sample_options *options) {
-  nbk_sample_options known = {0};
-  if (options)
-    NBK_TRY(nbk_read_flagged(__func__, "options", options, FIRST_OPTIONS_SIZE, &known, sizeof known,
-                             0));
+  nbk_sample_options known;
+  NBK_TRY(
+      nbk_read_flagged(__func__, "options", options, FIRST_OPTIONS_SIZE, &known, sizeof known, 0));
   nbk_operands operands = {.op = __func__};
   nbk_choice choice;
   NBK_TRY(nbk_add_choice(&operands, out, logits, &choice));
