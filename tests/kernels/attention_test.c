@@ -1,4 +1,5 @@
 // Small calls that reach every GPU kernel, and every check of an index, for the sanitizers.
+#include "cpp/kernels/attention/split.h"
 #include "tests/kernels/attention_call.h"
 
 TestSuite(attention, .init = test_require_backend);
@@ -76,6 +77,21 @@ Test(attention, long_work) {
     for (int j = 0; j < COUNT_OF(cases); ++j) check_attention(cases[j], test_directly);
   }
   check_attention((attention_case){"2*90", "e4m3", NULL, 16, 100, .ratio = 1}, test_directly);
+}
+
+// A call with many rows discards its partial sums once they are read, if they are whole lines. The
+// heads decide how warps share those.
+Test(attention, many_rows_with_partial_sums) {
+  enum { REQUESTS = 32, QUERY_HEADS = 32 };
+  _Static_assert(REQUESTS * QUERY_HEADS >= NBK_DISCARDING_ROWS, "too few rows to discard");
+  const int32_t sizes[] = {32, 72, 96, 128, 256};
+  for (int i = 0; i < COUNT_OF(sizes); ++i) {
+    for (int32_t heads = 2; heads <= 8; heads *= 2) {
+      check_attention((attention_case){"300 1*30 2400", "e4m3", NULL, 32, heads,
+                                       QUERY_HEADS / heads, .v_size = sizes[i]},
+                      test_directly);
+    }
+  }
 }
 
 Test(attention, bad_indices) {

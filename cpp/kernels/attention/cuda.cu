@@ -69,6 +69,8 @@ Job job_of(const nbk_attention_plan &plan, void *workspace) {
     job.partial_sums = reinterpret_cast<float *>(static_cast<uint8_t *>(workspace) + skip);
     job.partial_scales =
         reinterpret_cast<float2 *>(job.partial_sums + job.room.partials * plan.v.head_size);
+    job.discards_partials = plan.v.head_size % kLineFloats == 0 &&
+                            plan.tokens * plan.query_heads >= NBK_DISCARDING_ROWS;
   }
   job.page_size = Divisor(nbk_min(plan.k.page_size, NBK_MOST_ATTENDED));
   job.ratio = Divisor(plan.ratio);

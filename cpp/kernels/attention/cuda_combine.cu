@@ -95,6 +95,21 @@ __device__ __forceinline__ Partial add_chunks(const Combination &task, int64_t f
   return whole;
 }
 
+// Drops the lines that add_chunks has read, which no other warp reads, without writing them back.
+// Eight lanes shared each line, and each of them takes one chunk of a batch.
+__device__ __forceinline__ void discard_chunks(const Combination &task, int64_t first, int chunks,
+                                               int column) {
+  const int64_t head_size = task.job.plan.v.head_size;
+  const float *lines = task.job.partial_sums + first * head_size + (column & -kLineFloats);
+  const int own = (lane_index() >> task.lane_bits) * kChunksAtOnce + lane_index() % kChunksAtOnce;
+  const int step = (kWarp >> task.lane_bits) * kChunksAtOnce;
+  __syncwarp();
+  if (column >= head_size) return;
+#pragma unroll 1
+  for (int chunk = own; chunk < chunks; chunk += step)
+    asm volatile("discard.global.L2 [%0], 128;" ::"l"(lines + chunk * head_size) : "memory");
+}
+
 // Of the request that has a token. Padding has no chunks.
 struct Owner {
   int request;
@@ -117,9 +132,10 @@ __device__ __forceinline__ Owner owner_of(const Combination &task, uint32_t toke
 }
 
 // The kernel before it lets it start only when the tables can be read.
-template <bool kRehearses>
+template <bool kRehearses, bool kDiscards>
 __global__ void __launch_bounds__(kThreads, 4)
     combine_chunks(const __grid_constant__ Combination task) {
+  static_assert(!kRehearses || !kDiscards, "a rehearsal must leave the partials alone");
   __shared__ Owner owner;
   const Job &job = task.job;
   allow_next_kernel();
@@ -144,10 +160,13 @@ __global__ void __launch_bounds__(kThreads, 4)
     if (lane_index() >> task.lane_bits == 0 && column < job.plan.v.head_size)
       write_result(job, static_cast<int>(token), static_cast<int>(head), column, whole, sink,
                    is_live);
+    if constexpr (kDiscards) discard_chunks(task, first, chunks, column);
   });
 }
 
-constexpr Kernel<Combination> kKernels[] = {combine_chunks<false>, combine_chunks<true>};
+constexpr Kernel<Combination> kPlain = combine_chunks<false, false>;
+constexpr Kernel<Combination> kRehearsing = combine_chunks<true, false>;
+constexpr Kernel<Combination> kDiscarding = combine_chunks<false, true>;
 
 }  // namespace
 
@@ -160,13 +179,16 @@ nbk_status launch_combine(const Job &job, const nbk_site &site) {
   const int64_t blocks = blocks_per_token * plan.tokens;
   const Combination task = {job, Divisor(slices), Divisor(blocks_per_token),
                             Divisor(nbk_max(plan.tokens_each, 1)), lane_bits};
-  return launch(site, kKernels[site.overlap && blocks <= kMostRehearsingBlocks], blocks, kThreads,
-                task);
+  Kernel<Combination> kernel = kPlain;
+  if (site.overlap && blocks <= kMostRehearsingBlocks) kernel = kRehearsing;
+  if (job.discards_partials) kernel = kDiscarding;
+  return launch(site, kernel, blocks, kThreads, task);
 }
 
 nbk_status load_combine(nbk_queue queue) {
-  NBK_TRY(preload(queue, kKernels[0]));
-  return preload(queue, kKernels[1]);
+  NBK_TRY(preload(queue, kPlain));
+  NBK_TRY(preload(queue, kRehearsing));
+  return preload(queue, kDiscarding);
 }
 
 }  // namespace nbk::attention

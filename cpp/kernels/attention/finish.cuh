@@ -4,6 +4,7 @@
 #define CPP_KERNELS_ATTENTION_FINISH_CUH
 
 #include "cpp/kernels/attention/tiles.cuh"
+#include "cpp/kernels/common/async_copy.cuh"
 
 namespace nbk::attention {
 
@@ -88,12 +89,16 @@ class Finisher {
       return;
     }
     const int64_t partial = unit.partial + int64_t{index} * unit.chunks;
-    // Left to age in L2, partials cost a large batch 3%.
-    asm volatile("st.global.cs.v4.f32 [%0], {%1, %2, %3, %4};" ::"l"(
-                     job.partial_sums + partial * job.plan.v.head_size + column),
-                 "f"(whole.sums.x), "f"(whole.sums.y), "f"(whole.sums.z), "f"(whole.sums.w)
-                 : "memory");
+    store_sums(job, job.partial_sums + partial * job.plan.v.head_size + column, whole.sums);
     if (column == 0) job.partial_scales[partial] = {whole.largest, whole.total};
+  }
+
+  // Sums that are not discarded leave L2 first: left to age there, they cost a large batch 3%.
+  __device__ __forceinline__ static void store_sums(const Job &job, float *to, float4 sums) {
+    const uint64_t policy = job.discards_partials ? evict_last() : evict_first();
+    asm volatile("st.global.L2::cache_hint.v4.f32 [%0], {%1, %2, %3, %4}, %5;" ::"l"(to),
+                 "f"(sums.x), "f"(sums.y), "f"(sums.z), "f"(sums.w), "l"(policy)
+                 : "memory");
   }
 };
 

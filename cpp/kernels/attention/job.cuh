@@ -22,6 +22,7 @@ constexpr int kOctet = 8;  // Consecutive elements of a head, which share a grou
 constexpr int kRunGroups = 4;
 constexpr int kLegRounds = 4;
 constexpr int kLegTokens = kLegRounds * kTile;  // Of one warp.
+constexpr int kLineFloats = 32;                 // In a line of L2.
 constexpr float kLog2E = 1.4426950408889634F;
 
 // kAny is any of the others, chosen as the kernel runs.
@@ -95,6 +96,9 @@ struct Job {
   bool has_plain_table;  // Aligned i32, with contiguous rows.
   bool has_aligned_q;
   bool has_aligned_out;
+  // Whether partial sums are held in L2 until they are read, and then dropped, so that they never
+  // cost the memory's time. Each row of them is then whole lines.
+  bool discards_partials;
 };
 
 // Where a head is in the first slot of each array.
@@ -168,7 +172,13 @@ struct Variant {
   static constexpr int kStages =
       std::clamp(8192 / kBlocksPerSm / std::max(kStageBytes, 1), 1, kLegRounds);
   // About as much as memory delivers while the kernel before this one ends.
-  static constexpr int kPrefetchedTiles = !kIsGeneral && kStageBytes <= 4096 ? 2 : 1;
+  static constexpr int kFirstTiles = !kIsGeneral && kStageBytes <= 4096 ? 2 : 1;
+  // Blocks with many units start and end far apart, and the few that are running cannot keep the
+  // memory busy by their stages alone. So they prefetch more at first, and at last this many tiles.
+  // Smaller tiles are bound by their arithmetic.
+  static constexpr int kManyUnits = 8;
+  static constexpr int kLastTiles = kStageBytes < 4096 ? 0 : 16384 / std::max(kStageBytes, 1);
+  static constexpr int kFirstTilesOfMany = std::max(kFirstTiles, std::min(kLastTiles, 2));
 };
 
 // A compiled variant, for the host.

@@ -18,13 +18,18 @@ class Attender {
   // For the whole block, on the units that were just dealt.
   __device__ __forceinline__ void attend(int units) {
     const uint32_t end = shared_memory() + V::kUnitsAt + units * sizeof(Unit);
+    const bool has_many = units >= V::kManyUnits;
     Leg leg = {};  // No rounds, so that the first turn only looks ahead.
     Leg next = {shared_memory() + V::kUnitsAt};
     next.begin = uniform(next.unit().begin);
     bool starts_unit = true;
     do {
       if (leg.rounds) prepare(leg, starts_unit);
-      if (next.unit_at != end) look_ahead(next, leg);
+      if (next.unit_at != end) {
+        look_ahead(next, leg, has_many ? V::kFirstTilesOfMany : V::kFirstTiles);
+      } else if (V::kLastTiles > V::kStages && has_many) {
+        ring_.prefetch(job_, V::kStages, V::kLastTiles);
+      }
       if (leg.rounds) {
         if (starts_unit) __syncthreads();
         run(leg);
@@ -53,14 +58,14 @@ class Attender {
     }
   }
 
-  __device__ __forceinline__ void look_ahead(Leg &next, const Leg &current) {
+  __device__ __forceinline__ void look_ahead(Leg &next, const Leg &current, int first_tiles) {
     const Unit &unit = next.unit();
     const int rounds = (unit.end - next.begin + NBK_ROUND_TOKENS - 1) / NBK_ROUND_TOKENS;
     next.rounds = uniform(min(max(rounds, 1), job_.leg_rounds));
     Slot slots[kOwnTokens];
     ring_.list(job_, next, slots);
     if (!current.rounds) {
-      ring_.prefetch(job_, V::kPrefetchedTiles);
+      ring_.prefetch(job_, 0, first_tiles);
       wait_for_earlier_kernels();
       // No sooner: the kernel that combines chunks reads the tables before its own wait.
       allow_next_kernel();

@@ -80,11 +80,12 @@ class Ring {
     listed_ += leg.rounds;
   }
 
-  // Takes the first tiles to L2, which is safe while earlier kernels may still write them.
-  __device__ __forceinline__ void prefetch(const Job &job, int tiles) const {
+  // Takes tiles to L2, which is safe while earlier kernels may still write them. They count from
+  // the current one.
+  __device__ __forceinline__ void prefetch(const Job &job, int begin, int end) const {
     const int bytes = lane_index() < kTile ? job.sides[0].head_bytes : job.sides[1].head_bytes;
 #pragma unroll 1
-    for (int tile = 0; tile < min(tiles, listed()); ++tile) {
+    for (int tile = begin; tile < min(end, listed()); ++tile) {
       const auto *head = shared<const uint8_t *>(heads_at(0, tile) + lane_index() * 8);
 #pragma unroll 1
       for (int at = 0; at < bytes; at += 128) nbk::prefetch(head + at);

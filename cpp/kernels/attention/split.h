@@ -25,6 +25,8 @@ enum {
   NBK_EFFICIENT_ROUNDS = 4,
   NBK_ENOUGH_BLOCKS = 32,
   NBK_PARTIAL_ALIGNMENT = 128,
+  // A call with this many rows gains more by discarding its partials than that takes.
+  NBK_DISCARDING_ROWS = 1024,
 };
 
 typedef struct nbk_chunks {

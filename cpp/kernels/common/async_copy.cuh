@@ -77,6 +77,13 @@ __device__ __forceinline__ uint64_t evict_first() {
 #endif
 }
 
+// For what the next kernel reads once and then discards. Otherwise it would stay in L2.
+__device__ __forceinline__ uint64_t evict_last() {
+  uint64_t policy;
+  asm("createpolicy.fractional.L2::evict_last.b64 %0;" : "=l"(policy));
+  return policy;
+}
+
 #if __CUDA_ARCH__ >= 900
 // For one lane, ahead of bulk copies of that size in all.
 __device__ __forceinline__ void expect_bytes(Barrier done, int bytes) {
