@@ -11,6 +11,7 @@ static const attention_case cases[] = {
     {"280 30", "e4m3", "i8 head", 32, 2, 3, NO_LSE, .page_size = 1},
     {"260:2 9:2", "e4m3 token", "u4 g32", 256, 1, 2, .flags = SINKS},
     {"260 150", "i8 zeros", NULL, 40, 1, 9, .moved = MOVE_ALL},
+    {"300 1*30 700", "bf16", NULL, 32, 2, 16, .flags = 0},  // Enough rows to discard partial sums.
     {"9:0", "bf16", NULL, 8, 1, 1, .flags = 0},
 };
 // clang-format on
@@ -43,13 +44,13 @@ Test(attention_overlap, late_inputs_with_a_constant_table) {
 }
 
 // Layers share one workspace, which each overwrites while the one before may still be running.
-Test(attention_overlap, layers_that_share_a_workspace) {
+static void share_a_workspace(const char *requests, int32_t ratio) {
   enum { LAYERS = 4 };
   static attention_call layers[LAYERS];
   void *stream = test_stream_create();
   for (uint64_t i = 0; i < LAYERS; ++i) {
-    attention_call_init(&layers[i], (attention_case){"1500 300", i % 2 ? "u4" : "bf16", NULL, 64, 2,
-                                                     4, i < 3 ? CONSTANT : 0, .seed = i});
+    attention_call_init(&layers[i], (attention_case){requests, i % 2 ? "u4" : "bf16", NULL, 64, 2,
+                                                     ratio, i < 3 ? CONSTANT : 0, .seed = i});
     test_directly(&layers[i].call, 1);
     attention_call_pin(&layers[i]);
   }
@@ -70,6 +71,12 @@ Test(attention_overlap, layers_that_share_a_workspace) {
   }
   for (int i = 0; i < LAYERS; ++i) attention_call_destroy(&layers[i]);
   test_stream_destroy(stream);
+}
+
+Test(attention_overlap, layers_that_share_a_workspace) { share_a_workspace("1500 300", 4); }
+
+Test(attention_overlap, a_layer_discards_only_its_own_partial_sums) {
+  share_a_workspace("1500 300*31", 16);
 }
 
 // The graph of one request runs after a large batch has used its workspace.

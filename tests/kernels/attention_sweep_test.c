@@ -187,6 +187,10 @@ Test(attention_sweep, long_requests) {
       {"8191:4 3000:2", "u4", NULL, 64, 1, 8, .flags = CSR},
       {"33000 100", "i8", "u4 g16", 32, 2, 3, .window = 20000},
       {"4100", "e4m3", NULL, 256, 1, 9, .soft_cap = 30},
+      // Enough rows to discard partial sums, and more chunks than a warp takes at once.
+      {"34000 1*31", "e4m3", NULL, 8, 2, 16, .v_size = 32},
+      {"34000 1*31", "e4m3", NULL, 8, 4, 8, .v_size = 32},
+      {"9000 1*31", "e4m3", NULL, 8, 8, 4, .v_size = 96},
   };
   check_all(cases, COUNT_OF(cases));
 }

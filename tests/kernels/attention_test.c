@@ -77,6 +77,9 @@ Test(attention, long_work) {
     for (int j = 0; j < COUNT_OF(cases); ++j) check_attention(cases[j], test_directly);
   }
   check_attention((attention_case){"2*90", "e4m3", NULL, 16, 100, .ratio = 1}, test_directly);
+  // Blocks with many units prefetch more, and here end on several rounds.
+  check_attention((attention_case){"2*16 300", "bf16", NULL, 72, 130, 1, .page_size = 1},
+                  test_directly);
 }
 
 // A call with many rows discards its partial sums once they are read, if they are whole lines. The
@@ -91,6 +94,14 @@ Test(attention, many_rows_with_partial_sums) {
                                        QUERY_HEADS / heads, .v_size = sizes[i]},
                       test_directly);
     }
+  }
+}
+
+Test(attention, many_rows_with_bad_indices) {
+  for (attention_fault fault = PAGE_PAST_END; fault <= STARTS_REVERSED; ++fault) {
+    check_attention(
+        (attention_case){"300 300 520 1*29", "e4m3", NULL, 32, 2, 16, RAGGED, .fault = fault},
+        test_directly);
   }
 }
 

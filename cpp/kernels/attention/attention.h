@@ -34,7 +34,7 @@
 //            word, unless q has no tokens.
 // Limits     2^30 tokens in a request, 2^30 for tokens * query heads, 2^30 requests and 2^31 - 1
 //            pages.
-// Workspace  On a GPU, for the partial sums of long requests.
+// Workspace  On a GPU, for the partial sums of long requests. The call leaves it undefined.
 #ifndef NIBKERN_KERNELS_ATTENTION_ATTENTION_H
 #define NIBKERN_KERNELS_ATTENTION_ATTENTION_H
 

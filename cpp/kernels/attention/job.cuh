@@ -96,8 +96,8 @@ struct Job {
   bool has_plain_table;  // Aligned i32, with contiguous rows.
   bool has_aligned_q;
   bool has_aligned_out;
-  // Whether partial sums are held in L2 until they are read, and then dropped, so that they never
-  // cost the memory's time. Each row of them is then whole lines.
+  // Whether partial sums are held in L2 until they are read, and then dropped, which spares
+  // the memory those that fit. Each row of them is then whole lines.
   bool discards_partials;
 };
 
@@ -174,8 +174,8 @@ struct Variant {
   // About as much as memory delivers while the kernel before this one ends.
   static constexpr int kFirstTiles = !kIsGeneral && kStageBytes <= 4096 ? 2 : 1;
   // Blocks with many units start and end far apart, and the few that are running cannot keep the
-  // memory busy by their stages alone. So they prefetch more at first, and at last this many tiles.
-  // Smaller tiles are bound by their arithmetic.
+  // memory busy by their stages alone. So a deal of many prefetches more at its start, and this
+  // many tiles at its end. Smaller tiles are bound by their arithmetic.
   static constexpr int kManyUnits = 8;
   static constexpr int kLastTiles = kStageBytes < 4096 ? 0 : 16384 / std::max(kStageBytes, 1);
   static constexpr int kFirstTilesOfMany = std::max(kFirstTiles, std::min(kLastTiles, 2));
