@@ -28,11 +28,12 @@ __device__ __forceinline__ void for_logits(const nbk_choice &choice, int64_t row
 
 __device__ __forceinline__ uint64_t better(uint64_t a, uint64_t b) { return a > b ? a : b; }
 
+// Not __reduce_max_sync on each half: CUDA 12.1's ptxas puts the high half in the wrong register.
 __device__ __forceinline__ uint64_t warp_best(uint64_t rank) {
-  const auto key = static_cast<uint32_t>(rank >> 32);
-  const uint32_t best = __reduce_max_sync(~0U, key);
-  return uint64_t{best} << 32 |
-         __reduce_max_sync(~0U, key == best ? static_cast<uint32_t>(rank) : 0U);
+#pragma unroll
+  for (int distance = kWarp / 2; distance > 0; distance /= 2)
+    rank = better(rank, __shfl_xor_sync(~0U, rank, distance));
+  return rank;
 }
 
 // For a whole block, once in a kernel. Each thread names its first packet, and gets the result.
