@@ -17,8 +17,7 @@ struct alignas(16) Affine {
   Quad bias;
 };
 
-// Where the multiplying warps and the second producer meet, with the sums and the affines. Those
-// that write the output wait.
+// Where the multiplying warps and the second producer meet, with the sums and the affines.
 __device__ __forceinline__ void sync_for_sums(const Job &job, bool waits) {
   const int threads = (job.geometry.warps + 1) * kWarp;
   if (waits) asm volatile("bar.sync 2, %0;" ::"r"(threads) : "memory");

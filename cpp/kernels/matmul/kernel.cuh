@@ -67,7 +67,8 @@ __global__ void __launch_bounds__((kWarps + NBK_PRODUCERS) * kWarp, 1)
   consume<kX, kIsNarrow>(job, place, warp, sums);
   if (finishes_alone) {
     early_sharer.share(sums);
-    return sync_for_sums(job, false);
+    // An arrival would do, but racecheck then reports the sums.
+    return sync_for_sums(job, true);
   }
   // Worked out afresh. Held across the loop, they would spill, and come back from L2.
   const Place same_place(job, read_afresh_block());
