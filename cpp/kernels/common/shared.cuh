@@ -37,7 +37,8 @@ __device__ __forceinline__ float warp_sum(float value) {
   return value;
 }
 
-// __syncthreads for the block's first warps only.
+// __syncthreads for the block's first warps only. Other warps must not wait at a second named
+// barrier meanwhile: racecheck (2025.3) mixes the two up, and now and then reports a race.
 __device__ __forceinline__ void sync_first_warps(int warps) {
   asm volatile("bar.sync 1, %0;" ::"r"(warps * kWarp) : "memory");
 }

@@ -17,12 +17,9 @@ struct alignas(16) Affine {
   Quad bias;
 };
 
-// Where the multiplying warps and the second producer meet, with the sums and the affines.
-__device__ __forceinline__ void sync_for_sums(const Job &job, bool waits) {
-  const int threads = (job.geometry.warps + 1) * kWarp;
-  if (waits) asm volatile("bar.sync 2, %0;" ::"r"(threads) : "memory");
-  if (!waits) asm volatile("bar.arrive 2, %0;" ::"r"(threads) : "memory");
-}
+// Hands the sums to a second producer that finishes alone, or else its affines to the multiplying
+// warps. The norm is never emptied, so that barrier is spare.
+__device__ __forceinline__ Barrier handover_barrier() { return empty_barrier(norm_barrier()); }
 
 // For one warp. Safe before the wait, and spares what follows a trip to memory.
 __device__ __forceinline__ void prefetch_vectors(const Job &job, const Place &place) {
@@ -209,13 +206,13 @@ template <nbk_dtype kX>
 __device__ __forceinline__ void help_to_finish(const Job &job, const Place &place, bool is_alone) {
   if (!job.constant_weights) wait_for_earlier_kernels();
   share_affines(job, place);
-  if (!is_alone) return sync_for_sums(job, false);
+  if (!is_alone) return handover_barrier().arrive();
   Finisher finisher(job, place, lane_index());
   const auto wait = [&] {
     wait_for_earlier_kernels();
     finisher.read_residual(job);
     __syncwarp();
-    sync_for_sums(job, true);
+    handover_barrier().wait(0);
   };
   rehearse_and_run<true>(wait, [&](bool is_live) { finisher.finish<kX>(job, is_live); });
 }

@@ -27,9 +27,10 @@ __device__ __forceinline__ void set_up_barriers(const nbk_geometry &geometry, in
   if (!is_elected()) return;
 #pragma unroll 1
   for (int stage = first; stage <= geometry.stages; stage += geometry.warps + NBK_PRODUCERS) {
-    const Barrier full = stage < geometry.stages ? full_barrier(stage) : norm_barrier();
+    const bool is_in_ring = stage < geometry.stages;
+    const Barrier full = is_in_ring ? full_barrier(stage) : norm_barrier();
     full.init(producers);
-    empty_barrier(full).init(geometry.warps);
+    empty_barrier(full).init(is_in_ring || geometry.finishes_alone ? geometry.warps : 1);
   }
 }
 
@@ -67,8 +68,7 @@ __global__ void __launch_bounds__((kWarps + NBK_PRODUCERS) * kWarp, 1)
   consume<kX, kIsNarrow>(job, place, warp, sums);
   if (finishes_alone) {
     early_sharer.share(sums);
-    // An arrival would do, but racecheck then reports the sums.
-    return sync_for_sums(job, true);
+    return handover_barrier().arrive();
   }
   // Worked out afresh. Held across the loop, they would spill, and come back from L2.
   const Place same_place(job, read_afresh_block());
@@ -76,9 +76,10 @@ __global__ void __launch_bounds__((kWarps + NBK_PRODUCERS) * kWarp, 1)
   const OwnSharer sharer(job, same_place, thread);
   Finisher finisher(job, same_place, thread);
   finisher.read_residual(job);
+  handover_barrier().wait(0);
   sync_first_warps(geometry.warps);
   sharer.share(sums);
-  sync_for_sums(job, true);
+  sync_first_warps(geometry.warps);
   finisher.finish<kX>(job, true);
 }
 
