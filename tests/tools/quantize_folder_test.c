@@ -47,14 +47,14 @@ Test(quantize_folder, only_linear_layers_change_and_the_config_lists_the_rest) {
                          "\"visual.0.fc.weight\":[\"BF16\",[1,4],[64,72]]}",
                          NULL, 72);
   expect_shell(QUANTIZE "--scheme int4 --group-size 2 --keep down_proj", 0,
-               "out: 1 quantized to int4 in groups of 2, 8 copied");
+               "out: 1 quantized to int4 in groups of 2 with zero points, 8 copied");
   const outcome config = run_shell(FLAT_CONFIG);
   cr_expect_str_eq(
       config.output,
       "{\"model_type\":\"llama\",\"quantization_config\":{\"quant_method\":\"compressed-tensors\","
       "\"format\":\"pack-quantized\",\"quantization_status\":\"compressed\",\"config_groups\":{"
       "\"group_0\":{\"weights\":{\"type\":\"int\",\"num_bits\":4,\"strategy\":\"group\","
-      "\"group_size\":2,\"symmetric\":true,\"dynamic\":false},\"targets\":[\"Linear\"]}},"
+      "\"group_size\":2,\"symmetric\":false,\"dynamic\":false},\"targets\":[\"Linear\"]}},"
       "\"ignore\":[\"lm_head\",\"re:(?!.*[.][0-9].*[.])\",\"re:.*[.](gate|router)$\",\"re:.*visual."
       "*\",\"model.embed_tokens\",\"model.layers.0.mlp."
       "gate\","

@@ -121,6 +121,34 @@ static const char *check_values(const quantize_case *c, const nbk_view *weights,
   return line;
 }
 
+// Each value is within half a step of its code, and the steps span the group and 0.
+static void check_zero_points(const quantize_case *c, const nbk_view *weights,
+                              const nbk_view *codes, const nbk_safetensors *out) {
+  const int64_t groups = c->width / c->group;
+  const nbk_dtype dtype = c->dtype == NBK_F32 ? NBK_BF16 : c->dtype;
+  const nbk_view scales = matrix(out, LAYER ".weight_scale", dtype, c->rows, groups);
+  const nbk_view zeros =
+      matrix(out, LAYER ".weight_zero_point", NBK_I32, nbk_div_ceil(c->rows, 8), groups);
+  const double tolerance = nbk_limits_of(nbk_format_of(dtype)).epsilon;
+  for (int64_t group = 0; group < c->rows * groups; ++group) {
+    const int64_t row = group / groups;
+    const double scale = value_at(&scales, group);
+    const double zero =
+        (double)(test_get(&zeros, row / 8 * groups + group % groups) >> (row % 8 * 4) & 15) - 8;
+    double low = 0, high = 0;
+    for (int64_t i = group * c->group; i < (group + 1) * c->group; ++i) {
+      const double value = value_at(weights, i);
+      const double restored = (level_at(c, codes, row, i % c->width) - zero) * scale;
+      REQUIRE(fabs(restored - value) <= (0.5 + 15 * tolerance) * scale, "%s: code %" PRId64,
+              c->options, i);
+      low = fmin(low, value);
+      high = fmax(high, value);
+    }
+    REQUIRE(high == low || fabs(scale * 15 / (high - low) - 1) <= tolerance, "%s: scale %" PRId64,
+            c->options, group);
+  }
+}
+
 static void check(quantize_case c) {
   write_model(&c);
   char command[128];
@@ -132,23 +160,35 @@ static void check(quantize_case c) {
   REQUIRE_OK(nbk_safetensors_open(&in, "in"));
   REQUIRE_OK(nbk_safetensors_open(&out, "out"));
   const nbk_view weights = matrix(in, LAYER ".weight", c.dtype, c.rows, c.width);
-  const nbk_view scales = matrix(out, LAYER ".weight_scale", c.dtype, c.rows, c.width / c.group);
   const nbk_view codes = stored_codes(&c, out);
-  const char *line = check_values(&c, &weights, &codes, &scales);
-  cr_expect(strstr(result.output, line), "%s: wanted%sgot %s", c.options, line, result.output);
+  if (c.codes == NBK_I4 && !strstr(c.options, "--symmetric")) {
+    check_zero_points(&c, &weights, &codes, out);
+  } else {
+    const nbk_view scales = matrix(out, LAYER ".weight_scale", c.dtype, c.rows, c.width / c.group);
+    const char *line = check_values(&c, &weights, &codes, &scales);
+    cr_expect(strstr(result.output, line), "%s: wanted%sgot %s", c.options, line, result.output);
+  }
   nbk_safetensors_close(in);
   nbk_safetensors_close(out);
 }
 
-Test(quantize_tool, the_default_int4_group_is_the_largest_that_fits) {
-  check((quantize_case){"--scheme int4", NBK_I4, 128, NBK_BF16, 7, 512});
-  check((quantize_case){"--scheme int4", NBK_I4, 64, NBK_F16, 7, 576});
+Test(quantize_tool, int4_has_zero_points_and_groups_of_32) {
+  check((quantize_case){"--scheme int4", NBK_I4, 32, NBK_BF16, 3701, 576});
+  check((quantize_case){"--scheme int4", NBK_I4, 32, NBK_F16, 16, 128});
   check((quantize_case){"--scheme int4", NBK_I4, 32, NBK_F32, 7, 96});
+  check((quantize_case){"--scheme int4 --group-size 7", NBK_I4, 7, NBK_BF16, 9, 35});
+  check((quantize_case){"--scheme int4 --group-size row", NBK_I4, 270001, NBK_BF16, 9, 270001});
+}
+
+Test(quantize_tool, the_symmetric_int4_group_is_the_largest_that_fits) {
+  check((quantize_case){"--scheme int4 --symmetric", NBK_I4, 128, NBK_BF16, 7, 512});
+  check((quantize_case){"--scheme int4 --symmetric", NBK_I4, 64, NBK_F16, 7, 576});
+  check((quantize_case){"--scheme int4 --symmetric", NBK_I4, 32, NBK_F32, 7, 96});
 }
 
 Test(quantize_tool, rows_that_end_inside_a_word) {
-  check((quantize_case){"--scheme int4 --group-size 7", NBK_I4, 7, NBK_BF16, 5, 35});
-  check((quantize_case){"--scheme int4 --group-size row", NBK_I4, 1, NBK_BF16, 3, 1});
+  check((quantize_case){"--scheme int4 --symmetric --group-size 7", NBK_I4, 7, NBK_BF16, 5, 35});
+  check((quantize_case){"--scheme int4 --symmetric --group-size row", NBK_I4, 1, NBK_BF16, 3, 1});
   check((quantize_case){"--scheme int8", NBK_I8, 37, NBK_BF16, 5, 37});
   check((quantize_case){"--scheme fp8", NBK_F8_E4M3, 37, NBK_F16, 5, 37});
 }
@@ -160,7 +200,7 @@ Test(quantize_tool, eight_bits) {
 
 // The second also needs a workspace on a GPU.
 Test(quantize_tool, tensors_of_several_chunks) {
-  check((quantize_case){"--scheme int4", NBK_I4, 64, NBK_BF16, 3700, 576});
+  check((quantize_case){"--scheme int4 --symmetric", NBK_I4, 64, NBK_BF16, 3700, 576});
   check((quantize_case){"--scheme fp8", NBK_F8_E4M3, 700001, NBK_BF16, 3, 700001});
 }
 

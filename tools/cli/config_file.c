@@ -106,7 +106,7 @@ int config_file_read(config_file *self, const char *folder) {
 void config_file_free(config_file *self) { free(self->text); }
 
 static void print_rule(FILE *stream, const char *of, const scheme *chosen, const char *strategy,
-                       int64_t group_size, bool dynamic) {
+                       int64_t group_size, bool symmetric, bool dynamic) {
   fprintf(stream,
           "        \"%s\": {\n"
           "          \"type\": \"%s\",\n"
@@ -115,10 +115,10 @@ static void print_rule(FILE *stream, const char *of, const scheme *chosen, const
           of, scheme_is_packed(chosen) ? "int" : "float", nbk_dtype_bits(chosen->dtype), strategy);
   if (group_size) fprintf(stream, "          \"group_size\": %" PRId64 ",\n", group_size);
   fprintf(stream,
-          "          \"symmetric\": true,\n"
+          "          \"symmetric\": %s,\n"
           "          \"dynamic\": %s\n"
           "        },\n",
-          dynamic ? "true" : "false");
+          symmetric ? "true" : "false", dynamic ? "true" : "false");
 }
 
 // An engine takes every linear layer for quantized unless it is listed. A head that shares the
@@ -159,9 +159,9 @@ void config_file_print(FILE *stream, const config_file *self, const quantize_opt
           (int)self->cut, self->text, self->lead,
           scheme_is_packed(chosen) ? "pack-quantized" : "float-quantized");
   print_rule(stream, "weights", chosen, options->group_size ? "group" : "channel",
-             options->group_size, false);
+             options->group_size, !options->zero_points, false);
   if (chosen->quantizes_activations)
-    print_rule(stream, "input_activations", chosen, "token", 0, true);
+    print_rule(stream, "input_activations", chosen, "token", 0, true, true);
   fputs("        \"targets\": [\"Linear\"]\n      }\n    },\n", stream);
   print_ignored(stream, options, model);
   fprintf(stream, "  }%s", self->text + self->resume);

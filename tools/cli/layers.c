@@ -113,7 +113,7 @@ int settle_group_size(quantize_options *options, const nbk_safetensors_contents 
     if (!misfit && tensor->shape[1] % options->group_size != 0) misfit = tensor;
   }
   if (!misfit) {
-    if (automatic) options->group_size = fitting;
+    if (automatic && !options->zero_points) options->group_size = fitting;
     return 0;
   }
   char advice[24] = "row";

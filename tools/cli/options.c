@@ -116,6 +116,7 @@ static int parse_quantize_option(quantize_options *options, int option, const ch
       if (options->scheme) return 0;
       return usage_error("--scheme is \"%s\", not int4, int8, fp8 or fp8-dynamic", optarg);
     case 'g': return parse_group_size(&options->group_size, optarg);
+    case 'y': options->zero_points = false; return 0;
     case 'k':
       if (options->keep_count == MOST_KEPT)
         return usage_error("--keep is given over %d times", MOST_KEPT);
@@ -127,17 +128,17 @@ static int parse_quantize_option(quantize_options *options, int option, const ch
 }
 
 int parse_quantize_options(quantize_options *options, int argc, char **argv) {
-  static const struct option known[] = {{"scheme", required_argument, NULL, 's'},
-                                        {"group-size", required_argument, NULL, 'g'},
-                                        {"keep", required_argument, NULL, 'k'},
-                                        {"device", required_argument, NULL, 'd'},
-                                        {0}};
-  *options = (quantize_options){.group_size = GROUP_SIZE_UNSET};
+  static const struct option known[] = {
+      {"scheme", required_argument, NULL, 's'}, {"group-size", required_argument, NULL, 'g'},
+      {"symmetric", no_argument, NULL, 'y'},    {"keep", required_argument, NULL, 'k'},
+      {"device", required_argument, NULL, 'd'}, {0}};
+  *options = (quantize_options){.group_size = GROUP_SIZE_UNSET, .zero_points = true};
   for (int option; (option = getopt_long(argc, argv, ":", known, NULL)) != -1;) {
     TRY(parse_quantize_option(options, option, argv[optind - 1]));
   }
   TRY(parse_paths(&options->in, &options->out, argc, argv));
   if (!options->scheme) return usage_error("quantize needs --scheme");
+  options->zero_points &= options->scheme->grouped_by_default;
   if (options->group_size > 0 && !scheme_is_packed(options->scheme)) {
     return usage_error("--group-size is for int4 and int8; %s has one scale for each row",
                        options->scheme->name);

@@ -21,6 +21,7 @@ typedef struct quantize_options {
   const char *out;
   const scheme *scheme;
   int64_t group_size;  // 0 is the whole row.
+  bool zero_points;
   const char *keep[MOST_KEPT];
   int keep_count;
   nbk_device device;

@@ -48,6 +48,7 @@ static void print_report(const quantization *self) {
   } else {
     fputs("by rows", stdout);
   }
+  if (options->zero_points) fputs(" with zero points", stdout);
   printf(", %" PRId64 " copied, RMS error %.3f%%\n", model->tensor_count - quantized,
          relative_percent(&total));
 }

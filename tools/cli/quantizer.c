@@ -4,11 +4,12 @@
 
 #include "tools/cli/commands.h"
 
-static nbk_status create_buffers(quantizer_buffers *buffers, nbk_device device) {
-  const int64_t shape[] = {QUANTIZER_ELEMENTS};
+static nbk_status create_buffers(quantizer_buffers *buffers, nbk_device device, int64_t elements) {
+  const int64_t shape[] = {elements};
   TRY(nbk_tensor_create(&buffers->originals, NBK_F32, device, 1, shape, NULL));
   TRY(nbk_tensor_create(&buffers->codes, NBK_U8, device, 1, shape, NULL));
   TRY(nbk_tensor_create(&buffers->scales, NBK_F32, device, 1, shape, NULL));
+  TRY(nbk_tensor_create(&buffers->zero_points, NBK_I8, device, 1, shape, NULL));
   return nbk_tensor_create(&buffers->restored, NBK_F32, device, 1, shape, NULL);
 }
 
@@ -16,23 +17,37 @@ static void destroy_buffers(quantizer_buffers *buffers) {
   nbk_tensor_destroy(&buffers->originals);
   nbk_tensor_destroy(&buffers->codes);
   nbk_tensor_destroy(&buffers->scales);
+  nbk_tensor_destroy(&buffers->zero_points);
   nbk_tensor_destroy(&buffers->restored);
 }
 
-nbk_status quantizer_open(quantizer *self, const scheme *chosen, int64_t group_size,
-                          nbk_device device) {
-  *self = (quantizer){.scheme = chosen, .group_size = group_size};
-  if (device.kind == NBK_DEVICE_CUDA) TRY(create_buffers(&self->gpu, device));
-  return create_buffers(&self->host, nbk_cpu());
+nbk_status quantizer_open(quantizer *self, const quantize_options *options, int64_t widest_row) {
+  *self = (quantizer){.scheme = options->scheme,
+                      .group_size = options->group_size,
+                      .zero_points = options->zero_points};
+  const int64_t elements = nbk_max(8 * nbk_round_up(widest_row, 8), QUANTIZER_ELEMENTS);
+  if (options->device.kind == NBK_DEVICE_CUDA)
+    TRY(create_buffers(&self->gpu, options->device, elements));
+  TRY(nbk_tensor_create(&self->zero_point_words, NBK_U32, nbk_cpu(), 1, (int64_t[]){elements / 8},
+                        NULL));
+  return create_buffers(&self->host, nbk_cpu(), elements);
+}
+
+// An f32 scale for every 32 weights would cost a whole bit each.
+nbk_dtype quantizer_scale_dtype(const quantizer *self, nbk_dtype weights) {
+  return self->zero_points && weights == NBK_F32 ? NBK_BF16 : weights;
 }
 
 void quantizer_close(quantizer *self) {
   destroy_buffers(&self->host);
   destroy_buffers(&self->gpu);
+  nbk_tensor_destroy(&self->zero_point_words);
 }
 
 // A stored row is padded to at most a multiple of eight codes.
-int64_t quantizer_rows(int64_t width) { return QUANTIZER_ELEMENTS / nbk_round_up(width, 8); }
+int64_t quantizer_rows(int64_t width) {
+  return nbk_max(QUANTIZER_ELEMENTS / nbk_round_up(width, 8) / 8, 1) * 8;
+}
 
 static nbk_status matrix_in(nbk_view *out, const nbk_tensor *buffer, nbk_dtype dtype,
                             const int64_t *shape, const int64_t *strides) {
@@ -49,13 +64,17 @@ static nbk_status round_trip(const quantizer *self, const quantizer_buffers *buf
   nbk_quantized result = {.struct_size = sizeof result, .group = {1, self->group_size}};
   nbk_view restored;
   TRY(matrix_in(&result.codes, &buffers->codes, dtype, rows->shape, strides));
-  TRY(matrix_in(&result.scales, &buffers->scales, rows->dtype, groups, NULL));
+  TRY(matrix_in(&result.scales, &buffers->scales, quantizer_scale_dtype(self, rows->dtype), groups,
+                NULL));
+  if (self->zero_points)
+    TRY(matrix_in(&result.zero_points, &buffers->zero_points, NBK_I8, groups, NULL));
   TRY(matrix_in(&restored, &buffers->restored, NBK_F32, rows->shape, NULL));
 
   // The rules by which compressed-tensors computes its own scales.
-  const nbk_quantize_options options = {
-      .struct_size = sizeof options,
-      .rule = scheme_is_packed(self->scheme) ? NBK_SCALE_FULL_RANGE : NBK_SCALE_DEFAULT};
+  const nbk_quantize_options options = {.struct_size = sizeof options,
+                                        .rule = scheme_is_packed(self->scheme) && !self->zero_points
+                                                    ? NBK_SCALE_FULL_RANGE
+                                                    : NBK_SCALE_DEFAULT};
   nbk_exec exec = {.struct_size = sizeof exec};
   nbk_tensor workspace;
   TRY(nbk_quantize_workspace(&exec.workspace_bytes, &result, &options));
@@ -70,7 +89,7 @@ static nbk_status round_trip(const quantizer *self, const quantizer_buffers *buf
 }
 
 static nbk_status round_trip_on_gpu(const quantizer *self, const quantized_rows *sizes,
-                                    const nbk_view *rows) {
+                                    int64_t scales, const nbk_view *rows) {
   const quantizer_buffers *host = &self->host;
   const quantizer_buffers *gpu = &self->gpu;
   const int64_t scale_words = nbk_div_ceil((int64_t)sizes->scale_bytes, 4);
@@ -80,6 +99,8 @@ static nbk_status round_trip_on_gpu(const quantizer *self, const quantized_rows 
   TRY(round_trip(self, gpu, &input));
   TRY(nbk_copy_first(NULL, &host->codes.view, &gpu->codes.view, (int64_t)sizes->code_bytes));
   TRY(nbk_copy_first(NULL, &host->scales.view, &gpu->scales.view, scale_words));
+  if (self->zero_points)
+    TRY(nbk_copy_first(NULL, &host->zero_points.view, &gpu->zero_points.view, scales));
   TRY(nbk_copy_first(NULL, &host->restored.view, &gpu->restored.view, nbk_view_count(rows)));
   return nbk_synchronize(input.device, NULL);
 }
@@ -105,14 +126,22 @@ static nbk_status add_errors(error_sums *sums, const quantizer_buffers *host,
 nbk_status quantizer_run(quantizer *self, quantized_rows *out, error_sums *sums,
                          const nbk_view *rows) {
   const int64_t width = rows->shape[1];
-  const int64_t scales = nbk_view_count(rows) / (self->group_size ? self->group_size : width);
+  const int64_t groups = self->group_size ? width / self->group_size : 1;
+  const int64_t scales = rows->shape[0] * groups;
   *out = (quantized_rows){
       .codes = self->host.codes.view.data,
       .code_bytes = (uint64_t)(rows->shape[0] * scheme_row_bytes(self->scheme, width)),
       .scales = self->host.scales.view.data,
-      .scale_bytes = (uint64_t)(scales * nbk_dtype_bits(rows->dtype) / 8)};
-  TRY(self->gpu.codes.storage ? round_trip_on_gpu(self, out, rows)
+      .scale_bytes =
+          (uint64_t)(scales * nbk_dtype_bits(quantizer_scale_dtype(self, rows->dtype)) / 8)};
+  TRY(self->gpu.codes.storage ? round_trip_on_gpu(self, out, scales, rows)
                               : round_trip(self, &self->host, rows));
   scheme_store_rows(self->scheme, self->host.codes.view.data, rows->shape[0], width);
+  if (self->zero_points) {
+    uint32_t *words = self->zero_point_words.view.data;
+    scheme_store_zero_points(words, self->host.zero_points.view.data, rows->shape[0], groups);
+    out->zero_points = words;
+    out->zero_point_bytes = (uint64_t)(nbk_div_ceil(rows->shape[0], 8) * groups) * sizeof *words;
+  }
   return add_errors(sums, &self->host, rows);
 }

@@ -39,3 +39,12 @@ void scheme_store_rows(const scheme *self, uint8_t *codes, int64_t rows, int64_t
     memset(row + used, 0, (size_t)(bytes - used));
   }
 }
+
+void scheme_store_zero_points(uint32_t *words, const int8_t *zero_points, int64_t rows,
+                              int64_t groups) {
+  memset(words, 0, (size_t)(nbk_div_ceil(rows, 8) * groups) * sizeof *words);
+  for (int64_t row = 0; row < rows; ++row) {
+    for (int64_t g = 0; g < groups; ++g)
+      words[row / 8 * groups + g] |= (uint32_t)(*zero_points++ + 8) << (row % 8 * 4);
+  }
+}

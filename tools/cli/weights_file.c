@@ -9,7 +9,7 @@
 #include "tools/cli/new_folder.h"
 #include "tools/cli/progress.h"
 
-enum { CODES, SCALES, SHAPE, MOST_PARTS };
+enum { CODES, SCALES, SHAPE, ZERO_POINTS, MOST_PARTS };
 enum { COPY_BYTES = 4 << 20 };
 
 // What one input tensor becomes.
@@ -59,10 +59,14 @@ static bool describe(weights_file *self, parts *own, const nbk_safetensors_entry
   own->shapes[CODES][1] = packed ? scheme_row_bytes(chosen, width) / 4 : width;
   own->shapes[SCALES][1] = self->options->group_size ? width / self->options->group_size : 1;
   own->shapes[SHAPE][0] = 2;
+  own->shapes[ZERO_POINTS][0] = nbk_div_ceil(tensor->shape[0], 8);
+  own->shapes[ZERO_POINTS][1] = own->shapes[SCALES][1];
   const char *name = tensor->name;
   return add_part(self, own, name, packed ? "_packed" : "", packed ? NBK_I32 : chosen->dtype, 2) &&
-         add_part(self, own, name, "_scale", tensor->dtype, 2) &&
-         (!packed || add_part(self, own, name, "_shape", NBK_I64, 1));
+         add_part(self, own, name, "_scale", quantizer_scale_dtype(&self->quantizer, tensor->dtype),
+                  2) &&
+         (!packed || add_part(self, own, name, "_shape", NBK_I64, 1)) &&
+         (!self->options->zero_points || add_part(self, own, name, "_zero_point", NBK_I32, 2));
 }
 
 static void finish_with(weights_file *self, const void *data, uint64_t bytes) {
@@ -95,6 +99,9 @@ static nbk_status quantize_tensor(weights_file *self, int64_t first, error_sums 
     TRY(quantizer_run(&self->quantizer, &result, errors, &chunk));
     TRY(nbk_safetensors_append(self->writer, first + CODES, result.codes, result.code_bytes));
     TRY(nbk_safetensors_append(self->writer, first + SCALES, result.scales, result.scale_bytes));
+    if (result.zero_points)
+      TRY(nbk_safetensors_append(self->writer, first + ZERO_POINTS, result.zero_points,
+                                 result.zero_point_bytes));
     finish_with(self, data, (uint64_t)nbk_view_bytes(&chunk));
   }
   if (!scheme_is_packed(self->options->scheme)) return NBK_OK;
@@ -116,11 +123,16 @@ static int write_tensor(weights_file *self, int64_t first, error_sums *errors,
 
 static int write_file(weights_file *self, const char *path, error_sums *errors) {
   const quantize_options *options = self->options;
-  if (quantizer_open(&self->quantizer, options->scheme, options->group_size, options->device)) {
+  const nbk_safetensors_contents *inputs = nbk_safetensors_list(self->model);
+  int64_t widest = 0;
+  for (int64_t i = 0; i < inputs->tensor_count; ++i) {
+    if (should_quantize(&inputs->tensors[i], options))
+      widest = nbk_max(widest, inputs->tensors[i].shape[1]);
+  }
+  if (quantizer_open(&self->quantizer, options, widest)) {
     const bool on_gpu = options->device.kind == NBK_DEVICE_CUDA;
     return failure("cannot quantize on the %s: %s", on_gpu ? "GPU" : "CPU", nbk_last_error());
   }
-  const nbk_safetensors_contents *inputs = nbk_safetensors_list(self->model);
   uint64_t bytes = 0;
   for (int64_t i = 0; i < inputs->tensor_count; ++i) {
     if (!describe(self, &self->parts[i], &inputs->tensors[i])) return failure("out of memory");
