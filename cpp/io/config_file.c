@@ -1,81 +1,26 @@
 #include "cpp/io/config_file.h"
 
-#include <errno.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
-
-#include "cpp/io/json.h"
-
-// Configs that list every layer of a large mixture of experts reach several megabytes.
-enum { LONGEST_CONFIG = 32 << 20 };
-
-json_t *nbk_setting(const json_t *object, const char *key) {
-  json_t *value = json_object_get(object, key);
-  return json_is_null(value) ? NULL : value;
-}
-
-// Python writes NaN and Infinity, which JSON lacks, and Mamba's configs have them. They become 0.
-static void replace_python_numbers(char *text, size_t bytes) {
-  bool quoted = false;
-  for (size_t at = 0; at < bytes; ++at) {
-    if (quoted && text[at] == '\\') {
-      ++at;
-    } else if (text[at] == '"') {
-      quoted = !quoted;
-    } else if (!quoted) {
-      const char *word = text[at] == 'N' ? "NaN" : "Infinity";
-      if (!nbk_starts_with((const uint8_t *)text + at, bytes - at, word)) continue;
-      memset(text + at, ' ', strlen(word));
-      text[at] = '0';
-    }
-  }
-}
-
-static nbk_status parse(json_t **root, const char *path, const nbk_mapping *file) {
-  if (file->bytes > LONGEST_CONFIG) {
-    return NBK_FAIL(NBK_TOO_LARGE, path, "the config has %zu bytes, over the limit of %d",
-                    file->bytes, LONGEST_CONFIG);
-  }
-  size_t start;
-  NBK_TRY(nbk_json_start(&start, path, "config", file));
-  const size_t bytes = file->bytes - start;
-  char *text = malloc(bytes + 1);
-  if (!text) return NBK_NO_MEMORY(path);
-  replace_python_numbers(memcpy(text, file->data + start, bytes), bytes);
-  json_error_t error;
-  *root = json_loadb(text, bytes, JSON_DECODE_INT_AS_REAL, &error);
-  free(text);
-  if (!*root) {
-    return NBK_BAD(path, "the config is not valid JSON at line %d: %s", error.line, error.text);
-  }
-  return json_is_object(*root) ? NBK_OK : NBK_BAD(path, "the config is not a JSON object");
-}
 
 // Leaves *root NULL if there is no such file. The caller releases it, also after a failure.
 static nbk_status read_file(json_t **root, nbk_path *path, const char *checkpoint,
                             const char *name) {
   *root = NULL;
   NBK_TRY(nbk_path_beside(path, checkpoint, name));
-  struct stat about;
-  if (lstat(path->text, &about) != 0 && errno == ENOENT) return NBK_OK;
-  nbk_mapping file;
-  NBK_TRY(nbk_map(&file, path->text));
-  const nbk_status status = parse(root, path->text, &file);
-  nbk_unmap(&file);
-  return status;
+  return nbk_config_read_optional(root, path->text);
 }
 
 static json_t *find_in_model_config(json_t *root) {
-  json_t *found = nbk_setting(root, "quantization_config");
-  if (!found) found = nbk_setting(nbk_setting(root, "text_config"), "quantization_config");
-  return found ? found : nbk_setting(root, "compression_config");
+  json_t *found = nbk_config_get(root, "quantization_config");
+  if (!found) found = nbk_config_get(nbk_config_get(root, "text_config"), "quantization_config");
+  return found ? found : nbk_config_get(root, "compression_config");
 }
 
 static json_t *find_at_top(json_t *root) { return root; }
 
 static json_t *find_in_modelopt_config(json_t *root) {
-  json_t *found = nbk_setting(root, "quantization");
+  json_t *found = nbk_config_get(root, "quantization");
   return found ? found : root;
 }
 
@@ -95,17 +40,17 @@ static nbk_status name_method(nbk_config *config, const char *implied) {
   if (!json_is_object(config->settings)) {
     return NBK_BAD(config->path.text, "the quantization config is not a JSON object");
   }
-  const json_t *method = nbk_setting(config->settings, "quant_method");
-  if (!method) method = nbk_setting(config->settings, "method");
-  if (!method && nbk_setting(config->settings, "quant_algo")) implied = "modelopt";
+  const json_t *method = nbk_config_get(config->settings, "quant_method");
+  if (!method) method = nbk_config_get(config->settings, "method");
+  if (!method && nbk_config_get(config->settings, "quant_algo")) implied = "modelopt";
   config->method = method ? json_string_value(method) : implied;
   if (config->method) return NBK_OK;
   return NBK_BAD(config->path.text, "the quantization config names no quant_method");
 }
 
 static const json_t *gptq_format(const json_t *settings) {
-  const json_t *format = nbk_setting(settings, "checkpoint_format");
-  return format ? format : nbk_setting(settings, "format");
+  const json_t *format = nbk_config_get(settings, "checkpoint_format");
+  return format ? format : nbk_config_get(settings, "format");
 }
 
 // GPTQ's versions have tensors of the same shapes, so nothing else would catch the wrong one.
@@ -116,7 +61,7 @@ static nbk_status check_gptq_versions_agree(const nbk_config *config, const char
   const json_t *own = gptq_format(config->settings);
   const json_t *other = gptq_format(root);
   if (status == NBK_OK && json_is_string(other) &&
-      !(own ? json_equal(own, other) : nbk_json_is(other, "gptq"))) {
+      !(own ? json_equal(own, other) : nbk_config_is(other, "gptq"))) {
     status = NBK_BAD(path.text,
                      "checkpoint_format is \"%.40s\" here, but not in config.json; make them agree",
                      json_string_value(other));

@@ -2,13 +2,12 @@
 #ifndef CPP_IO_CONFIG_FILE_H
 #define CPP_IO_CONFIG_FILE_H
 
-#include <jansson.h>
-
+#include "cpp/io/config.h"
 #include "cpp/io/safetensors_index.h"
 
 typedef struct nbk_config {
   nbk_path path;
-  json_t *settings;    // NULL if the folder declares no quantization. Its numbers are all reals.
+  json_t *settings;    // NULL if the folder declares no quantization.
   const char *method;  // Its quant_method, or the one that the file's name implies.
 } nbk_config;
 
@@ -18,8 +17,5 @@ nbk_status nbk_read_config(nbk_config *config, const char *checkpoint);
 
 // Whether `path` is, or links to, one of the configs beside `checkpoint`.
 bool nbk_is_config(const char *checkpoint, const char *path);
-
-// A member of an object, where null counts as absent.
-json_t *nbk_setting(const json_t *object, const char *key);
 
 #endif  // CPP_IO_CONFIG_FILE_H

@@ -6,7 +6,10 @@
 
 #include "cpp/io/model_listing.h"
 
-enum { FIRST_QUANTIZED_SIZE = offsetof(nbk_quantized, table) + sizeof(nbk_view) };
+enum {
+  FIRST_QUANTIZED_SIZE = offsetof(nbk_quantized, table) + sizeof(nbk_view),
+  FIRST_OPTIONS_SIZE = offsetof(nbk_model_options, flags) + sizeof(uint32_t),
+};
 
 struct nbk_model {
   nbk_path path;  // The one file, or the index.
@@ -65,28 +68,44 @@ static nbk_status apply_config(nbk_model *self) {
   return publish_weights(self);
 }
 
-static nbk_status open_files(nbk_model *self, const char *path) {
+static nbk_status open_files(nbk_model *self, const char *path, uint32_t flags) {
   NBK_TRY(nbk_find_checkpoint(&self->path, path));
   self->is_folder = strcmp(self->path.text, path) != 0 || nbk_is_index(path);
   if (!self->is_folder && is_gguf(path)) return open_gguf(self);
   NBK_TRY(nbk_safetensors_open(&self->safetensors, self->path.text));
   self->contents = *nbk_safetensors_list(self->safetensors);
-  return self->is_folder ? apply_config(self) : NBK_OK;
+  return self->is_folder && !(flags & NBK_MODEL_AS_STORED) ? apply_config(self) : NBK_OK;
 }
 
-nbk_status nbk_model_open(nbk_model **out, const char *path) {
-  NBK_REQUIRE_POINTER(__func__, out);
+static nbk_status open_model(const char *op, nbk_model **out, const char *path,
+                             const nbk_model_options *given) {
+  NBK_REQUIRE_POINTER(op, out);
   *out = NULL;
-  NBK_REQUIRE_POINTER(__func__, path);
+  NBK_REQUIRE_POINTER(op, path);
+  nbk_model_options options;
+  NBK_TRY(nbk_read_sized(op, "options", given, FIRST_OPTIONS_SIZE, &options, sizeof options));
+  if (options.flags & ~(uint32_t)NBK_MODEL_AS_STORED) {
+    return NBK_FAIL(NBK_UNSUPPORTED, op, "options->flags is 0x%x, which has unknown bits",
+                    options.flags);
+  }
   nbk_model *self = calloc(1, sizeof *self);
   if (!self) return NBK_NO_MEMORY(path);
-  const nbk_status status = open_files(self, path);
+  const nbk_status status = open_files(self, path, options.flags);
   if (status == NBK_OK) {
     *out = self;
   } else {
     nbk_model_close(self);
   }
   return status;
+}
+
+nbk_status nbk_model_open(nbk_model **out, const char *path) {
+  return open_model(__func__, out, path, NULL);
+}
+
+nbk_status nbk_model_open_with(nbk_model **out, const char *path,
+                               const nbk_model_options *options) {
+  return open_model(__func__, out, path, options);
 }
 
 void nbk_model_close(nbk_model *model) {

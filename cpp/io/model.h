@@ -17,6 +17,21 @@ typedef struct nbk_model nbk_model;
 // NBK_UNSUPPORTED if that names a scheme not known here. One safetensors file is taken as stored.
 NBK_API nbk_status nbk_model_open(nbk_model **out, const char *path);
 
+enum {
+  // Lists and loads each safetensors tensor as it is stored: no config is read and no scale is
+  // applied, so a quantized weight is its codes, beside its scales. A GGUF file is as without it.
+  NBK_MODEL_AS_STORED = 1,
+};
+
+typedef struct nbk_model_options {
+  uint32_t struct_size;  // sizeof(nbk_model_options)
+  uint32_t flags;
+} nbk_model_options;
+
+// As nbk_model_open. `options` may be NULL.
+NBK_API nbk_status nbk_model_open_with(nbk_model **out, const char *path,
+                                       const nbk_model_options *options);
+
 // Ends every pointer that came from it, and every view but those of a `backing`. NULL is allowed.
 NBK_API void nbk_model_close(nbk_model *model);
 

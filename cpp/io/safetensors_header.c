@@ -192,7 +192,7 @@ nbk_status nbk_catalog_add_file(nbk_catalog *catalog, const char *path, const ui
   uint64_t length;
   NBK_TRY(read_length(path, data, bytes, &length));
   const int64_t first = catalog->tensors.count;
-  nbk_json json = {path, "header", (const char *)data + NBK_LENGTH_BYTES, length, 0};
+  nbk_json json = {path, "header", (const char *)data + NBK_LENGTH_BYTES, length, 0, false};
   NBK_TRY(nbk_json_document(&json, read_member, catalog));
   // As in the safetensors library, the last of a repeated name counts.
   nbk_records_keep_last(&catalog->tensors, first);

@@ -6,7 +6,9 @@
 #include <sys/stat.h>
 
 #include "cpp/io/json.h"
-#include "cpp/io/safetensors_format.h"
+
+// About eight million tensors.
+enum { LONGEST_INDEX = 1 << 30 };
 
 bool nbk_ends_with(const char *text, const char *suffix) {
   return strlen(text) >= strlen(suffix) &&
@@ -131,13 +133,8 @@ static nbk_status read_member(void *context, nbk_json *json, const json_t *key) 
 }
 
 nbk_status nbk_read_index(nbk_index *index, const char *path, const nbk_mapping *file) {
-  if (file->bytes > NBK_LONGEST_HEADER) {
-    return NBK_FAIL(NBK_TOO_LARGE, path, "the index has %zu bytes, over the limit of %d",
-                    file->bytes, NBK_LONGEST_HEADER);
-  }
-  size_t start;
-  NBK_TRY(nbk_json_start(&start, path, "index", file));
-  nbk_json json = {path, "index", (const char *)file->data, file->bytes, start};
+  nbk_json json;
+  NBK_TRY(nbk_json_start(&json, path, "index", file, LONGEST_INDEX));
   index_reader reader = {index, json_object(), false};
   if (!reader.shard_numbers) return NBK_NO_MEMORY(path);
   const nbk_status status = nbk_json_document(&json, read_member, &reader);

@@ -54,7 +54,7 @@ static nbk_status read_gptq(nbk_schemes *schemes, const nbk_config *config) {
   }
   NBK_TRY(add_gptq(schemes, config, config->settings, &gptq));
   // GPTQModel's overrides for some layers.
-  json_t *dynamic = nbk_setting(config->settings, "dynamic");
+  json_t *dynamic = nbk_config_get(config->settings, "dynamic");
   for (void *at = json_object_iter(dynamic); at; at = json_object_iter_next(dynamic, at)) {
     gptq_settings overridden = gptq;
     NBK_TRY(add_gptq(schemes, config, json_object_iter_value(at), &overridden));

@@ -67,7 +67,7 @@ static nbk_status read_format(nbk_scheme *scheme, const nbk_config *config, cons
 static nbk_status read_strategy(int64_t group[2], const nbk_config *config, const json_t *weights) {
   int64_t size = 0;
   // Its owner allows 0 for none.
-  const json_t *given = nbk_setting(weights, "group_size");
+  const json_t *given = nbk_config_get(weights, "group_size");
   if (!json_is_number(given) || json_number_value(given) != 0)
     NBK_TRY(nbk_read_integer(&size, config, weights, "group_size"));
   const char *strategy = size > 0 ? "group" : size < 0 ? "channel" : "tensor";
@@ -94,7 +94,7 @@ static nbk_status read_group(nbk_schemes *schemes, const nbk_config *config, con
     return NBK_NOT_SUPPORTED(
         config, "config_groups gives \"%.40s\" as a preset, which is not supported", name);
   }
-  const json_t *weights = nbk_setting(group, "weights");
+  const json_t *weights = nbk_config_get(group, "weights");
   if (!weights) return NBK_OK;
   nbk_scheme scheme;
   bool symmetric = true;
@@ -106,7 +106,7 @@ static nbk_status read_group(nbk_schemes *schemes, const nbk_config *config, con
   }
   scheme.has_zeros = !symmetric;
   // "weight" and "static" order only the calibration, and leave the groups in place.
-  const json_t *order = nbk_setting(weights, "actorder");
+  const json_t *order = nbk_config_get(weights, "actorder");
   scheme.act_order =
       json_is_true(order) || nbk_json_is(order, "group") || nbk_json_is(order, "dynamic");
   if (scheme.act_order && !scheme.suffixes[NBK_PART_GROUP_INDEX]) {
@@ -117,16 +117,16 @@ static nbk_status read_group(nbk_schemes *schemes, const nbk_config *config, con
 
 nbk_status nbk_read_compressed_tensors(nbk_schemes *schemes, const nbk_config *config) {
   const char *sparsity = "dense";
-  NBK_TRY(
-      nbk_read_word(&sparsity, config, nbk_setting(config->settings, "sparsity_config"), "format"));
+  NBK_TRY(nbk_read_word(&sparsity, config, nbk_config_get(config->settings, "sparsity_config"),
+                        "format"));
   if (!is(sparsity, "dense")) {
     return NBK_NOT_SUPPORTED(config, "the sparsity format \"%.40s\" is not supported", sparsity);
   }
   // Such weights are right only for inputs that the engine has rotated.
-  if (json_object_size(nbk_setting(config->settings, "transform_config")) > 0) {
+  if (json_object_size(nbk_config_get(config->settings, "transform_config")) > 0) {
     return NBK_NOT_SUPPORTED(config, "weights with a transform_config are not supported");
   }
-  json_t *groups = nbk_setting(config->settings, "config_groups");
+  json_t *groups = nbk_config_get(config->settings, "config_groups");
   for (void *at = json_object_iter(groups); at; at = json_object_iter_next(groups, at))
     NBK_TRY(read_group(schemes, config, json_object_iter_key(at), json_object_iter_value(at)));
   return NBK_OK;

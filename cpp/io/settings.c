@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "cpp/io/json.h"
+
 static bool same_text(const char *a, const char *b) { return a && b ? strcmp(a, b) == 0 : a == b; }
 
 static bool same_scheme(const nbk_scheme *a, const nbk_scheme *b) {
@@ -28,12 +30,8 @@ nbk_status nbk_add_scheme(nbk_schemes *schemes, const nbk_config *config,
 
 static nbk_status wrong(const nbk_config *config, const char *key, const json_t *value,
                         const char *wanted) {
-  char text[81];
-  const size_t used = json_dumpb(value, text, sizeof text - 1, JSON_ENCODE_ANY);
-  if (used == 0 || used >= sizeof text) {
-    return NBK_BAD(config->path.text, "%s must be %s", key, wanted);
-  }
-  return NBK_BAD(config->path.text, "%s is %.*s, but must be %s", key, (int)used, text, wanted);
+  return NBK_BAD(config->path.text, "%s is %s, but must be %s", key, nbk_config_quote(value).text,
+                 wanted);
 }
 
 static bool is_positive_integer(const json_t *value) {
@@ -43,7 +41,7 @@ static bool is_positive_integer(const json_t *value) {
 
 nbk_status nbk_read_integer(int64_t *value, const nbk_config *config, const json_t *object,
                             const char *key) {
-  const json_t *setting = nbk_setting(object, key);
+  const json_t *setting = nbk_config_get(object, key);
   if (!setting) return NBK_OK;
   if (!is_positive_integer(setting) && json_number_value(setting) != -1) {
     return wrong(config, key, setting, "a positive integer");
@@ -54,7 +52,7 @@ nbk_status nbk_read_integer(int64_t *value, const nbk_config *config, const json
 
 nbk_status nbk_read_flag(bool *value, const nbk_config *config, const json_t *object,
                          const char *key) {
-  const json_t *setting = nbk_setting(object, key);
+  const json_t *setting = nbk_config_get(object, key);
   if (!setting) return NBK_OK;
   if (!json_is_boolean(setting)) return wrong(config, key, setting, "true or false");
   *value = json_is_true(setting);
@@ -63,9 +61,10 @@ nbk_status nbk_read_flag(bool *value, const nbk_config *config, const json_t *ob
 
 nbk_status nbk_read_word(const char **value, const nbk_config *config, const json_t *object,
                          const char *key) {
-  const json_t *setting = nbk_setting(object, key);
+  const json_t *setting = nbk_config_get(object, key);
   if (!setting) return NBK_OK;
-  if (!json_is_string(setting)) return wrong(config, key, setting, "a string");
+  if (!json_is_string(setting) || nbk_json_literal(setting))
+    return wrong(config, key, setting, "a string");
   *value = json_string_value(setting);
   return NBK_OK;
 }
@@ -84,7 +83,7 @@ static bool read_block_text(int64_t value[2], const char *text) {
 
 nbk_status nbk_read_block(int64_t value[2], const nbk_config *config, const json_t *object,
                           const char *key) {
-  const json_t *setting = nbk_setting(object, key);
+  const json_t *setting = nbk_config_get(object, key);
   if (!setting) return NBK_OK;
   if (json_is_string(setting) && read_block_text(value, json_string_value(setting))) return NBK_OK;
   for (size_t axis = 0; axis < 2; ++axis) {

@@ -238,3 +238,24 @@ Test(model, an_index_is_a_folder_and_one_file_is_as_stored) {
     nbk_model_close(model);
   }
 }
+
+Test(model, as_stored_applies_no_config) {
+  WRITE_MODEL("{'quant_method': 'unheard of'}",
+              {"a.weight", NBK_F8_E4M3, {1, 1}, (uint8_t[]){0x40}},
+              {"a.weight_scale", NBK_F32, {0}, halves});
+  nbk_model_options options = {sizeof options, NBK_MODEL_AS_STORED};
+  nbk_model *model;
+  REQUIRE_OK(nbk_model_open_with(&model, "m", &options));
+  cr_assert_eq(nbk_model_list(model)->tensor_count, 2);
+  nbk_tensor codes = test_dequantize_rows(model, 0, 0, 1);
+  cr_expect_eq(*(const float *)codes.view.data, 2);
+  cr_expect(nbk_model_has_file(model, "m/config.json"));
+  nbk_tensor_destroy(&codes);
+  nbk_model_close(model);
+
+  EXPECT_REFUSAL(nbk_model_open_with(&model, "m", NULL), NBK_UNSUPPORTED, "unheard of");
+  options.flags = 1U << 31;
+  EXPECT_REFUSAL(nbk_model_open_with(&model, "m", &options), NBK_UNSUPPORTED, "unknown bits");
+  options.struct_size = 0;
+  EXPECT_REFUSAL(nbk_model_open_with(&model, "m", &options), NBK_INVALID, "struct_size is 0");
+}
