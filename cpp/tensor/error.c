@@ -17,7 +17,7 @@ void nbk_set_error(const char *where, const char *format, ...) {
   va_start(arguments, format);
   vsnprintf(text + used, sizeof text - (size_t)used, format, arguments);
   va_end(arguments);
-  memcpy((char *)nbk_last_error(), text, strlen(text) + 1);
+  nbk_escape((char *)nbk_last_error(), MESSAGE_BYTES, text, strlen(text));
 }
 
 nbk_status nbk_read_sized(const char *op, const char *name, const void *given, size_t first_size,

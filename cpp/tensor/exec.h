@@ -14,7 +14,11 @@ enum {
 };
 
 // Bits that ops set in *device_status, and never clear.
-enum { NBK_FAULT_INDEX = 1, NBK_FAULT_CODE_TABLE = 2 };
+enum {
+  NBK_FAULT_INDEX = 1,       // A page, slot, position, length, token id or group is out of range.
+  NBK_FAULT_CODE_TABLE = 2,  // A table of levels is not one that the op can use.
+  NBK_FAULT_LOGITS = 4,      // A row of logits has a NaN, or nothing above minus infinity.
+};
 
 typedef struct nbk_exec {
   uint32_t struct_size;  // sizeof(nbk_exec)

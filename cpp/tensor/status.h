@@ -24,8 +24,17 @@ enum {
 NBK_API const char *nbk_status_name(nbk_status status);
 
 // Why this thread's last failing call failed: the function, the argument, its value and the rule.
-// Read it before the next call. Never NULL.
+// Read it before the next call. Never NULL, and already escaped as by nbk_escape.
 NBK_API const char *nbk_last_error(void);
+
+// Makes text from a file or a user safe to print, as one line of UTF-8. Control characters,
+// invisible ones such as a right-to-left override, and bytes that are not UTF-8 become \x1b, \u202e
+// or \xff. Backslashes stay, so escaping twice changes nothing more.
+//
+// As snprintf does, it returns the whole result's length, at most 4 * bytes, and writes what fits
+// in `capacity` with a NUL after it. It cuts no character in two. `out` may be NULL if `capacity`
+// is 0.
+NBK_API uint64_t nbk_escape(char *out, uint64_t capacity, const char *text, uint64_t bytes);
 
 NBK_END_C
 

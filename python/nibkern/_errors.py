@@ -23,6 +23,7 @@ class Fault(enum.IntFlag):
 
     INDEX = 1
     CODE_TABLE = 2
+    LOGITS = 4
 
 
 class Error(RuntimeError):
