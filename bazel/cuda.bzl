@@ -25,6 +25,9 @@ def _compile(ctx, source, toolchain, context):
     args.add_all(context.includes, format_each = "-I%s")
     args.add_all(context.quote_includes, format_each = "-I%s")
     args.add_all(context.system_includes, before_each = "-isystem")
+
+    # With --features=external_include_paths, another repository's folders are listed only here.
+    args.add_all(context.external_includes, before_each = "-isystem")
     args.add_all(ctx.attr.copts)
     ctx.actions.run(
         executable = NVCC,
