@@ -18,11 +18,33 @@ bundle=$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")
 export LD_LIBRARY_PATH=$bundle/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
 export NBK_TEST_REQUIRE_GPU=1
 
+absolute() { if [[ $1 == /* || $1 == - ]]; then echo "$1"; else echo "$PWD/$1"; fi; }
+
+# run_tests PROGRAM OPTION...: the tests find their data and programs from the bundle's folder, so
+# the paths that the user gave for their output are made absolute first.
+run_tests() {
+  local options=() option name previous=
+  for option in "${@:2}"; do
+    case $previous$option in
+      -O*:* | --output*:*) option=${option%%:*}:$(absolute "${option#*:}") ;;
+      --xml=?* | --json=?* | --tap=?*) option=${option%%=*}=$(absolute "${option#*=}") ;;
+    esac
+    options+=("$option")
+    previous=
+    if [[ $option == -O || $option == --output ]]; then previous=$option; fi
+  done
+  for name in XML_OUTPUT_FILE TEST_TMPDIR TMPDIR; do
+    if [[ -n ${!name:-} ]]; then export "$name=$(absolute "${!name}")"; fi
+  done
+  cd "$bundle"
+  exec "$1" "${options[@]}"
+}
+
 command=${1:-}
 shift || true
 case $command in
-  test) cd "$bundle" && exec tests/gpu_test "$@" ;;
-  sanitize) cd "$bundle" && NBK_SANITIZE_TOOLS=$* exec tests/sanitize.sh tests/gpu_test ;;
+  test) run_tests tests/gpu_test "$@" ;;
+  sanitize) NBK_SANITIZE_TOOLS=$* run_tests tests/sanitize.sh tests/gpu_test ;;
   test-python)
     exec "$bundle/tests/python/run.sh" "$bundle/dist/libnibkern.so.1" -m "not headers" "$@"
     ;;
@@ -31,7 +53,7 @@ case $command in
   llama) exec "$bundle/examples/llama/llama" "$@" ;;
   check-attention) exec "$bundle/tests/models/check_attention" "$@" ;;
   check-matmul) exec "$bundle/tests/models/check_matmul" "$@" ;;
-  test-comm) exec "$bundle/tests/comm/nccl_test" "$@" ;;
+  test-comm) run_tests tests/comm/nccl_test "$@" ;;
   bench-comm) exec "$bundle/bench/comm" "$@" ;;
   scatter-layer) exec "$bundle/examples/scatter_layer" "$@" ;;
   *)
