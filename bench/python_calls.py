@@ -39,7 +39,7 @@ def main() -> None:
         "cast": lambda: nibkern.cast(out, x),
         "cast, of views": lambda: nibkern.cast(out_view, x_view),
         "matmul": lambda: nibkern.matmul(out, x, weight),
-        "matmul, with a norm": lambda: nibkern.matmul(out, x, weight, norm=norm),
+        "matmul, with a norm": lambda: nibkern.matmul(out, x, weight, norm=norm, epsilon=1e-5),
         "attention": lambda: nibkern.attention(attended, q, cache, cache, table),
         "torch copy_": lambda: out.copy_(x),
         "torch linear": lambda: torch.nn.functional.linear(x, matrix),

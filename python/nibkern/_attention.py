@@ -6,11 +6,12 @@ from typing import TypeVar
 
 from . import _abi as abi
 from ._cache import Cache, PageTable
-from ._call import Call, require
+from ._call import Call, struct_of
 from ._errors import Error, Status
 from ._library import lib, query_bytes
-from ._scalars import integer, single
+from ._scalars import flag, integer, needs, single
 from ._streams import Stream
+from ._tracing import eager
 from ._view import Tensor, as_view
 
 Number = TypeVar("Number", int, float)
@@ -27,6 +28,7 @@ def _zero_if_absent(
     return number
 
 
+@eager
 def attention(
     out: Tensor,
     q: Tensor,
@@ -58,6 +60,8 @@ def attention(
     writes the table or `query_starts`.
     """
     call = Call(stream, overlap)
+    if base_2 := flag("lse_base_2", lse_base_2, abi.NBK_ATTENTION_LSE_BASE_2):
+        needs("lse_base_2", "lse", lse)
     target = call.view("out", out, written=True)
     inputs = (
         call.view("q", q),
@@ -66,9 +70,9 @@ def attention(
         call.operand("table", table, PageTable),
         abi.sized(
             abi.nbk_attention_options,
-            flags=(abi.NBK_ATTENTION_LSE_BASE_2 if lse_base_2 else 0)
-            | (0 if causal else abi.NBK_ATTENTION_NOT_CAUSAL)
-            | (abi.NBK_ATTENTION_CONSTANT_TABLE if constant_table else 0),
+            flags=base_2
+            | (0 if flag("causal", causal, 1) else abi.NBK_ATTENTION_NOT_CAUSAL)
+            | flag("constant_table", constant_table, abi.NBK_ATTENTION_CONSTANT_TABLE),
             query_starts=call.optional("query_starts", query_starts),
             sinks=call.optional("sinks", sinks),
             slopes=call.optional("slopes", slopes),
@@ -89,6 +93,7 @@ def attention(
     )
 
 
+@eager
 def attention_workspace(
     q: Tensor,
     k_cache: Cache,
@@ -101,9 +106,7 @@ def attention_workspace(
     max_length: int | None = None,
 ) -> int:
     """The bytes of `workspace` for this call, or one with fewer tokens, requests or pages."""
-    require("k_cache", k_cache, Cache)
-    require("v_cache", v_cache, Cache)
-    require("table", table, PageTable)
+    caches = struct_of("k_cache", k_cache, Cache), struct_of("v_cache", v_cache, Cache)
     options = abi.sized(
         abi.nbk_attention_options,
         window=_zero_if_absent("window", window, integer),
@@ -111,10 +114,11 @@ def attention_workspace(
     )
     if query_starts is not None:
         options.query_starts = pointer(as_view("query_starts", query_starts)._struct)
-    inputs = as_view("q", q)._struct, k_cache._struct, v_cache._struct, table._struct
+    inputs = as_view("q", q)._struct, *caches, struct_of("table", table, PageTable)
     return query_bytes(lib.nbk_attention_workspace, *inputs, options)
 
 
+@eager
 def attention_merge(
     out: Tensor,
     parts: Tensor,
@@ -135,7 +139,7 @@ def attention_merge(
         call.view("part_lses", part_lses),
         abi.sized(
             abi.nbk_attention_merge_options,
-            flags=abi.NBK_ATTENTION_LSE_BASE_2 if lse_base_2 else 0,
+            flags=flag("lse_base_2", lse_base_2, abi.NBK_ATTENTION_LSE_BASE_2),
             lse=call.optional("lse", lse, written=True),
         ),
     )

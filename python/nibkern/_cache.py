@@ -5,8 +5,9 @@ from ctypes import pointer
 from . import _abi as abi
 from ._call import Call, Operand, require
 from ._library import lib
-from ._scalars import integer
+from ._scalars import flag, integer
 from ._streams import Stream
+from ._tracing import eager
 from ._view import Tensor, as_views, structs_of
 
 
@@ -19,6 +20,7 @@ class Cache(Operand):
 
     __slots__ = ("_written",)
 
+    @eager
     def __init__(
         self,
         data: Tensor,
@@ -43,6 +45,7 @@ class PageTable(Operand):
 
     __slots__ = ()
 
+    @eager
     def __init__(self, pages: Tensor, lengths: Tensor, *, indptr: Tensor | None = None) -> None:
         self._views = as_views({"pages": pages, "lengths": lengths}, indptr=indptr)
         self._struct = abi.sized(abi.nbk_page_table, **structs_of(self._views))
@@ -57,6 +60,7 @@ class Rope(Operand):
     __slots__ = ()
     _struct: abi.nbk_rope
 
+    @eager
     def __init__(
         self,
         positions: Tensor,
@@ -68,7 +72,7 @@ class Rope(Operand):
         interleaved: bool = False,
     ) -> None:
         self._views = as_views({"positions": positions, "cos": cos, "sin": sin}, q=q, q_out=q_out)
-        flags = abi.NBK_ROPE_INTERLEAVED if interleaved else 0
+        flags = flag("interleaved", interleaved, abi.NBK_ROPE_INTERLEAVED)
         self._struct = abi.sized(abi.nbk_rope, flags=flags, **structs_of(self._views))
 
 
@@ -77,6 +81,7 @@ def _written_cache(call: Call, name: str, cache: Cache) -> object:
     return call.operand(name, cache, Cache, cache._written)
 
 
+@eager
 def cache_append(
     k_cache: Cache,
     v_cache: Cache,
@@ -99,7 +104,7 @@ def cache_append(
     call = Call(stream, overlap)
     caches = _written_cache(call, "k_cache", k_cache), _written_cache(call, "v_cache", v_cache)
     inputs = call.view("k", k), call.view("v", v), call.view("slots", slots)
-    flags = abi.NBK_APPEND_CONSTANT_INDICES if constant_indices else 0
+    flags = flag("constant_indices", constant_indices, abi.NBK_APPEND_CONSTANT_INDICES)
     options = abi.sized(abi.nbk_cache_append_options, flags=flags)
     if rope is not None:
         call.operand("rope", rope, Rope, written=("q_out",))
@@ -107,6 +112,7 @@ def cache_append(
     call.run(lib.nbk_cache_append, *caches, *inputs, options, device_status=device_status)
 
 
+@eager
 def cache_gather(
     out: Tensor,
     cache: Cache,
@@ -129,6 +135,7 @@ def cache_gather(
     )
 
 
+@eager
 def cache_copy_pages(
     out: Cache,
     cache: Cache,

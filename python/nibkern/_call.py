@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Container
 from ctypes import POINTER, c_uint32, cast, pointer, sizeof
+from typing import Any
 
 from . import _abi as abi
 from ._errors import Error, Status
@@ -10,9 +11,10 @@ from ._formats import BITS, IDS, NAMES
 from ._layout import contiguous_strides, shape_of, strides_of
 from ._library import check, lib
 from ._producer import Loan, Producer
-from ._scalars import device_name, wrong_type
+from ._scalars import device_name, flag, wrong_type
 from ._streams import LEGACY_DEFAULT, NO_WAIT, Stream, handle_of, is_capturing
-from ._view import Tensor, View, producer_of
+from ._tracing import refuse_tracing
+from ._view import Tensor, View, as_view, producer_of
 
 _EXEC_SIZE = sizeof(abi.nbk_exec)
 
@@ -28,21 +30,22 @@ class Operand:
 class Call:
     """Name the tensors in the op's order: the first on a GPU chooses the stream and allocator."""
 
-    __slots__ = ("_exec", "_gpu", "_in_step", "_leader", "_loans", "_stream")
+    __slots__ = ("_exec", "_gpu", "_in_step", "_leader", "_loans", "_stream", "_written")
 
     def __init__(self, stream: Stream | None, overlap: bool) -> None:
-        self._exec = abi.nbk_exec(_EXEC_SIZE, abi.NBK_EXEC_OVERLAP if overlap else 0)
+        refuse_tracing()
+        self._exec = abi.nbk_exec(_EXEC_SIZE, flag("overlap", overlap, abi.NBK_EXEC_OVERLAP))
         self._stream = None if stream is None else handle_of(stream)
         self._gpu: int | None = None
         self._leader: Producer | None = None
         self._in_step: Producer | None = None  # One whose current stream is the op's.
         self._loans: list[Loan] = []
+        self._written: list[Loan] = []
 
     def view(self, name: str, tensor: Tensor, written: bool = False) -> abi.nbk_view:
         if isinstance(tensor, View):
             loan, view, gpu = tensor._loan, tensor._struct, tensor._gpu
-            if gpu is not None and (waiter := self._join(loan.producer, gpu)) != NO_WAIT:
-                loan.producer.borrow(name, loan.tensor, waiter)
+            loan.producer.renew(name, loan, None if gpu is None else self._join(loan.producer, gpu))
         else:
             producer = producer_of(name, tensor)
             gpu = producer.gpu_of(tensor)
@@ -51,6 +54,7 @@ class Call:
             self._loans.append(loan)
         if written:
             loan.producer.check_writable(name, loan)
+            self._written.append(loan)
         return view
 
     def optional(self, name: str, tensor: Tensor | None, written: bool = False) -> object:
@@ -62,8 +66,7 @@ class Call:
     ) -> object:
         require(name, operand, kind)
         for part, view in operand._views.items():
-            if part in written or view._loan.producer is not self._in_step:
-                self.view(f"{name}.{part}", view, part in written)
+            self.view(f"{name}.{part}", view, part in written)
         return operand._struct
 
     def _join(self, producer: Producer, gpu: int) -> int:
@@ -120,7 +123,10 @@ class Call:
             self._use_status(device_status)
         if workspace is not None:
             self._use_workspace(workspace)
-        elif workspace_bytes and self._gpu is not None and (size := workspace_bytes()):
+            workspace_bytes = None
+        for loan in self._written:  # Before the op, which may write and then fail.
+            loan.producer.mark_written(loan.tensor)
+        if workspace_bytes and self._gpu is not None and (size := workspace_bytes()):
             self._run_with_memory(op, arguments, self._gpu, size)
             return
         check(op(self._exec, *arguments))
@@ -149,3 +155,11 @@ class Call:
 def require(name: str, operand: object, kind: type[Operand]) -> None:
     if not isinstance(operand, kind):
         raise wrong_type(name, operand, f"a nibkern.{kind.__name__}")
+
+
+def struct_of(name: str, operand: Operand, kind: type[Operand]) -> Any:
+    """For a function that is no op, what Call.operand gives an op."""
+    require(name, operand, kind)
+    for part, view in operand._views.items():
+        as_view(f"{name}.{part}", view)
+    return operand._struct

@@ -8,6 +8,7 @@ from ._formats import IDS
 from ._library import lib
 from ._scalars import INT64, UINT64, double, integer, per_axis
 from ._streams import Stream
+from ._tracing import eager
 from ._view import Tensor
 
 
@@ -32,6 +33,7 @@ def _options(
     return options
 
 
+@eager
 def fill_constant(
     out: Tensor, value: float, /, *, stream: Stream | None = None, overlap: bool = False
 ) -> None:
@@ -40,6 +42,7 @@ def fill_constant(
     call.run(lib.nbk_fill_constant, call.view("out", out, written=True), double("value", value))
 
 
+@eager
 def fill_bits(
     out: Tensor,
     /,
@@ -59,6 +62,7 @@ def fill_bits(
     call.run(lib.nbk_fill_bits, view, options)
 
 
+@eager
 def fill_uniform(
     out: Tensor,
     low: float,
@@ -80,6 +84,7 @@ def fill_uniform(
     call.run(lib.nbk_fill_uniform, view, double("low", low), double("high", high), options)
 
 
+@eager
 def fill_integers(
     out: Tensor,
     low: int,
@@ -104,6 +109,7 @@ def fill_integers(
     call.run(lib.nbk_fill_integers, view, *bounds, options)
 
 
+@eager
 def fill_normal(
     out: Tensor,
     mean: float,

@@ -41,6 +41,17 @@ def contiguous_strides(shape: Sequence[int]) -> list[int]:
     return [math.prod(shape[axis + 1 :]) if all(shape) else 0 for axis in range(len(shape))]
 
 
+def byte_bounds(shape: Sequence[int], strides: Sequence[int], size: int) -> tuple[int, int]:
+    """Where a tensor's bytes start and end, counted from its first element, which it must have."""
+    low, high = 0, 1
+    for extent, stride in zip(shape, strides, strict=True):
+        if stride < 0:
+            low += (extent - 1) * stride
+        else:
+            high += (extent - 1) * stride
+    return low * size, high * size
+
+
 def reinterpret(name: str, view: nbk_view, dtype: Dtype, old_bits: int | None = None) -> nbk_view:
     """The same bits as `dtype`. If the sizes differ, the last axis grows or shrinks."""
     old_bits, bits = old_bits or BITS[NAMES[view.dtype]], BITS[dtype]

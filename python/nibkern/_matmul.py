@@ -4,16 +4,18 @@ from ctypes import pointer
 from typing import Literal
 
 from . import _abi as abi
-from ._call import Call, require
+from ._call import Call, struct_of
 from ._library import lib, query_bytes
-from ._scalars import choice, integer, single
+from ._scalars import choice, flag, integer, needs, single
 from ._streams import Stream
+from ._tracing import eager
 from ._view import Tensor, as_view
 from ._weight import Weight
 
 Activation = Literal["none", "silu", "gelu", "gelu_tanh"]
 
 
+@eager
 def matmul(
     out: Tensor,
     x: Tensor,
@@ -25,7 +27,7 @@ def matmul(
     up: Weight | None = None,
     up_bias: Tensor | None = None,
     norm: Tensor | None = None,
-    epsilon: float = 0.0,
+    epsilon: float | None = None,
     activation: Activation = "none",
     constant_weights: bool = False,
     workspace: Tensor | None = None,
@@ -35,20 +37,22 @@ def matmul(
 ) -> None:
     """out = activation(x @ weight.T + bias) * (x @ up.T + up_bias) + residual.
 
-    x is [M, K] or [K], of f16 or bf16. With `norm`, x first goes through rms_norm.
+    x is [M, K] or [K], of f16 or bf16. With `norm` and `epsilon`, x first goes through rms_norm.
     `constant_weights` promises that no work in flight writes the weights or the norm.
     """
     call = Call(stream, overlap)
+    if norm is not None:
+        needs("norm", "epsilon", epsilon)
     target, source = call.view("out", out, written=True), call.view("x", x)
     matrix = call.operand("weight", weight, Weight)
     options = abi.sized(
         abi.nbk_matmul_options,
-        flags=abi.NBK_MATMUL_CONSTANT_WEIGHTS if constant_weights else 0,
+        flags=flag("constant_weights", constant_weights, abi.NBK_MATMUL_CONSTANT_WEIGHTS),
         bias=call.optional("bias", bias),
         residual=call.optional("residual", residual),
         up_bias=call.optional("up_bias", up_bias),
         norm=call.optional("norm", norm),
-        epsilon=single("epsilon", epsilon),
+        epsilon=0 if epsilon is None else single("epsilon", epsilon),
         activation=choice("activation", activation, "NBK_ACTIVATION"),
     )
     if up is not None:
@@ -68,15 +72,15 @@ def matmul(
     )
 
 
+@eager
 def matmul_workspace(
     rows: int, weight: Weight, /, *, up: Weight | None = None, norm: Tensor | None = None
 ) -> int:
     """The bytes of `workspace` for any matmul of up to `rows` rows of x."""
-    require("weight", weight, Weight)
+    matrix = struct_of("weight", weight, Weight)
     options = abi.sized(abi.nbk_matmul_options)
     if up is not None:
-        require("up", up, Weight)
-        options.up = pointer(up._struct)
+        options.up = pointer(struct_of("up", up, Weight))
     if norm is not None:
         options.norm = pointer(as_view("norm", norm)._struct)
-    return query_bytes(lib.nbk_matmul_workspace, integer("rows", rows), weight._struct, options)
+    return query_bytes(lib.nbk_matmul_workspace, integer("rows", rows), matrix, options)

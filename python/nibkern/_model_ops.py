@@ -6,10 +6,12 @@ from ._library import lib, query_bytes
 from ._matmul import Activation
 from ._scalars import choice, integer, single
 from ._streams import Stream
+from ._tracing import eager
 from ._view import Tensor
 from ._weight import Weight
 
 
+@eager
 def embed(
     out: Tensor,
     table: Weight,
@@ -32,6 +34,7 @@ def embed(
     )
 
 
+@eager
 def rms_norm(
     out: Tensor,
     x: Tensor,
@@ -60,6 +63,7 @@ def rms_norm(
     )
 
 
+@eager
 def gate(
     out: Tensor,
     gate: Tensor,
@@ -82,6 +86,7 @@ def gate(
     )
 
 
+@eager
 def argmax(
     out: Tensor,
     logits: Tensor,
@@ -104,12 +109,14 @@ def argmax(
     )
 
 
+@eager
 def argmax_workspace(rows: int, vocabulary: int, /) -> int:
     """The bytes of `workspace` for any argmax of up to that size."""
     size = integer("rows", rows), integer("vocabulary", vocabulary)
     return query_bytes(lib.nbk_argmax_workspace, *size, None)
 
 
+@eager
 def sample(
     out: Tensor,
     logits: Tensor,

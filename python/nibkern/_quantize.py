@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from typing import Literal
 
 from . import _abi as abi
-from ._call import Call, Operand, require
+from ._call import Call, Operand, struct_of
 from ._cast import Overflow
 from ._library import lib, query_bytes
-from ._scalars import choice, per_axis
+from ._scalars import choice, flag, per_axis
 from ._streams import Stream
+from ._tracing import eager
 from ._view import Tensor, as_views, structs_of
 
 ScaleRule = Literal["default", "supplied", "round_up", "full_range"]
@@ -27,6 +28,7 @@ class Quantized(Operand):
 
     __slots__ = ()
 
+    @eager
     def __init__(
         self,
         codes: Tensor,
@@ -49,10 +51,14 @@ class Quantized(Operand):
             group_index=group_index,
             table=table,
         )
+        if self._views.keys().isdisjoint(("scales", "zero_points", "offsets")):
+            for name, value in ("group", group), ("group_index", group_index):
+                if value is not None:
+                    raise TypeError(f"{name} needs scales, zero_points or offsets")
         rank = len(self._views["codes"].shape)
         self._struct = abi.sized(
             abi.nbk_quantized,
-            flags=abi.NBK_QUANTIZED_DIVIDES if divides else 0,
+            flags=flag("divides", divides, abi.NBK_QUANTIZED_DIVIDES),
             group=abi.Extents(*(() if group is None else per_axis("group", group, rank))),
             **structs_of(self._views),
         )
@@ -61,7 +67,9 @@ class Quantized(Operand):
 def _quantize_options(rule: ScaleRule, supplied_tensor_scale: bool) -> abi.nbk_quantize_options:
     return abi.sized(
         abi.nbk_quantize_options,
-        flags=abi.NBK_QUANTIZE_SUPPLIED_TENSOR_SCALE if supplied_tensor_scale else 0,
+        flags=flag(
+            "supplied_tensor_scale", supplied_tensor_scale, abi.NBK_QUANTIZE_SUPPLIED_TENSOR_SCALE
+        ),
         rule=choice("rule", rule, "NBK_SCALE"),
     )
 
@@ -71,6 +79,7 @@ def dequantize_options(overflow: Overflow) -> abi.nbk_dequantize_options:
     return abi.sized(abi.nbk_dequantize_options, overflow=rule)
 
 
+@eager
 def quantize(
     out: Quantized,
     x: Tensor,
@@ -101,15 +110,16 @@ def quantize(
     )
 
 
+@eager
 def quantize_workspace(
     out: Quantized, /, *, rule: ScaleRule = "default", supplied_tensor_scale: bool = False
 ) -> int:
     """The bytes of `workspace` that quantize needs."""
-    require("out", out, Quantized)
     options = _quantize_options(rule, supplied_tensor_scale)
-    return query_bytes(lib.nbk_quantize_workspace, out._struct, options)
+    return query_bytes(lib.nbk_quantize_workspace, struct_of("out", out, Quantized), options)
 
 
+@eager
 def dequantize(
     out: Tensor,
     x: Quantized,

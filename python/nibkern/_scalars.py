@@ -3,7 +3,7 @@
 import math
 import operator
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Set
 from ctypes import c_float
 from typing import Any
 
@@ -19,7 +19,30 @@ def wrong_type(name: str, value: object, wanted: str) -> TypeError:
     return TypeError(f"{name} is of type {type(value).__name__}, and must be {wanted}")
 
 
+def _kind(value: object) -> str:
+    """NumPy's letter for a scalar of any library: "b" for a bool, "c" for a complex number..."""
+    dtype = getattr(value, "dtype", None)
+    if isinstance(value, bool) or str(dtype) == "torch.bool":
+        return "b"
+    return "c" if getattr(dtype, "is_complex", False) else getattr(dtype, "kind", "")
+
+
+def flag(name: str, value: object, bit: int) -> int:
+    """`bit` for True and 0 for False. By its truth, None would be False and "false" True."""
+    if type(value) is not bool and (_kind(value) != "b" or getattr(value, "shape", ()) != ()):
+        raise wrong_type(name, value, "True or False")
+    return bit if value else 0
+
+
+def needs(name: str, partner: str, value: object) -> None:
+    """For an option that was given, and means nothing without another."""
+    if value is None:
+        raise TypeError(f"{name} needs {partner}")
+
+
 def integer(name: str, value: Any, limits: range = INT64) -> int:
+    if type(value) is not int and _kind(value) == "b":
+        raise wrong_type(name, value, "an integer, not a bool")
     try:
         number = int(operator.index(value))
     except TypeError:
@@ -38,7 +61,8 @@ def per_axis(name: str, values: Iterable[int], rank: int, limits: range = INT64)
 
 
 def integers(name: str, values: Iterable[int], limits: range = INT64) -> list[int]:
-    if not isinstance(values, Iterable):
+    # A set has its own order: {1, 128}, as C writes a group, would be (128, 1).
+    if not isinstance(values, Iterable) or isinstance(values, Set | Mapping | str | bytes):
         raise wrong_type(name, values, "a sequence of integers")
     return [integer(f"{name}[{i}]", value, limits) for i, value in enumerate(values)]
 
@@ -46,6 +70,8 @@ def integers(name: str, values: Iterable[int], limits: range = INT64) -> list[in
 def double(name: str, value: Any) -> float:
     if isinstance(value, float):
         return value
+    if _kind(value) in ("b", "c", "S", "U"):  # Each has a __float__.
+        raise wrong_type(name, value, "a real number")
     try:
         whole = operator.index(value)
     except TypeError:

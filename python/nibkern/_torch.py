@@ -9,7 +9,7 @@ from typing import Any
 from ._abi import NBK_DEVICE_CPU, NBK_DEVICE_CUDA, NBK_DEVICE_PINNED
 from ._errors import Error, Status
 from ._formats import Dtype
-from ._layout import check_rank, make_view, reinterpret
+from ._layout import byte_bounds, check_rank, make_view, reinterpret
 from ._producer import Loan, Producer
 from ._streams import LEGACY_DEFAULT, NO_WAIT
 
@@ -29,6 +29,8 @@ class Torch(Producer):
     def __init__(self, torch: Any) -> None:
         self._torch = torch
         self._dtypes = {getattr(torch, k): v for k, v in _DTYPES.items() if hasattr(torch, k)}
+        self._increment_version = torch.autograd.graph.increment_version
+        self._forward_ad = torch.autograd.forward_ad
         # The public way builds a Stream object, which takes longer than the rest of a call.
         self._raw_stream = getattr(
             torch._C,
@@ -57,8 +59,18 @@ class Torch(Producer):
             raise Error(Status.UNSUPPORTED, f"{name} is on {tensor.device}, not on a CPU or CUDA")
         try:
             data, shape, strides = tensor.data_ptr(), tensor.shape, tensor.stride()
-        except RuntimeError as error:
-            raise Error(Status.UNSUPPORTED, f"{name} is not a strided tensor: {error}") from error
+            # This raises for a tensor that only stands for values, whose own address may be 0.
+            storage = tensor.untyped_storage()
+            offset = data - storage.data_ptr()
+        except (RuntimeError, ValueError) as error:
+            message = f"{name} is not a strided tensor with memory of its own: {error}"
+            raise Error(Status.UNSUPPORTED, message) from error
+        if size := tensor.nbytes:
+            if not tensor.is_contiguous():
+                size = byte_bounds(shape, strides, tensor.itemsize)[1]
+            if offset + size > storage.nbytes():
+                sizes = f"{offset + size} bytes of its storage, which has {storage.nbytes()}"
+                raise Error(Status.INVALID, f"{name} needs {sizes}")
         if tensor.is_neg():
             raise Error(Status.UNSUPPORTED, f"{name} is lazily negated; call its resolve_neg()")
         if kind == NBK_DEVICE_CPU and tensor.is_pinned():
@@ -69,18 +81,25 @@ class Torch(Producer):
             view = reinterpret(name, view, dtype, old_bits=8)
         if waiter is not None and waiter != NO_WAIT:
             self._stream(waiter, index).wait_stream(self._torch.cuda.current_stream(index))
-        return Loan(self, tensor, view, None, False)
+        # Module.to() gives a parameter other storage, while a captured graph may still use this.
+        return Loan(self, tensor, view, storage, False)
 
-    def hold(self, name: str, tensor: Any) -> Loan:
-        loan = self.borrow(name, tensor, None)
-        # Module.to() gives a parameter other memory, so the tensor alone would not keep this.
-        loan.keeper = tensor.untyped_storage()
-        return loan
+    def state_of(self, tensor: Any) -> object:
+        size = tensor.untyped_storage().nbytes()
+        return tensor.data_ptr(), size, tensor.shape, tensor.stride(), tensor.dtype
 
     def check_writable(self, name: str, loan: Loan) -> None:
         if loan.tensor.requires_grad and self._torch.is_grad_enabled():
             reason = "it requires a gradient, which nibkern cannot give; use torch.no_grad()"
             raise Error(Status.INVALID, f"{name} is written, but {reason}")
+        forward = self._forward_ad
+        if forward._current_level >= 0 and forward.unpack_dual(loan.tensor).tangent is not None:
+            raise Error(Status.INVALID, f"{name} is written, but nibkern cannot give its tangent")
+
+    def mark_written(self, tensor: Any) -> None:
+        # A backward pass that saved the old values then raises. Inference tensors have no counter.
+        if not tensor.is_inference():
+            self._increment_version(tensor)
 
     def allocate(self, size: int, gpu: int, stream: int) -> tuple[int, object]:
         torch = self._torch

@@ -10,9 +10,11 @@ from ._abi import Extents, nbk_view
 from ._formats import NAMES, Dtype, check_dtype
 from ._layout import check_rank, reinterpret, shape_of, strides_of
 from ._library import check, lib
+from ._numpy import Numpy
 from ._producer import Cupy, Jax, Loan, Producer
 from ._scalars import INT32, device_name, integer, integers, per_axis, wrong_type
 from ._torch import Torch
+from ._tracing import eager
 
 
 class _SupportsDLPack(Protocol):
@@ -23,7 +25,7 @@ class _SupportsDLPack(Protocol):
     def __dlpack_device__(self) -> Callable[..., Any]: ...
 
 
-_ANY, _CUPY, _JAX = Producer(), Cupy(), Jax()
+_ANY, _CUPY, _JAX, _NUMPY = Producer(), Cupy(), Jax(), Numpy()
 _producers: dict[type, Producer] = {}
 
 
@@ -41,6 +43,10 @@ def _find_producer(name: str, tensor: object) -> Producer:
         if kind.__torch_dispatch__ is not sys.modules["torch"].Tensor.__torch_dispatch__:
             raise wrong_type(name, tensor, "a tensor that has memory of its own, not a wrapper")
         return _torch()
+    if "numpy" in packages:
+        if (masked := sys.modules.get("numpy.ma")) and issubclass(kind, masked.MaskedArray):
+            raise wrong_type(name, tensor, "an array without a mask")
+        return _NUMPY
     if "cupy" in packages:
         return _CUPY
     return _JAX if packages & {"jax", "jaxlib"} else _ANY
@@ -59,6 +65,8 @@ class View:
     With `dtype`, the same bits are seen as that format, sub-byte ones packed low bits first. If
     the sizes differ the last axis, which must be contiguous, grows or shrinks: u8 [N, 64] becomes
     u4 [N, 128].
+
+    Once the tensor has other memory or another layout, ops refuse the view.
     """
 
     __slots__ = ("_gpu", "_loan", "_struct")
@@ -66,6 +74,7 @@ class View:
     _loan: Loan
     _struct: nbk_view
 
+    @eager
     def __init__(self, tensor: "Tensor", dtype: Dtype | None = None) -> None:
         source = as_view("tensor", tensor)
         self._gpu, self._loan, self._struct = source._gpu, source._loan, source._struct
@@ -107,6 +116,7 @@ class View:
         order = per_axis("axes", axes, self._struct.rank, INT32)
         return self._derive(lib.nbk_view_permute, (c_int32 * len(order))(*order))
 
+    @eager
     def _derive(self, function: Callable[..., int], *arguments: object) -> "View":
         result = View(self)
         result._struct = nbk_view()
@@ -122,10 +132,13 @@ Tensor = View | _SupportsDLPack
 
 def as_view(name: str, tensor: Tensor) -> View:
     if isinstance(tensor, View):
+        if tensor._gpu is None:  # The library may read host memory outside an op, to check it.
+            tensor._loan.producer.renew(name, tensor._loan, None)
         return tensor
     producer = producer_of(name, tensor)
     view = View.__new__(View)
     view._loan = producer.hold(name, tensor)
+    view._loan.state = producer.state_of(tensor)
     view._gpu = producer.gpu_of(tensor)
     view._struct = view._loan.view
     return view

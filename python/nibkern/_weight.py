@@ -1,12 +1,13 @@
 """Matrices made ready for matmul and embed."""
 
 from . import _abi as abi
-from ._call import Call, Operand
+from ._call import Call, Operand, struct_of
 from ._cast import Overflow
 from ._library import check, lib, query_bytes
 from ._quantize import Quantized, dequantize_options
-from ._scalars import parse_device
+from ._scalars import flag, parse_device
 from ._streams import Stream
+from ._tracing import eager
 from ._view import Tensor, as_view
 
 
@@ -19,11 +20,13 @@ class Weight(Operand):
     __slots__ = ()
     _struct: abi.nbk_weight
 
+    @eager
     def __init__(self, matrix: Tensor | Quantized) -> None:
         self._struct = abi.nbk_weight()
         if isinstance(matrix, Quantized):
             self._views = matrix._views
-            check(lib.nbk_weight_init_quantized(self._struct, matrix._struct))
+            source = struct_of("matrix", matrix, Quantized)
+            check(lib.nbk_weight_init_quantized(self._struct, source))
         else:
             self._views = {"matrix": as_view("matrix", matrix)}
             check(lib.nbk_weight_init(self._struct, self._views["matrix"]._struct))
@@ -40,21 +43,25 @@ class Weight(Operand):
 
 
 def _pack_options(many_rows: bool) -> abi.nbk_weight_pack_options:
-    return abi.sized(abi.nbk_weight_pack_options, flags=abi.NBK_PACK_MANY_ROWS if many_rows else 0)
+    return abi.sized(
+        abi.nbk_weight_pack_options, flags=flag("many_rows", many_rows, abi.NBK_PACK_MANY_ROWS)
+    )
 
 
+@eager
 def weight_packed_size(
     matrix: Tensor | Quantized, device: object, /, *, many_rows: bool = False
 ) -> int:
     """The bytes of the buffer for packing `matrix` on a device, which is named as for warm_up."""
     if isinstance(matrix, Quantized):
-        source = matrix._struct
+        source = struct_of("matrix", matrix, Quantized)
     else:
         source = abi.sized(abi.nbk_quantized, codes=as_view("matrix", matrix)._struct)
     options = _pack_options(many_rows)
     return query_bytes(lib.nbk_weight_packed_size, source, parse_device(device), options)
 
 
+@eager
 def weight_pack(
     buffer: Tensor,
     matrix: Tensor | Quantized,
@@ -83,6 +90,7 @@ def weight_pack(
     return weight
 
 
+@eager
 def weight_dequantize(
     out: Tensor,
     weight: Weight,

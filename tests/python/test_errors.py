@@ -1,5 +1,6 @@
 """Bad arguments are named, and nothing is rounded or wrapped on its way to C."""
 
+import inspect
 import pickle
 import re
 from concurrent.futures import ThreadPoolExecutor
@@ -9,6 +10,7 @@ import pytest
 import torch
 
 import nibkern as nk
+from calls import BUILDERS, prepare
 from producer import Described
 from support import halves, ints, nans, refused
 
@@ -45,7 +47,7 @@ BAD_VALUES = {
     "low is -1": lambda: nk.fill_integers(np.zeros(1, "u8"), -1, -1),
     "a double cannot hold": lambda: nk.fill_constant(np.zeros(1, "i8"), 2**53 + 1),
     f"high is {2**1024}": lambda: nk.fill_uniform(nans(1), 0, 2**1024),
-    "one for each of 1 axes": lambda: nk.Quantized(ints(1), group=(1, 32)),
+    "one for each of 1 axes": lambda: nk.Quantized(ints(1), nans(1), group=(1, 32)),
     f"group is {2**64}": lambda: nk.Cache(nans(1), group=2**64),
     f"axis is {2**32}": lambda: nk.View(nans(1)).slice(2**32, 0, 1),
     f"axes[0] is {2**32}": lambda: nk.View(nans(1)).permute([2**32]),
@@ -77,7 +79,14 @@ BAD_TYPES = {
     "must be a nibkern.Cache": lambda: nk.cache_copy_pages(nans(1), nans(1), ints(0), ints(0)),
     "seed is of type float": lambda: nk.fill_bits(nans(1), seed=1.5),
     "value is of type str": lambda: nk.fill_constant(nans(1), "1"),
-    "group is of type int": lambda: nk.Quantized(ints(1), group=32),
+    "group is of type int": lambda: nk.Quantized(ints(1), nans(1), group=32),
+    "norm needs epsilon": lambda: prepare("matmul")[1](epsilon=None),
+    "lse_base_2 needs lse": lambda: attend(lse_base_2=True),
+    "group needs scales": lambda: nk.Quantized(ints(1), group=[1]),
+    "group_index needs scales": lambda: nk.Quantized(ints(1), group_index=ints(0)),
+    "group is of type set": lambda: nk.Quantized(ints([1]), nans(1, 1), group={1, 128}),
+    "value is of type complex64": lambda: nk.fill_constant(nans(1), np.complex64(1j)),
+    "value is of type str_": lambda: nk.fill_constant(nans(1), np.str_("1")),
     "stream is of type str": lambda: attend(stream="default"),
 }
 
@@ -96,6 +105,77 @@ def test_bad_values(text):
 def test_bad_types(text):
     with pytest.raises(TypeError, match=re.escape(text)):
         BAD_TYPES[text]()
+
+
+def test_a_norm_has_no_default_epsilon(device):
+    out, zeros, weight = nans(16), torch.zeros(16).half(), nk.Weight(halves(16, 16))
+    with pytest.raises(TypeError, match="norm needs epsilon"):
+        nk.matmul(out, zeros, weight, norm=halves(16))
+    nk.matmul(out, zeros, weight, norm=halves(16), epsilon=1e-5)
+    assert out.tolist() == [0] * 16
+
+
+def test_the_library_refuses_other_options_without_their_partners():
+    codes, one = torch.ones(16, 16, dtype=torch.int8), torch.ones(1, 1)
+    plain, angles = nk.Quantized(codes, one), torch.ones(1, 8)
+    for text, call in [
+        ("epsilon", lambda: prepare("matmul")[1](norm=None)),
+        ("up_bias", lambda: prepare("matmul")[1](up=None)),
+        ("residual", lambda: prepare("rms_norm")[1](residual=None)),
+        ("tensor_scale", lambda: nk.Weight(nk.Quantized(codes, one, divides=True))),
+        ("tensor.scale", lambda: nk.quantize(plain, halves(16, 16), supplied_tensor_scale=True)),
+        ("group", lambda: gather_from(nk.Cache(halves(1, 16, 1, 16), group=8))),
+        ("q_out", lambda: append_with(nk.Rope(ints(0), angles, angles, q=halves(1, 1, 16)))),
+        ("q_out", lambda: append_with(nk.Rope(ints(0), angles, angles, q_out=halves(1, 1, 16)))),
+    ]:
+        with pytest.raises(nk.Error, match=text):
+            call()
+
+
+def gather_from(cache):
+    nk.cache_gather(nans(1, 1, 1, 16), cache, nk.PageTable(ints([0]), ints(1)))
+
+
+def append_with(rope):
+    prepare("cache_append")[1](rope=rope)
+
+
+CALLS = {name: lambda name=name, **options: prepare(name)[1](**options) for name in BUILDERS} | {
+    "Cache": lambda **options: nk.Cache(nans(1), **options),
+    "Quantized": lambda **options: nk.Quantized(ints(1), **options),
+    "Rope": lambda **options: nk.Rope(ints(1), nans(1), nans(1), **options),
+    "quantize_workspace": lambda **options: nk.quantize_workspace(CALLS["Quantized"](), **options),
+    "weight_packed_size": lambda **options: nk.weight_packed_size(halves(1, 1), "cpu", **options),
+}
+
+
+def keywords(*annotations):
+    return [
+        (name, keyword)
+        for name in CALLS
+        for keyword, parameter in inspect.signature(getattr(nk, name)).parameters.items()
+        if parameter.kind is parameter.KEYWORD_ONLY and parameter.annotation in annotations
+    ]
+
+
+@pytest.mark.parametrize(("name", "keyword"), keywords(bool))
+def test_a_flag_is_a_bool(name, keyword):
+    for value in None, 0, 1, "false", np.array([True, False]):
+        with pytest.raises(TypeError, match=f"{keyword} is of type .* True or False"):
+            CALLS[name](**{keyword: value})
+
+
+@pytest.mark.parametrize(("name", "keyword"), keywords(int, float, int | None, float | None))
+def test_a_bool_is_no_number(name, keyword):
+    for value in True, np.True_, torch.tensor(True):
+        with pytest.raises(TypeError, match=f"{keyword} is of type"):
+            CALLS[name](**{keyword: value})
+
+
+def test_bools_of_other_libraries_are_flags():
+    for value in np.False_, torch.tensor(False):
+        with refused("needs causal attention", nk.Status.UNSUPPORTED):
+            attend(causal=value, window=1)
 
 
 def test_scalars_of_other_libraries_are_numbers():

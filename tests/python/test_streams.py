@@ -167,7 +167,7 @@ def test_a_decode_step_replays_with_new_data(cuda):
     def step():
         qkv, attended = nans(1, 3, 64, dtype=torch.half), nans(1, 1, 64, dtype=torch.half)
         logits, token = nans(1, 150000), torch.full((1,), -1)
-        nk.matmul(qkv.view(1, -1), x, weight, norm=norm, overlap=True)
+        nk.matmul(qkv.view(1, -1), x, weight, norm=norm, epsilon=1e-5, overlap=True)
         nk.cache_append(*caches, qkv[:, 1:2], qkv[:, 2:], slot, overlap=True)
         nk.attention(attended, qkv[:, :1], *caches, table, overlap=True)
         nk.matmul(logits, attended[0], head, overlap=True)

@@ -246,13 +246,15 @@ def test_a_packed_weight_keeps_only_its_buffer():
     assert alive[0]() is None and alive[1]() is not None and weight.rows == 16
 
 
-def test_a_view_outlives_its_parameters_move():
+def test_a_view_keeps_the_memory_that_a_graph_may_have_captured():
     array = np.ones(4, np.float16)
     module = torch.nn.ParameterList([torch.from_numpy(array)])
     alive, view = weakref.ref(array), nk.View(module[0])
     del array
     module.float()
-    assert alive() is not None and values_of(view).tolist() == [1] * 4
+    assert alive() is not None and view.shape == (4,)
+    del view
+    assert alive() is None
 
 
 @routes

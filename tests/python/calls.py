@@ -1,0 +1,174 @@
+"""A valid call of each op with all of its tensors, for the rules that hold for every operand."""
+
+import torch
+
+import nibkern as nk
+from support import ints
+
+
+class Tensors(dict):
+    """Makes tensors under the names that messages give them, and notes those that are written."""
+
+    def __init__(self, route=lambda tensor: tensor):
+        self.route, self.written = route, set()
+
+    def read(self, name, *shape, dtype=torch.half, like=None):
+        self[name] = torch.ones(shape, dtype=dtype) if like is None else like
+        return self.route(self[name])
+
+    def out(self, name, *shape, **options):
+        self.written.add(name)
+        return self.read(name, *shape, **options)
+
+    def indices(self, name, *values):
+        return self.read(name, like=ints(*values))
+
+    def status(self):
+        return {"device_status": self.out("device_status", like=ints(0))}
+
+    def workspace(self):
+        return {"workspace": self.out("workspace", 1 << 20, dtype=torch.uint8)}
+
+    def weight(self, name):
+        return nk.Weight(self.read(f"{name}.matrix", 16, 16))
+
+    def quantized(self, name, make):
+        return nk.Quantized(
+            make(f"{name}.codes", 16, 16, dtype=torch.int8),
+            make(f"{name}.scales", 1, 1),
+            zero_points=make(f"{name}.zero_points", 1, 1),
+        )
+
+    def cache(self, name, make):
+        return nk.Cache(
+            make(f"{name}.data", 2, 16, 1, 16, dtype=torch.int8),
+            make(f"{name}.scales", 2, 16, 1, 1),
+            zero_points=make(f"{name}.zero_points", 2, 16, 1, 1),
+        )
+
+    def table(self):
+        pages, lengths = self.indices("table.pages", 0), self.indices("table.lengths", 1)
+        return nk.PageTable(pages, lengths, indptr=self.indices("table.indptr", 0, 1))
+
+
+def fill(op, *parameters):
+    return lambda t: (
+        op,
+        [t.out("out", 4), *parameters],
+        {"device_offset": t.read("device_offset", 1, dtype=torch.int64)},
+    )
+
+
+def packed(t):
+    matrix = torch.ones(16, 16).half()
+    size = nk.weight_packed_size(matrix, matrix.device)
+    return nk.weight_pack(t.read("weight.buffer", size, dtype=torch.uint8), matrix)
+
+
+def rope(t):
+    angles = t.read("rope.cos", 1, 8, dtype=F32), t.read("rope.sin", 1, 8, dtype=F32)
+    q, q_out = t.read("rope.q", 1, 1, 16), t.out("rope.q_out", 1, 1, 16)
+    return nk.Rope(t.indices("rope.positions", 0), *angles, q=q, q_out=q_out)
+
+
+F32 = torch.float32
+BUILDERS = {
+    "cast": lambda t: (nk.cast, [t.out("out", 4), t.read("x", 4)], {}),
+    "fill_constant": lambda t: (nk.fill_constant, [t.out("out", 4), 2], {}),
+    "fill_bits": fill(nk.fill_bits),
+    "fill_uniform": fill(nk.fill_uniform, 0, 1),
+    "fill_integers": fill(nk.fill_integers, 0, 1),
+    "fill_normal": fill(nk.fill_normal, 0, 1),
+    "quantize": lambda t: (
+        nk.quantize,
+        [t.quantized("out", t.out), t.read("x", 16, 16)],
+        t.status() | t.workspace(),
+    ),
+    "dequantize": lambda t: (
+        nk.dequantize,
+        [t.out("out", 16, 16), t.quantized("x", t.read)],
+        t.status(),
+    ),
+    "weight_pack": lambda t: (
+        nk.weight_pack,
+        [t.out("buffer", 1 << 16, dtype=torch.uint8), t.quantized("matrix", t.read)],
+        t.status(),
+    ),
+    "weight_dequantize": lambda t: (
+        nk.weight_dequantize,
+        [t.out("out", 16, 16), packed(t)],
+        t.status(),
+    ),
+    "matmul": lambda t: (
+        nk.matmul,
+        [t.out("out", 16), t.read("x", 16), t.weight("weight")],
+        {name: t.read(name, 16) for name in ("bias", "residual", "up_bias", "norm")}
+        | {"up": t.weight("up"), "epsilon": 1e-5, **t.status(), **t.workspace()},
+    ),
+    "cache_append": lambda t: (
+        nk.cache_append,
+        [t.cache("k_cache", t.out), t.cache("v_cache", t.out)]
+        + [t.read("k", 1, 1, 16), t.read("v", 1, 1, 16), t.indices("slots", 0)],
+        {"rope": rope(t), **t.status()},
+    ),
+    "cache_gather": lambda t: (
+        nk.cache_gather,
+        [t.out("out", 1, 1, 1, 16), t.cache("cache", t.read), t.table()],
+        t.status(),
+    ),
+    "cache_copy_pages": lambda t: (
+        nk.cache_copy_pages,
+        [t.cache("out", t.out), t.cache("cache", t.read)]
+        + [t.indices("out_pages", 0), t.indices("in_pages", 1)],
+        t.status(),
+    ),
+    "attention": lambda t: (
+        nk.attention,
+        [t.out("out", 1, 1, 16), t.read("q", 1, 1, 16)]
+        + [t.cache("k_cache", t.read), t.cache("v_cache", t.read), t.table()],
+        {"query_starts": t.indices("query_starts", 0, 1), "lse": t.out("lse", 1, 1, dtype=F32)}
+        | {"sinks": t.read("sinks", 1), "slopes": t.read("slopes", 1)}
+        | t.status()
+        | t.workspace(),
+    ),
+    "attention_merge": lambda t: (
+        nk.attention_merge,
+        [t.out("out", 1, 1, 16), t.read("parts", 2, 1, 1, 16)]
+        + [t.read("part_lses", 2, 1, 1, dtype=F32)],
+        {"lse": t.out("lse", 1, 1, dtype=F32)},
+    ),
+    "embed": lambda t: (
+        nk.embed,
+        [t.out("out", 1, 16), t.weight("table"), t.indices("ids", 0)],
+        t.status(),
+    ),
+    "rms_norm": lambda t: (
+        nk.rms_norm,
+        [t.out("out", 1, 16), t.read("x", 1, 16), t.read("weight", 16), 1e-5],
+        {"residual": t.read("residual", 1, 16), "sum": t.out("sum", 1, 16)},
+    ),
+    "gate": lambda t: (
+        nk.gate,
+        [t.out("out", 1, 16), t.read("gate", 1, 16), t.read("up", 1, 16), "silu"],
+        {},
+    ),
+    "argmax": lambda t: (
+        nk.argmax,
+        [t.out("out", like=ints(0)), t.read("logits", 1, 16)],
+        t.workspace(),
+    ),
+    "sample": lambda t: (
+        nk.sample,
+        [t.out("out", like=ints(0)), t.read("logits", 1, 16)]
+        + [t.indices("seeds", 0), t.indices("positions", 0)],
+        {"temperature": t.read("temperature", 1), "top_p": t.read("top_p", 1)}
+        | {"top_k": t.indices("top_k", 1)},
+    ),
+}
+
+
+def prepare(name, route=lambda tensor: tensor):
+    """Returns the op's tensors, and a function that calls it, with any further options."""
+    tensors = Tensors(route)
+    op, arguments, options = BUILDERS[name](tensors)
+    return tensors, lambda **more: op(*arguments, **options | more)
