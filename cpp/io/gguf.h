@@ -16,6 +16,8 @@ typedef struct nbk_gguf_entry {
   int64_t count;
   uint64_t bytes;    // 0 if the type is unknown.
   const void *data;  // As stored: each index of the first axis takes an equal share, in order.
+  // Optional. An unlisted tensor that multiplies this one, whose `dtype` is then NBK_DTYPE_NONE.
+  const struct nbk_gguf_entry *scale;
 } nbk_gguf_entry;
 
 // Not ended by a NUL.
@@ -40,25 +42,29 @@ typedef struct nbk_gguf_contents {
   int64_t key_count;
 } nbk_gguf_contents;
 
-// An open file. Any number of threads may read one.
+// An open file, with the other parts of a split model. Any number of threads may read one.
 typedef struct nbk_gguf nbk_gguf;
 
-// Maps and checks a file. As with any mapping, it must not shrink while it is open.
+// Maps and checks a file, and the other parts if it is one of several. As with any mapping, they
+// must not shrink while they are open. A weight's scale is listed as part of that weight.
 nbk_status nbk_gguf_open(nbk_gguf **out, const char *path);
+
+// The same, but scales are tensors of their own, and only its blocks decide a tensor's values.
+nbk_status nbk_gguf_open_as_stored(nbk_gguf **out, const char *path);
 
 // Ends every pointer that came from it, and every view but those of a `backing`. NULL is allowed.
 void nbk_gguf_close(nbk_gguf *file);
 
-// Tensors and keys, each sorted by name.
+// Tensors and keys, each sorted by name. The split.* keys are left out.
 const nbk_gguf_contents *nbk_gguf_list(const nbk_gguf *file);
 
 // Gives `count` indices of the first axis of tensors[index], from `first`, as host views.
 //
-// Q8_0, Q4_0, Q4_K, Q5_K, Q6_K and MXFP4 are rearranged into `backing`, as contiguous views that
-// nbk_dequantize turns into ggml's own values. If such a tensor has rank 1, the range must be whole
-// blocks; multiples of 256 always are. Other quantized types are NBK_UNSUPPORTED.
+// Blocks are rearranged into `backing`, as contiguous views that nbk_dequantize turns into ggml's
+// own values, times the tensor's scale if it has one. If such a tensor has rank 1, the range must
+// be whole blocks; multiples of 256 always are. An unknown type or scale is NBK_UNSUPPORTED.
 //
-// A tensor of plain numbers is out->codes alone, a read-only view of the file with no scales.
+// A tensor with a `dtype` is out->codes alone, a read-only view of the file with no scales.
 //
 // The caller destroys `backing`. What it held is overwritten; if it is not needed it is zeroed.
 nbk_status nbk_gguf_load(nbk_quantized *out, nbk_tensor *backing, const nbk_gguf *file,
@@ -68,7 +74,7 @@ nbk_status nbk_gguf_load(nbk_quantized *out, nbk_tensor *backing, const nbk_gguf
 // readable.
 void nbk_gguf_evict(const nbk_gguf *file, const void *data, uint64_t bytes);
 
-// Whether `path` is, or links to, this file.
+// Whether `path` is, or links to, this file or another part of its model.
 bool nbk_gguf_has_file(const nbk_gguf *file, const char *path);
 
 NBK_END_C

@@ -35,7 +35,7 @@ typedef struct parser {
   const uint8_t *data;
   size_t bytes;
   size_t at;
-  uint64_t allocated;
+  uint64_t *allocated;
   char place[256];  // What is being read, for messages.
 } parser;
 
@@ -70,8 +70,8 @@ static nbk_status read_string(parser *self, nbk_gguf_string *out) {
 
 // Zeroed memory that lives as long as the header.
 static nbk_status allocate(parser *self, void **out, uint64_t count, size_t bytes_each) {
-  self->allocated += sizeof(piece) + nbk_min(count, memory_limit) * bytes_each;
-  if (self->allocated > memory_limit) {
+  *self->allocated += sizeof(piece) + nbk_min(count, memory_limit) * bytes_each;
+  if (*self->allocated > memory_limit) {
     return NBK_FAIL(NBK_TOO_LARGE, self->path,
                     "with %s, listing the file would take over %" PRIu64 " MiB", self->place,
                     memory_limit >> 20);
@@ -146,15 +146,18 @@ static nbk_status read_keys(parser *self, uint64_t count) {
     if (key_order(&keys[i - 1], &keys[i]) == 0)
       return NBK_BAD(self->path, "key \"%.200s\" appears twice", keys[i].name);
   }
-  self->header->contents.keys = keys;
-  self->header->contents.key_count = (int64_t)count;
+  self->header->keys = keys;
+  self->header->key_count = (int64_t)count;
   return NBK_OK;
 }
 
+const nbk_gguf_key *nbk_gguf_find_key(const nbk_gguf_header *header, const char *name) {
+  return bsearch(&(nbk_gguf_key){.name = name}, header->keys, (size_t)header->key_count,
+                 sizeof(nbk_gguf_key), key_order);
+}
+
 static nbk_status find_alignment(const parser *self, uint32_t *alignment) {
-  const nbk_gguf_contents *contents = &self->header->contents;
-  const nbk_gguf_key *key = bsearch(&(nbk_gguf_key){.name = "general.alignment"}, contents->keys,
-                                    (size_t)contents->key_count, sizeof *key, key_order);
+  const nbk_gguf_key *key = nbk_gguf_find_key(self->header, "general.alignment");
   *alignment = DEFAULT_ALIGNMENT;
   if (!key) return NBK_OK;
   if (key->dtype != NBK_U32 || key->rank != 0)
@@ -206,7 +209,7 @@ static nbk_status read_type(parser *self, nbk_gguf_record *record) {
                    self->place, width, type->name, type->block_elements);
   }
   entry->type = type->name;
-  entry->dtype = type->block_elements == 1 ? type->dtype : NBK_DTYPE_NONE;
+  entry->dtype = type->dtype;
   entry->bytes = (uint64_t)(entry->count / type->block_elements * type->block_bytes);
   return NBK_OK;
 }
@@ -217,8 +220,10 @@ static nbk_status read_records(parser *self, uint64_t count) {
   NBK_TRY(expect(self, count, RECORD_BYTES));
   NBK_TRY(allocate(self, &memory, count, sizeof(nbk_gguf_record)));
   self->header->records = memory;
+  self->header->record_count = (int64_t)count;
   for (uint64_t i = 0; i < count; ++i) {
     nbk_gguf_record *record = &self->header->records[i];
+    record->path = self->header->path;
     NBK_TRY(read_name(self, &record->entry.name, "tensor", (int64_t)i));
     NBK_TRY(read_shape(self, &record->entry));
     NBK_TRY(read_type(self, record));
@@ -266,26 +271,6 @@ static nbk_status place_data(parser *self, uint64_t count) {
   return NBK_OK;
 }
 
-static int name_order(const void *a, const void *b) {
-  return strcmp(((const nbk_gguf_record *)a)->entry.name, ((const nbk_gguf_record *)b)->entry.name);
-}
-
-static nbk_status list_tensors(parser *self, uint64_t count) {
-  nbk_gguf_record *records = self->header->records;
-  void *memory;
-  NBK_TRY(allocate(self, &memory, count, sizeof(nbk_gguf_entry)));
-  nbk_gguf_entry *entries = memory;
-  qsort(records, count, sizeof *records, name_order);
-  for (uint64_t i = 0; i < count; ++i) {
-    entries[i] = records[i].entry;
-    if (i > 0 && name_order(&records[i - 1], &records[i]) == 0)
-      return NBK_BAD(self->path, "tensor \"%.200s\" appears twice", entries[i].name);
-  }
-  self->header->contents.tensors = entries;
-  self->header->contents.tensor_count = (int64_t)count;
-  return NBK_OK;
-}
-
 static nbk_status read_version(parser *self) {
   if (!nbk_starts_with(self->data, self->bytes, "GGUF"))
     return NBK_BAD(self->path, "this is not a GGUF file: it does not start with \"GGUF\"");
@@ -300,10 +285,18 @@ static nbk_status read_version(parser *self) {
                   version);
 }
 
-nbk_status nbk_gguf_read_header(nbk_gguf_header *out, const char *path, const uint8_t *data,
-                                size_t bytes) {
+nbk_status nbk_gguf_read_header(nbk_gguf_header *out, uint64_t *allocated, const char *path,
+                                const uint8_t *data, size_t bytes) {
   *out = (nbk_gguf_header){0};
-  parser self = {.header = out, .path = path, .data = data, .bytes = bytes, .place = "its header"};
+  parser self = {.header = out,
+                 .path = path,
+                 .data = data,
+                 .bytes = bytes,
+                 .allocated = allocated,
+                 .place = "its header"};
+  void *copy;
+  NBK_TRY(allocate(&self, &copy, strlen(path) + 1, 1));
+  out->path = memcpy(copy, path, strlen(path) + 1);
   uint64_t tensor_count;
   uint64_t key_count;
   NBK_TRY(read_version(&self));
@@ -311,8 +304,7 @@ nbk_status nbk_gguf_read_header(nbk_gguf_header *out, const char *path, const ui
   NBK_TRY(read_number(&self, &key_count, sizeof key_count));
   NBK_TRY(read_keys(&self, key_count));
   NBK_TRY(read_records(&self, tensor_count));
-  NBK_TRY(place_data(&self, tensor_count));
-  return list_tensors(&self, tensor_count);
+  return place_data(&self, tensor_count);
 }
 
 void nbk_gguf_free_header(nbk_gguf_header *header) {

@@ -1,5 +1,4 @@
-// ggml's tensor types: their sizes, and how the blocks of some become the parts of an
-// nbk_quantized.
+// ggml's tensor types: their sizes, and how their blocks become the parts of an nbk_quantized.
 #ifndef CPP_IO_GGUF_TYPES_H
 #define CPP_IO_GGUF_TYPES_H
 
@@ -9,19 +8,29 @@
 typedef struct nbk_gguf_parts {
   uint8_t *codes;
   void *scales;
-  float *offsets;
+  void *offsets;
 } nbk_gguf_parts;
+
+enum { NBK_GGUF_LEVELS = 16 };
+
+// What a block type loads as.
+typedef struct nbk_gguf_decoder {
+  void (*unpack)(nbk_gguf_parts out, const uint8_t *block);
+  nbk_dtype codes;
+  int32_t group;
+  nbk_dtype scales;
+  nbk_dtype offsets;   // Optional.
+  const float *table;  // Optional: NBK_GGUF_LEVELS levels, each exact in f16 and bf16.
+  // Optional. The decoder for these blocks, which is another if they do not fit this one's formats.
+  const struct nbk_gguf_decoder *(*choose)(const uint8_t *blocks, int64_t count);
+} nbk_gguf_decoder;
 
 typedef struct nbk_gguf_type {
   const char *name;
   int32_t block_elements;
   int32_t block_bytes;
-  nbk_dtype dtype;  // Of plain numbers, or of the unpacked codes.
-  // The rest is for the quantized types that load.
-  int32_t group;
-  nbk_dtype scale_dtype;
-  bool has_offsets;
-  void (*unpack)(nbk_gguf_parts out, const uint8_t *block);
+  const nbk_gguf_decoder *decoder;  // For the block types that load.
+  nbk_dtype dtype;                  // For plain numbers.
 } nbk_gguf_type;
 
 // NULL for an id that ggml has dropped, or added since.

@@ -76,7 +76,7 @@ nbk_status nbk_list_gguf(nbk_records *weights, nbk_records *metadata, const char
         .rank = tensor->rank,
         .dtype = tensor->dtype,
         .count = tensor->count,
-        .bytes = tensor->bytes,
+        .bytes = tensor->bytes + (tensor->scale ? tensor->scale->bytes : 0),
         .data = tensor->dtype ? tensor->data : NULL};
   }
   for (int64_t i = 0; i < stored->key_count; ++i) {

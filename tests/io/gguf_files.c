@@ -5,7 +5,7 @@
 
 #include "tests/support/files.h"
 
-static uint8_t file[8192];
+static uint8_t file[1 << 20];
 static size_t length;
 
 void gguf_add(const void *data, size_t bytes) {
@@ -48,8 +48,10 @@ void gguf_add_data(size_t alignment, const void *data, size_t bytes) {
   gguf_add(data, bytes);
 }
 
+void gguf_write(const char *path) { test_write_file(path, file, length); }
+
 nbk_status gguf_finish(nbk_gguf **out) {
-  test_write_file("f", file, length);
+  gguf_write("f");
   return nbk_gguf_open(out, "f");
 }
 

@@ -6,7 +6,15 @@
 
 #include "tests/support/expect.h"
 
-enum { GGML_F32 = 0, GGML_Q4_0 = 2, GGML_Q2_K = 10, GGML_I32 = 26, GGML_MXFP4 = 39 };
+enum {
+  GGML_F32 = 0,
+  GGML_Q4_0 = 2,
+  GGML_Q2_K = 10,
+  GGML_Q8_K = 15,
+  GGML_I8 = 24,
+  GGML_I32 = 26,
+  GGML_MXFP4 = 39
+};
 enum { VALUE_U8 = 0, VALUE_U32 = 4, VALUE_STRING = 8, VALUE_ARRAY = 9, VALUE_U64 = 10 };
 
 // Each test is a process, and builds one file at a time.
@@ -25,6 +33,8 @@ void gguf_add_record(const char *name, uint32_t type, uint64_t offset, int rank,
 
 // Pads to the alignment, then adds the data, or zeros if it is NULL.
 void gguf_add_data(size_t alignment, const void *data, size_t bytes);
+
+void gguf_write(const char *path);
 
 // Writes the file as "f", and opens it.
 nbk_status gguf_finish(nbk_gguf **out);

@@ -160,15 +160,15 @@ Test(gguf_load, rows_past_32_bit_offsets) {
 Test(gguf_load, refusals) {
   nbk_gguf *file;
   gguf_start(4, 0);
-  ADD_RECORD("a", GGML_Q2_K, 0, 256);
+  ADD_RECORD("a", GGML_Q8_K, 224, 256);
   ADD_RECORD("b", 99, 96, 1);
   ADD_RECORD("c", GGML_Q4_0, 128, 64);
   ADD_RECORD("d", GGML_I32, 192, 2);
-  gguf_add_data(32, NULL, 200);
+  gguf_add_data(32, NULL, 516);
   REQUIRE_OK(gguf_finish(&file));
   nbk_quantized out;
   nbk_tensor backing;
-  EXPECT_REFUSAL(nbk_gguf_load(&out, &backing, file, 0, 0, 256), NBK_UNSUPPORTED, "\"a\" is Q2_K");
+  EXPECT_REFUSAL(nbk_gguf_load(&out, &backing, file, 0, 0, 256), NBK_UNSUPPORTED, "\"a\" is Q8_K");
   EXPECT_REFUSAL(nbk_gguf_load(&out, &backing, file, 1, 0, 1), NBK_UNSUPPORTED, "is type 99");
   EXPECT_REFUSAL(nbk_gguf_load(&out, &backing, file, 2, 16, 32), NBK_INVALID, "not whole Q4_0");
   EXPECT_REFUSAL(nbk_gguf_load(&out, &backing, file, 2, 32, 64), NBK_INVALID, "of shape [64]");
