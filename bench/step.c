@@ -71,7 +71,10 @@ static llama_engine *open_engine(const parameters *which, uint32_t exec_flags) {
                                  .max_batch = which->batch,
                                  .max_length = which->context + 2,
                                  .chunk = CHUNK,
-                                 .no_overlap = !(exec_flags & NBK_EXEC_OVERLAP)};
+                                 .no_overlap = !(exec_flags & NBK_EXEC_OVERLAP),
+                                 // The figures are for groups of 128, in the head too.
+                                 .head = which->weights,
+                                 .symmetric = which->weights == NBK_I4};
   uint64_t seed = 0;
   const llama_source source = {.context = &seed, .load = load_random};
   llama_engine *engine;

@@ -3,15 +3,14 @@
 #define EXAMPLES_LLAMA_ARGUMENTS_H
 
 #include "examples/llama/engine.h"
-
-typedef struct token_list {
-  int32_t *ids;
-  int64_t count;
-} token_list;
+#include "examples/llama/tokens.h"
 
 typedef struct arguments {
   const char *model;
   const char *logits_path;
+  const char *prompt_path;
+  bool force;
+  bool wants_help;
   int64_t ranks;
   token_list prompt;
   token_list stops;
@@ -23,6 +22,10 @@ extern const char usage[];
 
 // Free the arguments after a failure too.
 bool parse_arguments(arguments *out, int count, char **words);
+
+// Reads --tokens-file, if it was given, and puts the prompt into the request and the options.
+bool read_prompt(arguments *self);
+
 void free_arguments(arguments *self);
 
 #endif  // EXAMPLES_LLAMA_ARGUMENTS_H

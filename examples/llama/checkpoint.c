@@ -1,48 +1,120 @@
-// A source that reads a checkpoint.
+// A source that reads a checkpoint, and accounts for each of its tensors.
 #include <nibkern/io/model.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #include "examples/llama/error.h"
 #include "examples/llama/source.h"
 
-static bool load(void *model, nbk_quantized *out, nbk_tensor *backing, const char *name,
+enum { MOST_NAMED = 4 };
+
+typedef struct checkpoint {
+  nbk_model *model;
+  bool used[];  // For each tensor.
+} checkpoint;
+
+static bool load(void *context, nbk_quantized *out, nbk_tensor *backing, const char *name,
                  int32_t rank, const int64_t *shape) {
-  const int64_t index = nbk_model_find(model, name);
+  checkpoint *self = context;
+  const int64_t index = nbk_model_find(self->model, name);
   if (index < 0) return FAIL("the checkpoint has no %s", name);
-  const nbk_safetensors_entry *entry = &nbk_model_list(model)->tensors[index];
+  const nbk_safetensors_entry *entry = &nbk_model_list(self->model)->tensors[index];
   if (entry->rank != rank || memcmp(entry->shape, shape, (size_t)rank * sizeof *shape) != 0) {
-    return FAIL("%s does not have the shape that config.json gives it", name);
+    char columns[32] = "";
+    if (rank == 2) snprintf(columns, sizeof columns, ", %lld", (long long)shape[1]);
+    return FAIL("%s does not have the shape that config.json gives it, [%lld%s]", name,
+                (long long)shape[0], columns);
   }
-  return succeeded(nbk_model_load(out, backing, model, index, 0, shape[0]));
+  self->used[index] = true;
+  return succeeded(nbk_model_load(out, backing, self->model, index, 0, shape[0]));
 }
 
-static void release(void *model, const char *name) {
-  nbk_model_evict(model, nbk_model_find(model, name));
+static void release(void *context, const char *name) {
+  const checkpoint *self = context;
+  nbk_model_evict(self->model, nbk_model_find(self->model, name));
 }
 
-// These scale a layer's input, so results would be wrong without them.
-static bool refuse_activation_scales(const nbk_model *model) {
-  const nbk_safetensors_contents *contents = nbk_model_list(model);
+static bool is_listed(const char *word, const char *const *list) {
+  while (*list && strcmp(word, *list) != 0) ++list;
+  return *list != NULL;
+}
+
+// AutoGPTQ stores a bias of zeros for every layer that has none.
+static bool is_zero(const nbk_safetensors_entry *tensor) {
+  const uint8_t *bytes = tensor->data;
+  uint64_t zeros = 0;
+  while (bytes && zeros < tensor->bytes && bytes[zeros] == 0) ++zeros;
+  return zeros == tensor->bytes;
+}
+
+// The engine rounds activations and the cache in its own way, so it needs no scales for that. But
+// a scale for each input channel, as in SmoothQuant, belongs to the weight's values.
+static bool is_harmless(const nbk_safetensors_entry *tensor) {
+  static const char *const for_cache[] = {"q_scale",      "k_scale",      "v_scale",
+                                          "kv_scale",     "prob_scale",   "q_zero_point",
+                                          "k_zero_point", "v_zero_point", NULL};
+  static const char *const for_activations[] = {
+      "input_scale",      "input_global_scale", "input_zero_point",
+      "input_scale_ub",   "output_scale",       "output_zero_point",
+      "activation_scale", "qscale_act",         NULL};
+  const char *name = tensor->name;
+  const char *part = strrchr(name, '.') ? strrchr(name, '.') + 1 : name;
+  // The head goes unused only as a copy of the tied table, and RoPE's buffers follow from the
+  // config.
+  if (strcmp(name, "lm_head.weight") == 0 || strstr(name, ".rotary_emb.")) return true;
+  if (strcmp(part, "bias") == 0) return is_zero(tensor);
+  return is_listed(part, for_cache) || (is_listed(part, for_activations) && tensor->count == 1);
+}
+
+static bool finish(void *context) {
+  const checkpoint *self = context;
+  const nbk_safetensors_contents *contents = nbk_model_list(self->model);
+  char names[MOST_NAMED * 128] = "";
+  long long unused = 0;
   for (int64_t i = 0; i < contents->tensor_count; ++i) {
-    const char *name = contents->tensors[i].name;
-    if (strstr(name, ".pre_quant_scale") || strstr(name, ".act.scales")) {
-      return FAIL("%s: activation scales are not supported", name);
-    }
+    if (self->used[i] || is_harmless(&contents->tensors[i]) || ++unused > MOST_NAMED) continue;
+    const size_t end = strlen(names);
+    snprintf(names + end, sizeof names - end, "%s%.120s", end ? ", " : "",
+             contents->tensors[i].name);
   }
-  return true;
+  return unused == 0 ||
+         FAIL(
+             "the model that config.json describes has no use for %lld of the stored tensors: %s%s",
+             unused, names, unused > MOST_NAMED ? "..." : "");
+}
+
+// transformers applies the adapter that this file describes.
+static bool refuse_adapter(const char *folder) {
+  char path[4096];
+  struct stat file;
+  snprintf(path, sizeof path, "%s/adapter_config.json", folder);
+  return stat(path, &file) != 0 ||
+         FAIL(
+             "%s: adapters are not supported; merge it into the weights, or move this file away "
+             "to run the base model",
+             path);
 }
 
 bool llama_checkpoint_open(llama_source *out, const char *folder) {
   nbk_model *model;
   *out = (llama_source){0};
+  TRY(refuse_adapter(folder));
   TRY_NBK(nbk_model_open(&model, folder));
-  *out = (llama_source){.context = model, .load = load, .release = release};
-  if (refuse_activation_scales(model)) return true;
-  llama_checkpoint_close(out);
-  return false;
+  checkpoint *self = calloc(1, sizeof *self + (size_t)nbk_model_list(model)->tensor_count);
+  if (!self) {
+    nbk_model_close(model);
+    return FAIL("out of memory");
+  }
+  self->model = model;
+  *out = (llama_source){self, load, release, finish};
+  return true;
 }
 
 void llama_checkpoint_close(llama_source *source) {
-  nbk_model_close(source->context);
+  checkpoint *self = source->context;
+  if (self) nbk_model_close(self->model);
+  free(self);
   *source = (llama_source){0};
 }

@@ -4,14 +4,9 @@
 
 #include <nibkern.h>
 
-typedef struct llama_rope {
-  double theta;
-  // Llama 3 slows the long wavelengths by `factor`, which is 0 for other models.
-  double factor;
-  double low_frequency_factor;
-  double high_frequency_factor;
-  double original_length;
-} llama_rope;
+#include "examples/llama/rope.h"
+
+enum { LLAMA_MAX_LAYERS = 1024 };
 
 typedef struct llama_config {
   int64_t layers;
@@ -31,10 +26,11 @@ typedef struct llama_config {
   bool qkv_bias;
   bool output_bias;
   bool mlp_bias;
+  bool full_attention[LLAMA_MAX_LAYERS];  // The layers that ignore the window.
 } llama_config;
 
-// Reads a Hugging Face folder's config.json, and refuses what the engine would compute wrongly.
-// If it ties the head, the weights have the last word on that.
+// Reads a Hugging Face folder's config.json as transformers does, and refuses what the engine
+// would compute wrongly. If it ties the head, the weights have the last word on that.
 bool llama_read_config(llama_config *out, const char *folder);
 
 #endif  // EXAMPLES_LLAMA_CONFIG_H

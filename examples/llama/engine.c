@@ -37,18 +37,51 @@ static bool in_range(const char *name, int64_t value, int64_t low, int64_t high)
               high);
 }
 
-static bool settle_options(llama_options *options, llama_config *config) {
-  const nbk_dtype weights = options->weights;
-  if (weights == NBK_BF16) {
-    config->dtype = NBK_BF16;
-  } else if (weights != NBK_DTYPE_NONE && weights != NBK_F8_E4M3 && weights != NBK_I8 &&
-             weights != NBK_I4) {
-    return FAIL("weights must be bf16, f8_e4m3, i8 or i4");
+// A 16-bit matrix has the format of the activations that it multiplies.
+static bool settle_matrices(llama_options *options, const char *name, nbk_dtype format) {
+  if (format != NBK_BF16 && format != NBK_F16) {
+    return format == NBK_DTYPE_NONE || format == NBK_F8_E4M3 || format == NBK_I8 ||
+           format == NBK_I4 || FAIL("%s must be bf16, f16, f8_e4m3, i8 or i4", name);
+  }
+  if (options->activations == NBK_DTYPE_NONE) options->activations = format;
+  return options->activations == format ||
+         FAIL("%s in %s cannot multiply activations in %s", name, nbk_dtype_name(format),
+              nbk_dtype_name(options->activations));
+}
+
+static bool settle_groups(llama_options *options) {
+  if (options->weights != NBK_I4 && options->head != NBK_I4) {
+    return (options->group_size == 0 && !options->symmetric) ||
+           FAIL("a group size and symmetric codes are for int4 weights only");
+  }
+  if (options->group_size == 0) options->group_size = options->symmetric ? 128 : 32;
+  return (options->group_size > 0 && options->group_size % 16 == 0) ||
+         FAIL("the group size is %" PRId64 ", and must be a multiple of 16", options->group_size);
+}
+
+static bool settle_formats(llama_options *options, llama_config *config) {
+  // An error in the head goes straight into the logits, so it gets more bits than the layers.
+  if (options->head == NBK_DTYPE_NONE)
+    options->head = options->weights == NBK_I4 ? NBK_I8 : options->weights;
+  TRY(settle_matrices(options, "the weights", options->weights));
+  TRY(settle_matrices(options, "the head", options->head));
+  if (options->activations != NBK_DTYPE_NONE) config->dtype = options->activations;
+  if (config->dtype != NBK_BF16 && config->dtype != NBK_F16) {
+    return FAIL("the activations must be bf16 or f16");
   }
   if (options->kv == NBK_DTYPE_NONE) options->kv = config->dtype;
+  if (options->v == NBK_DTYPE_NONE) options->v = options->kv;
+  return settle_groups(options);
+}
+
+static bool settle_options(llama_options *options, llama_config *config) {
+  TRY(in_range("the count of layers", config->layers, 1, LLAMA_MAX_LAYERS));
+  TRY(settle_formats(options, config));
   if (options->chunk == 0) options->chunk = DEFAULT_CHUNK;
   TRY(in_range("max_batch", options->max_batch, 1, LLAMA_MAX_BATCH));
-  TRY(in_range("the context's length", options->max_length, 1, config->max_positions));
+  if (!in_range("the context's length", options->max_length, 1, config->max_positions)) {
+    return FAIL("%s, by the config's max_position_embeddings", llama_error());
+  }
   options->chunk = nbk_min(options->chunk, options->max_length);
   if (options->pages == 0) {
     options->pages = options->max_batch * nbk_div_ceil(options->max_length, LLAMA_PAGE_SIZE);

@@ -16,7 +16,7 @@ typedef struct llama_engine llama_engine;
 // Zero chooses the default, except for max_batch and max_length.
 typedef struct llama_options {
   nbk_device device;
-  nbk_dtype weights;       // bf16, f8_e4m3, i8 or i4. By default, as stored.
+  nbk_dtype weights;       // bf16, f16, f8_e4m3, i8 or i4. By default, as stored.
   nbk_dtype kv;            // bf16, f16, f8_e4m3, i8 or u4. By default, the activations' format.
   int64_t max_batch;       // Requests at once.
   int64_t max_length;      // A request's prompt and generated tokens.
@@ -24,6 +24,11 @@ typedef struct llama_options {
   int64_t chunk;           // Prompt tokens in one step. By default 256.
   bool no_overlap;         // Launches each kernel only once the one before has ended.
   const llama_team *team;  // Makes the engine one rank of several, and must outlive it.
+  nbk_dtype activations;   // bf16 or f16. By default that of 16-bit `weights`, or the config's.
+  nbk_dtype v;             // V's format in the cache, where it is not `kv`.
+  nbk_dtype head;          // As `weights`, for the output head. By default the same, but i8 for i4.
+  int64_t group_size;      // Of i4: a multiple of 16. By default 32, or 128 if symmetric.
+  bool symmetric;          // i4 has no zero points.
 } llama_options;
 
 typedef struct llama_request {
@@ -42,7 +47,8 @@ typedef struct llama_output {
   bool finished;  // The request has left, and its pages are free.
 } llama_output;
 
-// Loads the weights, and makes every buffer and graph that the engine will use.
+// Loads the weights, which must be finite in the activations' format, and makes every buffer and
+// graph that the engine will use.
 bool llama_open(llama_engine **out, const llama_config *config, const llama_source *source,
                 const llama_options *options);
 
@@ -63,7 +69,7 @@ int64_t llama_active(const llama_engine *engine);
 
 // Runs one chunk of one prompt, or one token of every request that is past its prompt. These take
 // turns when both are due. `outputs` has room for max_batch; only a prompt's last chunk gives one.
-// After a failure the engine can only be closed.
+// A NaN among the logits is a failure. After a failure the engine can only be closed.
 bool llama_step(llama_engine *engine, llama_output *outputs, int64_t *count);
 
 // Makes a request go on from `token` instead of the one that it was last given, as when scoring a

@@ -12,7 +12,7 @@ void llama_set_error(const char *format, ...) {
   va_start(arguments, format);
   vsnprintf(text, sizeof text, format, arguments);
   va_end(arguments);
-  memcpy(message, text, sizeof message);
+  nbk_escape(message, sizeof message, text, strlen(text));
 }
 
 const char *llama_error(void) { return message; }

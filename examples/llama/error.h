@@ -6,7 +6,8 @@
 
 void llama_set_error(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
-// Why this thread's last failing call failed. It may be an argument of llama_set_error.
+// Why this thread's last failing call failed, escaped for a terminal. It may be an argument of
+// llama_set_error.
 const char *llama_error(void);
 
 #define FAIL(...) (llama_set_error(__VA_ARGS__), false)

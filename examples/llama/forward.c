@@ -73,10 +73,11 @@ static nbk_matmul_options gated_options(const llama_model *model, const llama_la
   return options;
 }
 
-static nbk_attention_options attention_options(const llama_model *model) {
+static nbk_attention_options attention_options(const llama_model *model, int64_t layer) {
+  const llama_config *config = &model->config;
   return (nbk_attention_options){.struct_size = sizeof(nbk_attention_options),
                                  .flags = NBK_ATTENTION_CONSTANT_TABLE,
-                                 .window = model->config.window};
+                                 .window = config->full_attention[layer] ? 0 : config->window};
 }
 
 // out = linear(norm(x))
@@ -119,7 +120,7 @@ static bool run_layer(const llama_model *model, const views *at, int64_t index) 
     TRY(project(model, &out, &at->hidden, &layer->attention_norm, &layer->qkv[i]));
     column += out.shape[1];
   }
-  const nbk_attention_options attention = attention_options(model);
+  const nbk_attention_options attention = attention_options(model, index);
   const nbk_cache_append_options append = {
       .struct_size = sizeof append, .flags = NBK_APPEND_CONSTANT_INDICES, .rope = &at->rope};
   TRY_NBK(nbk_cache_append(exec, k_cache, v_cache, &at->k, &at->v, &at->slots, &append));
@@ -176,9 +177,10 @@ static bool fit_linear(uint64_t *most, const llama_model *model, const llama_lin
   return fit_matmul(most, model, linear, linear_options(model, linear, norm));
 }
 
-static bool fit_attention(uint64_t *most, const llama_model *model, llama_pass pass) {
-  const nbk_attention_options options = attention_options(model);
-  const nbk_cache *cache = model->caches[0];
+static bool fit_attention(uint64_t *most, const llama_model *model, int64_t layer,
+                          llama_pass pass) {
+  const nbk_attention_options options = attention_options(model, layer);
+  const nbk_cache *cache = model->caches[layer];
   uint64_t bytes;
   views at;
   TRY(make_views(&at, model, pass));
@@ -190,10 +192,11 @@ static bool fit_attention(uint64_t *most, const llama_model *model, llama_pass p
 bool llama_forward_workspace(const llama_model *model, uint64_t *bytes) {
   const int64_t batch = model->options.max_batch;
   TRY_NBK(nbk_argmax_workspace(bytes, batch, model->config.vocabulary, NULL));
-  TRY(fit_attention(bytes, model, (llama_pass){.tokens = batch, .requests = batch}));
-  TRY(fit_attention(bytes, model, (llama_pass){.tokens = model->options.chunk, .requests = 1}));
   for (int64_t i = 0; i < model->config.layers; ++i) {
     const llama_layer *layer = &model->weights.layers[i];
+    TRY(fit_attention(bytes, model, i, (llama_pass){.tokens = batch, .requests = batch}));
+    TRY(fit_attention(bytes, model, i,
+                      (llama_pass){.tokens = model->options.chunk, .requests = 1}));
     for (int part = 0; part < layer->qkv_count; ++part) {
       TRY(fit_linear(bytes, model, &layer->qkv[part], &layer->attention_norm));
     }

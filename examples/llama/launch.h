@@ -5,9 +5,13 @@
 
 #include "examples/llama/engine.h"
 
+// Returns true only in a program that can start ranks. Call it before standard input is read.
+// `words` is the command line.
+bool llama_hand_over(int32_t ranks, char **words);
+
 // Returns true in each rank's process, with the team and the device set in `options`. The process
-// must not have used CUDA. `words` is its command line.
-bool llama_launch(llama_options *options, int32_t ranks, char **words);
+// must not have used CUDA.
+bool llama_launch(llama_options *options, int32_t ranks);
 
 // Ends this rank's part, once its engine is closed.
 bool llama_leave(bool has_failed);

@@ -8,8 +8,7 @@
 #define LLAMA_HAS_NCCL 0
 #endif
 
-bool llama_launch(llama_options *options, int32_t ranks, char **words) {
-  (void)options;
+bool llama_hand_over(int32_t ranks, char **words) {
   if (!LLAMA_HAS_NCCL) return FAIL("--ranks %d needs NCCL, and this build has none", ranks);
   static const char suffix[] = "_nccl";
   char path[4096];
@@ -21,6 +20,11 @@ bool llama_launch(llama_options *options, int32_t ranks, char **words) {
 }
 
 // No rank runs in this program.
+bool llama_launch(llama_options *options, int32_t ranks) {
+  (void)options;
+  return FAIL("this program cannot start %d ranks itself", ranks);
+}
+
 bool llama_leave(bool has_failed) {
   (void)has_failed;
   return true;

@@ -6,8 +6,12 @@
 
 static llama_team joined;
 
-bool llama_launch(llama_options *options, int32_t ranks, char **words) {
-  (void)words;
+bool llama_hand_over(int32_t ranks, char **words) {
+  (void)ranks, (void)words;
+  return true;
+}
+
+bool llama_launch(llama_options *options, int32_t ranks) {
   const team self = start_ranks(ranks);
   if (self.shares_gpu && self.rank == 0) {
     fprintf(stderr, "llama: there are fewer GPUs than ranks, so ranks take turns, slowly\n");

@@ -8,12 +8,13 @@
 
 #include "examples/llama/arguments.h"
 #include "examples/llama/launch.h"
+#include "examples/llama/logits_file.h"
 
 typedef struct program {
   arguments given;
   llama_config config;
   llama_engine *engine;
-  FILE *logits_file;
+  FILE *logits_file;  // Opened for the first token, so that a run that fails before it writes none.
   float *logits;
 } program;
 
@@ -28,12 +29,20 @@ static bool is_first_rank(const program *self) {
   return !self->given.options.team || self->given.options.team->rank == 0;
 }
 
-static bool load(program *self, char **words) {
+// The ranks are forked from the process that has read the prompt.
+static bool prepare(program *self, char **words) {
+  arguments *given = &self->given;
+  if (given->ranks > 1) TRY(llama_hand_over((int32_t)given->ranks, words));
+  TRY(llama_read_config(&self->config, given->model));
+  if (given->logits_path) TRY(check_logits_path(given->logits_path, given->model, given->force));
+  TRY(read_prompt(given));
+  return given->ranks == 1 || llama_launch(&given->options, (int32_t)given->ranks);
+}
+
+static bool load(program *self) {
   arguments *given = &self->given;
   const double start = milliseconds();
   llama_source source = {0};
-  TRY(llama_read_config(&self->config, given->model));
-  if (given->ranks > 1) TRY(llama_launch(&given->options, (int32_t)given->ranks, words));
   if (is_first_rank(self)) TRY(llama_checkpoint_open(&source, given->model));
   const bool opened = llama_open(&self->engine, &self->config, &source, &given->options);
   llama_checkpoint_close(&source);
@@ -42,22 +51,27 @@ static bool load(program *self, char **words) {
           given->options.device.kind == NBK_DEVICE_CUDA ? "cuda" : "cpu");
   if (!given->logits_path) return true;
   self->logits = calloc((size_t)self->config.vocabulary, sizeof *self->logits);
-  if (self->logits) self->logits_file = fopen(given->logits_path, "wb");
-  return self->logits_file || FAIL("%s: %s", given->logits_path, strerror(errno));
+  return self->logits || FAIL("out of memory");
 }
 
-static bool print_token(const program *self, int32_t token, bool is_first) {
-  printf("%s%" PRId32, is_first ? "" : ",", token);
-  if (fflush(stdout) != 0) return FAIL("standard output: %s", strerror(errno));
-  if (!self->logits_file) return true;
+static bool write_logits(program *self) {
+  const char *path = self->given.logits_path;
   const size_t count = (size_t)self->config.vocabulary;
   TRY(llama_read_logits(self->engine, 0, self->logits));
-  return (fwrite(self->logits, sizeof *self->logits, count, self->logits_file) == count &&
+  if (!self->logits_file) self->logits_file = open_logits_file(path, self->given.force);
+  return (self->logits_file &&
+          fwrite(self->logits, sizeof *self->logits, count, self->logits_file) == count &&
           fflush(self->logits_file) == 0) ||
-         FAIL("%s: %s", self->given.logits_path, strerror(errno));
+         FAIL("%s: %s", path, strerror(errno));
 }
 
-static bool generate(const program *self) {
+static bool print_token(program *self, int32_t token, bool is_first) {
+  if (self->logits) TRY(write_logits(self));
+  printf("%s%" PRId32, is_first ? "" : ",", token);
+  return fflush(stdout) == 0 || FAIL("standard output: %s", strerror(errno));
+}
+
+static bool generate(program *self) {
   const arguments *given = &self->given;
   int64_t id;
   int64_t generated = 0;
@@ -95,16 +109,14 @@ static int report_failure(const llama_team *team) {
 }
 
 int main(int argc, char **argv) {
-  if (argc == 2 && (strcmp(argv[1], "--help") == 0 || strcmp(argv[1], "-h") == 0)) {
-    fputs(usage, stdout);
-    return EXIT_SUCCESS;
-  }
   program self = {0};
   int status = EXIT_SUCCESS;
   if (!parse_arguments(&self.given, argc, argv)) {
     fprintf(stderr, "llama: %s\n%s", llama_error(), usage);
     status = 2;
-  } else if (!load(&self, argv) || !generate(&self)) {
+  } else if (self.given.wants_help) {
+    fputs(usage, stdout);
+  } else if (!prepare(&self, argv) || !load(&self) || !generate(&self)) {
     status = report_failure(self.given.options.team);
   }
   if (self.logits_file) fclose(self.logits_file);

@@ -11,19 +11,27 @@ typedef struct llama_placement {
   llama_pool *pool;  // Owns the results.
 } llama_placement;
 
+// What to make of a plain matrix. Zeroed, it stays plain.
+typedef struct llama_scheme {
+  nbk_dtype codes;     // f8_e4m3 or i8, with a scale for each row, or i4.
+  int64_t group_size;  // These two are for i4.
+  bool symmetric;
+} llama_scheme;
+
 // Whether `next` can follow the rows of `first` in one matrix, with no change to a value.
 bool llama_can_join(const nbk_quantized *first, const nbk_quantized *next);
 
-// Stacks the parts, and quantizes plain ones to `codes` unless that is NBK_DTYPE_NONE. Both
-// functions block, so the parts may then be freed.
+// Stacks the parts, quantizes plain ones by the scheme, and refuses a value that is not finite in
+// the activations' format. Both functions block, so the parts may then be freed.
 bool llama_place_matrix(const llama_placement *place, nbk_weight *out, const nbk_quantized *parts,
-                        int count, nbk_dtype codes);
+                        int count, llama_scheme scheme);
 
-// The same for plain vectors, which keep their format.
+// The same for plain vectors, which keep their format. No magnitude may pass `limit`.
 bool llama_place_vector(const llama_placement *place, nbk_view *out, const nbk_quantized *parts,
-                        int count);
+                        int count, float limit);
 
 // Replaces a plain matrix by a quantized one on the device, which is not yet a weight.
-bool llama_quantize_matrix(const llama_placement *place, nbk_quantized *matrix, nbk_dtype codes);
+bool llama_quantize_matrix(const llama_placement *place, nbk_quantized *matrix,
+                           llama_scheme scheme);
 
 #endif  // EXAMPLES_LLAMA_MATRIX_H

@@ -1,6 +1,5 @@
 #include "examples/llama/model.h"
 
-#include <math.h>
 #include <string.h>
 
 #include "examples/llama/shard.h"
@@ -52,11 +51,24 @@ static bool send_results(const llama_model *model) {
   return succeeded(nbk_cast(exec, &model->host_results, &model->results, NULL));
 }
 
+// Loading refuses weights that are not finite, so a NaN starts as an overflow.
+static bool report_nan_logits(const llama_model *model) {
+  const char *cause = "the activations have overflowed bf16";
+  if (model->config.dtype == NBK_F16) {
+    cause = "an activation has passed f16's 65504; try --activations bf16";
+  } else if (model->options.kv == NBK_F16 || model->options.v == NBK_F16) {
+    cause = "a key or a value may have passed f16's 65504; try --kv bf16";
+  }
+  return FAIL("the logits are not finite: %s", cause);
+}
+
 static bool await_results(const llama_model *model) {
   TRY(wait_for(model));
   const int32_t status = *(const int32_t *)model->host_results.data;
-  return status == 0 ||
-         FAIL("the device found a bad %s", status & NBK_FAULT_INDEX ? "index" : "code table");
+  // The first two would also spoil the logits.
+  if (status & NBK_FAULT_INDEX) return FAIL("the device found a bad index");
+  if (status & NBK_FAULT_CODE_TABLE) return FAIL("the device found a bad code table");
+  return status == 0 || report_nan_logits(model);
 }
 
 static bool create_activations(llama_model *model) {
@@ -76,17 +88,18 @@ static bool create_activations(llama_model *model) {
                   config->vocabulary);
 }
 
-// Each token's head gets its own scale, which needs no calibration.
-static bool create_cache(llama_model *model, nbk_cache *out) {
+// Each token's head gets its own scale, which needs no calibration. A scale saturates, so it has
+// the activations' format, and with that their range.
+static bool create_cache(llama_model *model, nbk_cache *out, nbk_dtype dtype) {
   const llama_options *options = &model->options;
   int64_t shape[] = {options->pages, LLAMA_PAGE_SIZE, model->config.kv_heads,
                      model->config.head_size};
   out->struct_size = sizeof *out;
-  TRY(llama_allocate(&model->pool, &out->data, options->kv, options->device, 4, shape));
-  if (nbk_dtype_bits(options->kv) == 16) return true;
+  TRY(llama_allocate(&model->pool, &out->data, dtype, options->device, 4, shape));
+  if (nbk_dtype_bits(dtype) == 16) return true;
   shape[3] = 1;
-  TRY(llama_allocate(&model->pool, &out->scales, NBK_F16, options->device, 4, shape));
-  return options->kv != NBK_U4 ||
+  TRY(llama_allocate(&model->pool, &out->scales, model->config.dtype, options->device, 4, shape));
+  return dtype != NBK_U4 ||
          llama_allocate(&model->pool, &out->zero_points, NBK_F16, options->device, 4, shape);
 }
 
@@ -94,37 +107,19 @@ static bool create_caches(llama_model *model) {
   model->caches = llama_allocate_array(&model->pool, model->config.layers, sizeof *model->caches);
   TRY(model->caches);
   for (int64_t i = 0; i < model->config.layers; ++i) {
-    TRY(create_cache(model, &model->caches[i][0]) && create_cache(model, &model->caches[i][1]));
+    TRY(create_cache(model, &model->caches[i][0], model->options.kv));
+    TRY(create_cache(model, &model->caches[i][1], model->options.v));
   }
   return true;
-}
-
-static double rope_frequency(const llama_rope *rope, double fraction) {
-  const double frequency = pow(rope->theta, -fraction);
-  if (rope->factor == 0) return frequency;
-  // Pairs that turn often within the original context keep their speed, and slow ones are scaled.
-  const double turns = rope->original_length * frequency / (2 * acos(-1));
-  const double ramp = (turns - rope->low_frequency_factor) /
-                      (rope->high_frequency_factor - rope->low_frequency_factor);
-  const double kept = fmin(fmax(ramp, 0), 1);
-  return frequency * (kept + (1 - kept) / rope->factor);
 }
 
 static bool create_rope(llama_model *model) {
   const int64_t positions = model->options.max_length;
   const int64_t size = model->config.head_size;
-  const int64_t half = size / 2;
   nbk_tensor host;
   TRY(ALLOCATE(&model->pool, &model->rope, NBK_F32, model->options.device, positions, size));
   TRY_NBK(nbk_tensor_create(&host, NBK_F32, nbk_cpu(), 2, model->rope.shape, NULL));
-  float *table = host.view.data;
-  for (int64_t pair = 0; pair < half; ++pair) {
-    const double frequency = rope_frequency(&model->config.rope, (double)pair / (double)half);
-    for (int64_t position = 0; position < positions; ++position) {
-      table[position * size + pair] = (float)cos((double)position * frequency);
-      table[position * size + half + pair] = (float)sin((double)position * frequency);
-    }
-  }
+  llama_rope_table(host.view.data, &model->config.rope, positions, size);
   const bool ok = succeeded(nbk_copy(&model->exec, &model->rope, &host.view)) && wait_for(model);
   nbk_tensor_destroy(&host);
   return ok;
@@ -182,7 +177,7 @@ bool llama_model_open(llama_model *model, const llama_source *source) {
   if (on_gpu(model)) TRY(llama_stream_create(&model->exec.stream, options->device.index));
   TRY(create_mailboxes(model));
   const llama_placement place = {&model->exec, options->device, model->config.dtype, &model->pool};
-  TRY(llama_load_weights(&model->weights, &whole, source, &place, options->weights, options->team));
+  TRY(llama_load_weights(&model->weights, &whole, source, &place, options));
   TRY(create_activations(model));
   TRY(create_caches(model));
   TRY(create_rope(model));

@@ -13,9 +13,12 @@ typedef struct llama_source {
                int32_t rank, const int64_t *shape);
   // Optional: the engine has finished with that weight.
   void (*release)(void *context, const char *name);
+  // Optional: the engine has asked for all that it needs. False refuses the model.
+  bool (*finish)(void *context);
 } llama_source;
 
-// The weights of a Hugging Face folder. It may be closed once the engine is open.
+// The weights of a Hugging Face folder. It refuses an adapter, and tensors that the engine leaves
+// unused unless they cannot change a result. It may be closed once the engine is open.
 bool llama_checkpoint_open(llama_source *out, const char *folder);
 void llama_checkpoint_close(llama_source *source);
 

@@ -1,5 +1,7 @@
 #include "examples/llama/weights.h"
 
+#include <float.h>
+#include <math.h>
 #include <stdio.h>
 
 #include "examples/llama/error.h"
@@ -9,7 +11,8 @@ typedef struct loader {
   const llama_source *source;  // NULL on every rank but the first.
   const llama_placement *place;
   const llama_team *team;
-  nbk_dtype scheme;
+  const llama_options *options;
+  nbk_dtype format;  // To give the matrices, or NBK_DTYPE_NONE to keep them as they are stored.
   char prefix[48];
 } loader;
 
@@ -33,8 +36,9 @@ typedef struct loan {
   llama_pool pool;
 } loan;
 
-static nbk_dtype codes_of(const loader *self) {
-  return self->scheme == self->place->dtype ? NBK_DTYPE_NONE : self->scheme;
+static llama_scheme scheme_of(const loader *self) {
+  if (self->format == self->place->dtype) return (llama_scheme){0};
+  return (llama_scheme){self->format, self->options->group_size, self->options->symmetric};
 }
 
 static bool read_tensor(const loader *self, nbk_quantized *out, nbk_tensor *backing,
@@ -44,7 +48,7 @@ static bool read_tensor(const loader *self, nbk_quantized *out, nbk_tensor *back
   const nbk_dtype dtype = out->codes.dtype;
   if (nbk_view_is_present(&out->scales)) {
     if (rank == 1) return FAIL("%s is a quantized vector, which is not supported", name);
-    return self->scheme == NBK_DTYPE_NONE || FAIL("%s is already quantized", name);
+    return self->format == NBK_DTYPE_NONE || FAIL("%s is already quantized", name);
   }
   return dtype == NBK_F32 || dtype == NBK_F16 || dtype == NBK_BF16 ||
          FAIL("%s is %s with no scales, which is not supported", name, nbk_dtype_name(dtype));
@@ -55,8 +59,8 @@ static bool divide(const loader *self, llama_pool *pool, nbk_quantized *tensor, 
                    int64_t unit) {
   llama_placement place = *self->place;
   place.pool = pool;
-  if (self->source && tensor->codes.rank == 2 && codes_of(self) != NBK_DTYPE_NONE) {
-    TRY(llama_quantize_matrix(&place, tensor, codes_of(self)));
+  if (self->source && tensor->codes.rank == 2 && scheme_of(self).codes != NBK_DTYPE_NONE) {
+    TRY(llama_quantize_matrix(&place, tensor, scheme_of(self)));
   }
   return llama_take_shard(&place, self->team, tensor, axis, unit);
 }
@@ -94,17 +98,24 @@ static bool can_join(const loan *borrowed) {
   return true;
 }
 
+// Puts the names of `count` stacked tensors before the error.
+static bool blame(const loan *borrowed, int first, int count) {
+  if (count == 1) return FAIL("%s: %s", borrowed->names[first], llama_error());
+  return FAIL("%s, %s and %s, stacked: %s", borrowed->names[0], borrowed->names[1],
+              borrowed->names[2], llama_error());
+}
+
 static bool place_linears(const loader *self, llama_linear *out, int *count, const loan *weights,
                           const loan *biases) {
-  const nbk_dtype codes = self->team ? NBK_DTYPE_NONE : codes_of(self);
+  const llama_scheme scheme = self->team ? (llama_scheme){0} : scheme_of(self);
   const int joined = can_join(weights) && can_join(biases) ? weights->count : 1;
   *count = weights->count / joined;
   for (int i = 0; i < *count; ++i) {
-    if (!llama_place_matrix(self->place, &out[i].weight, &weights->parts[i], joined, codes)) {
-      return FAIL("%s: %s", weights->names[i], llama_error());
-    }
-    if (biases->count)
-      TRY(llama_place_vector(self->place, &out[i].bias, &biases->parts[i], joined));
+    TRY(llama_place_matrix(self->place, &out[i].weight, &weights->parts[i], joined, scheme) ||
+        blame(weights, i, joined));
+    if (biases->count == 0) continue;
+    TRY(llama_place_vector(self->place, &out[i].bias, &biases->parts[i], joined, FLT_MAX) ||
+        blame(biases, i, joined));
   }
   return true;
 }
@@ -127,10 +138,12 @@ static bool load_linear(const loader *self, llama_linear *out, const char *name,
   return load_linears(self, out, &count, &shape);
 }
 
-static bool load_norm(const loader *self, nbk_view *out, const char *name, int64_t width) {
+static bool load_norm(const loader *self, nbk_view *out, const char *name, int64_t width,
+                      float limit) {
   loan weight = {0};
-  const bool ok = borrow(self, &weight, &(modules){1, {name}, .rows = {width}}, "weight", 1) &&
-                  llama_place_vector(self->place, out, weight.parts, 1);
+  const bool ok =
+      borrow(self, &weight, &(modules){1, {name}, .rows = {width}}, "weight", 1) &&
+      (llama_place_vector(self->place, out, weight.parts, 1, limit) || blame(&weight, 0, 1));
   give_back(self, &weight, ok);
   return ok;
 }
@@ -150,35 +163,47 @@ static bool load_layer(const loader *self, llama_layer *out, const llama_config 
   const modules output = {.rows = {width}, q, config->output_bias, .axis = 1, {units.query}};
   const modules up = {.rows = {mlp}, width, config->mlp_bias, .axis = 0, {units.mlp}};
   const modules down = {.rows = {width}, mlp, config->mlp_bias, .axis = 1, {units.mlp}};
-  TRY(load_norm(self, &out->attention_norm, "input_layernorm", width));
+  TRY(load_norm(self, &out->attention_norm, "input_layernorm", width, FLT_MAX));
   TRY(load_linears(self, out->qkv, &out->qkv_count, &qkv));
   TRY(load_linear(self, &out->output, "self_attn.o_proj", output));
-  TRY(load_norm(self, &out->mlp_norm, "post_attention_layernorm", width));
+  TRY(load_norm(self, &out->mlp_norm, "post_attention_layernorm", width, FLT_MAX));
   TRY(load_linear(self, &out->gate, "mlp.gate_proj", up));
   TRY(load_linear(self, &out->up, "mlp.up_proj", up));
   return load_linear(self, &out->down, "mlp.down_proj", down);
 }
 
+// An overflow in a layer ends as NaN. One in the last norm could give infinite logits, which argmax
+// takes for a forced token, so it is ruled out here: a normalised value is at most sqrt(width).
+static bool load_last_norm(const loader *self, nbk_view *out, int64_t width) {
+  const bool is_f16 = self->place->dtype == NBK_F16;
+  const float limit = (is_f16 ? 65504 : 0x1p40F) / sqrtf((float)width);
+  return load_norm(self, out, "model.norm", width, limit) ||
+         FAIL("%s%s", llama_error(),
+              is_f16 && nbk_view_is_present(out) ? "; --activations bf16 has more range" : "");
+}
+
 bool llama_load_weights(llama_weights *out, const llama_config *config, const llama_source *source,
-                        const llama_placement *place, nbk_dtype scheme, const llama_team *team) {
+                        const llama_placement *place, const llama_options *options) {
+  const llama_team *team = options->team;
   if (team && team->rank != 0) source = NULL;
-  loader self = {source, place, team, .scheme = scheme};
+  loader self = {source, place, team, options, .format = options->weights};
+  const loader for_head = {source, place, team, options, .format = options->head};
   // A step reads only a few rows of a table that is not the head, so quantizing it saves no time.
-  const loader as_stored = {source, place, team, .scheme = NBK_DTYPE_NONE};
+  const loader as_stored = {source, place, team, options, .format = NBK_DTYPE_NONE};
   const modules table = {.rows = {config->vocabulary}, .columns = config->width};
   const char *name = config->has_only_head ? "lm_head" : "model.embed_tokens";
-  TRY(load_linear(config->tied ? &self : &as_stored, &out->embedding, name, table));
+  TRY(load_linear(config->tied ? &for_head : &as_stored, &out->embedding, name, table));
   if (config->tied) {
     out->head = out->embedding;
   } else {
-    TRY(load_linear(&self, &out->head, "lm_head", table));
+    TRY(load_linear(&for_head, &out->head, "lm_head", table));
   }
-  TRY(load_norm(&self, &out->norm, "model.norm", config->width));
+  TRY(load_last_norm(&self, &out->norm, config->width));
   out->layers = llama_allocate_array(place->pool, config->layers, sizeof *out->layers);
   TRY(out->layers);
   for (int i = 0; i < config->layers; ++i) {
     snprintf(self.prefix, sizeof self.prefix, "model.layers.%d.", i);
     TRY(load_layer(&self, &out->layers[i], config));
   }
-  return true;
+  return !source || !source->finish || source->finish(source->context);
 }

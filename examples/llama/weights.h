@@ -2,10 +2,8 @@
 #ifndef EXAMPLES_LLAMA_WEIGHTS_H
 #define EXAMPLES_LLAMA_WEIGHTS_H
 
-#include "examples/llama/config.h"
+#include "examples/llama/engine.h"
 #include "examples/llama/matrix.h"
-#include "examples/llama/source.h"
-#include "examples/llama/team.h"
 
 typedef struct llama_linear {
   nbk_weight weight;
@@ -30,9 +28,9 @@ typedef struct llama_weights {
   llama_linear head;
 } llama_weights;
 
-// `scheme` is NBK_DTYPE_NONE to keep the weights as they are stored, or the format to give them.
-// `config` is the whole model's. With a team, `out` is this rank's share of it.
+// `options` has its defaults filled in, and `config` is the whole model's. With a team, `out` is
+// this rank's share of it.
 bool llama_load_weights(llama_weights *out, const llama_config *config, const llama_source *source,
-                        const llama_placement *place, nbk_dtype scheme, const llama_team *team);
+                        const llama_placement *place, const llama_options *options);
 
 #endif  // EXAMPLES_LLAMA_WEIGHTS_H

@@ -77,6 +77,13 @@ Test(comm_llama_program, prints_the_tokens_of_one_rank) {
                0, "decode: 7 tokens");
 }
 
+Test(comm_llama_program, reads_ids_from_standard_input) {
+  expect_shell(LLAMA
+               "--model model --ranks 2 >given && echo 1 2 3 | \"$ROOT/examples/llama/llama\" "
+               "--tokens-file - --steps 8 --model model --ranks 2 >piped && diff given piped",
+               0, "prefill: 3 tokens");
+}
+
 Test(comm_llama_program, ends_when_a_rank_fails) {
   expect_shell("rm model/model.safetensors; timeout 30 " LLAMA "--model model --ranks 2", 1,
                "llama: rank 0: ");

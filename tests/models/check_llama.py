@@ -7,6 +7,7 @@ quantized run, transformers gets the same dequantized weights, and rounds K and 
 
 import argparse
 import itertools
+import json
 import subprocess
 import sys
 import tempfile
@@ -45,6 +46,34 @@ SMALL_MODELS: dict[str, dict[str, Any]] = {
     "mistral": {**SMALL, "model_type": "mistral", "sliding_window": 24},
     "qwen2": {**SMALL, "model_type": "qwen2", "tie_word_embeddings": True},
     "llama3-rope": {**SMALL, "model_type": "llama", "rope_parameters": LLAMA3_ROPE},
+}
+# Keys that config.json gets as they stand here, since transformers would rewrite them on saving.
+LINEAR_ROPE = {"type": "linear", "factor": 4.0}
+YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 256}
+WINDOWS = ["sliding_attention", "full_attention", "sliding_attention"]
+EDITED_MODELS: dict[str, tuple[str, dict[str, Any]]] = {
+    "empty-scaling": ("llama3-rope", {"rope_scaling": {}}),
+    "original-length": ("llama3-rope", {"original_max_position_embeddings": 32}),
+    "linear-rope": ("llama3-rope", {"rope_scaling": LINEAR_ROPE, "max_position_embeddings": 256}),
+    "dynamic-rope": ("llama3-rope", {"rope_scaling": LINEAR_ROPE | {"type": "dynamic"}}),
+    "yarn": ("qwen2", {"rope_scaling": YARN}),
+    "yarn-tuned": (
+        "qwen2",
+        {
+            "rope_scaling": YARN
+            | {"beta_fast": 8, "truncate": False, "mscale": 3, "mscale_all_dim": 1}
+        },
+    ),
+    "mistral-layers": ("mistral", {"layer_types": WINDOWS}),
+    "qwen2-layers": (
+        "qwen2",
+        {
+            "use_sliding_window": True,
+            "sliding_window": 24,
+            "max_window_layers": 1,
+            "layer_types": None,
+        },
+    ),
 }
 LLAMA_1B = {
     "model_type": "llama",
@@ -93,9 +122,10 @@ def run_engine(
     with tempfile.NamedTemporaryFile() as file:
         command = [*args.program, "--model", str(folder), "--device", args.device, "--kv", cache]
         command += ["--tokens", ",".join(map(str, prompt)), "--steps", str(args.steps)]
+        command += ["--logits", file.name, "--force"]
         if weights != "stored":
             command += ["--weights", weights]
-        result = subprocess.run([*command, "--logits", file.name], capture_output=True, text=True)
+        result = subprocess.run(command, capture_output=True, text=True)
         if result.returncode != 0:
             sys.exit(f"{folder}, {weights}, {cache}: status {result.returncode}\n{result.stderr}")
         logits = torch.frombuffer(bytearray(file.read()), dtype=torch.float32)
@@ -138,11 +168,14 @@ def check_folder(args: argparse.Namespace, folder: Path, prompt: list[int]) -> l
 
 
 def check_random(args: argparse.Namespace, name: str) -> list[bool]:
-    settings = RANDOM_MODELS[name]
+    base, edits = EDITED_MODELS.get(name, (name, {}))
+    settings = RANDOM_MODELS[base]
     torch.manual_seed(0)
     prompt = torch.randint(settings["vocab_size"], (args.prompt_length,)).tolist()
     with tempfile.TemporaryDirectory() as scratch:
         write_random_model(Path(scratch, name), settings, args.device)
+        config = Path(scratch, name, "config.json")
+        config.write_text(json.dumps(json.loads(config.read_text()) | edits))
         return check_folder(args, Path(scratch, name), prompt)
 
 
@@ -150,9 +183,15 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("folders", nargs="*", type=Path, help="plain, GPTQ, or from `nibkern quantize`")
-    add("--random", nargs="+", choices=RANDOM_MODELS, help="without folders, the small ones")
+    add(
+        "--random",
+        nargs="+",
+        choices=RANDOM_MODELS | EDITED_MODELS,
+        help="by default, the small ones",
+    )
     add("--weights", nargs="+", choices=WEIGHTS, default=["stored"])
-    add("--kv", nargs="+", choices=CACHES, default=["bf16"], help="each runs with each --weights")
+    caches = CACHES + [f"{k},{v}" for k, v in itertools.permutations(CACHES, 2)]
+    add("--kv", nargs="+", choices=caches, default=["bf16"], metavar="K[,V]", help="each in turn")
     add("--text", default=TEXT, help="the prompt for folders")
     add("--prompt-length", type=int, default=300, help="for random models; a chunk has 256")
     add("--steps", type=int, default=64)
@@ -171,7 +210,7 @@ def main() -> int:
     for folder in args.folders:
         prompt = transformers.AutoTokenizer.from_pretrained(folder).encode(args.text)
         results += check_folder(args, folder, prompt)
-    for name in args.random or ([] if args.folders else SMALL_MODELS):
+    for name in args.random or ([] if args.folders else SMALL_MODELS | EDITED_MODELS):
         results += check_random(args, name)
     return 0 if all(results) else 1
 

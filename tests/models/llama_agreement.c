@@ -18,6 +18,7 @@ const ranks_case agreement_cases[] = {
     {"blocks", 2, 128, 8, 8, 384, .storage = {NBK_F8_E4M3, .group = {128, 128}}},
     {"NVFP4", 2, 64, 4, 2, 256, .storage = {NBK_F4_E2M1, {1, 16}, .tensor_scale = true}},
     {"three ranks", 3, 64, 9, 3, 384, .weights = NBK_I8},
+    {"int4 among three", 3, 64, 9, 3, 384, .weights = NBK_I4},
     {"shared KV heads, with uneven query heads", 4, 64, 6, 2, .mlp_width = 384},
     {0}};
 

@@ -15,7 +15,7 @@ static void expect_values(const nbk_quantized *parts, int count, const char *lab
   const llama_placement place = {&exec, test_device(), NBK_BF16, &pool};
   nbk_weight weight;
   nbk_view placed, got, wanted;
-  REQUIRE(llama_place_matrix(&place, &weight, parts, count, NBK_DTYPE_NONE) &&
+  REQUIRE(llama_place_matrix(&place, &weight, parts, count, (llama_scheme){0}) &&
               ALLOCATE(&pool, &placed, NBK_F32, test_device(), weight.rows, weight.columns) &&
               ALLOCATE(&pool, &got, NBK_F32, nbk_cpu(), weight.rows, weight.columns) &&
               ALLOCATE(&pool, &wanted, NBK_F32, nbk_cpu(), weight.rows, weight.columns),
@@ -66,4 +66,21 @@ Test(llama_matrix, every_checkpoint) {
   }
   globfree(&folders);
   cr_expect(joined > 0 && apart > 0, "%d joined and %d stayed apart", joined, apart);
+}
+
+Test(llama_matrix, int4_packs_into_4_75_bits_a_weight) {
+  enum { ROWS = 576, COLUMNS = 1536 };
+  const int header_bytes = test_device().kind == NBK_DEVICE_CUDA ? 2048 : 0;
+  llama_pool pool = {0};
+  const nbk_exec exec = nbk_exec_on(NULL);
+  const llama_placement place = {&exec, test_device(), NBK_BF16, &pool};
+  nbk_quantized matrix = {.struct_size = sizeof matrix};
+  uint64_t bytes;
+  REQUIRE(ALLOCATE(&pool, &matrix.codes, NBK_F32, nbk_cpu(), ROWS, COLUMNS), "%s", llama_error());
+  REQUIRE_OK(nbk_fill_constant(NULL, &matrix.codes, 1));
+  REQUIRE(llama_quantize_matrix(&place, &matrix, (llama_scheme){NBK_I4, .group_size = 32}), "%s",
+          llama_error());
+  REQUIRE_OK(nbk_weight_packed_size(&bytes, &matrix, test_device(), NULL));
+  cr_expect_leq(bytes, ROWS * COLUMNS / 32 * 19 + header_bytes);
+  llama_pool_free(&pool);
 }

@@ -145,7 +145,8 @@ Test(llama_ranks, refusals) {
       {"4 ranks are more than num_attention_heads, 3", 4, 64, 3, 1, .mlp_width = 256},
       {"intermediate_size, 3", 4, 64, 4, 4, .mlp_width = 3},
       {"at most num_key_value_heads, 3, or a multiple", 4, 64, 9, 3, .mlp_width = 512},
-      {"layers.0.self_attn.o_proj.weight among 3 ranks", 3, 64, 9, 3, 384, .weights = NBK_I4},
+      {"layers.0.self_attn.o_proj.weight among 3 ranks", 3, 64, 9, 3, 384,
+       .storage = {NBK_I4, .group = {1, 128}}},
       {"at 192, inside a group", 2, 64, 12, 6, 256, .storage = {NBK_F8_E4M3, .group = {128, 128}}},
       {"q_proj.weight is already quantized", 2, 64, 4, 2, 256, NBK_I8, {NBK_I8, .group = {1}}}};
   for (const ranks_case *which = cases; which < cases + COUNT_OF(cases); ++which) {

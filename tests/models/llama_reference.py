@@ -12,7 +12,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 WEIGHTS = ["stored", "fp8", "int8", "int4"]
 CACHES = ["bf16", "f16", "fp8", "int8", "int4"]
-INT4_GROUP = 128
+INT4_GROUP = 32
 
 Tensors = dict[str, torch.Tensor]
 
@@ -32,31 +32,38 @@ def round_rows_to_8_bits(rows: torch.Tensor, scheme: str, scale_dtype: torch.dty
     return (rows / scale).round().clamp(-128, 127) * scale
 
 
+def round_rows_to_4_bits(rows: torch.Tensor, scale_dtype: torch.dtype, whole: bool) -> torch.Tensor:
+    """With a zero point, which is a whole number or else an f16."""
+    low = rows.amin(-1, keepdim=True).clamp(max=0)
+    scale = scale_for(rows.amax(-1, keepdim=True).clamp(min=0) - low, 15, scale_dtype)
+    zero = (-low / scale).clamp(max=15)
+    zero = zero.round() if whole else zero.half().float()
+    return ((rows / scale + zero).round().clamp(0, 15) - zero) * scale
+
+
 def round_weight(weight: torch.Tensor, scheme: str, activations: torch.dtype) -> torch.Tensor:
     if scheme != "int4":
         return round_rows_to_8_bits(weight, scheme, torch.float32)
     columns = weight.shape[1]
     groups = torch.nn.functional.pad(weight, (0, -columns % INT4_GROUP))
     groups = groups.unflatten(1, (-1, INT4_GROUP))
-    scale = scale_for(groups.abs().amax(-1, keepdim=True), 7.5, activations)
-    return ((groups / scale).round().clamp(-8, 7) * scale).flatten(1)[:, :columns].contiguous()
+    return round_rows_to_4_bits(groups, activations, True).flatten(1)[:, :columns].contiguous()
 
 
-def round_heads(heads: torch.Tensor, cache: str) -> torch.Tensor:
+def round_heads(heads: torch.Tensor, cache: str, activations: torch.dtype) -> torch.Tensor:
     # Rounding to 16 bits is part of the error under test, so the reference leaves it out.
     if cache in ("bf16", "f16"):
         return heads
     values = heads.float()
     if cache != "int4":
-        return round_rows_to_8_bits(values, cache, torch.float16).to(heads.dtype)
-    low = values.amin(-1, keepdim=True).clamp(max=0)
-    scale = scale_for(values.amax(-1, keepdim=True).clamp(min=0) - low, 15, torch.float16)
-    zero = (-low / scale).clamp(max=15).half().float()
-    return (((values / scale + zero).round().clamp(0, 15) - zero) * scale).to(heads.dtype)
+        return round_rows_to_8_bits(values, cache, activations).to(heads.dtype)
+    return round_rows_to_4_bits(values, activations, False).to(heads.dtype)
 
 
-def attend(cache: str, module, query, key, value, *others, **options):
-    key, value = round_heads(key, cache), round_heads(value, cache)
+def attend(cache: str, activations: torch.dtype, module, query, key, value, *others, **options):
+    formats = cache.split(",")
+    key = round_heads(key, formats[0], activations)
+    value = round_heads(value, formats[-1], activations)
     # Of the other kernels, one does f32 on tensor cores and one takes seconds to start.
     with sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.MATH]):
         sdpa = transformers.AttentionInterface()["sdpa"]
@@ -79,7 +86,7 @@ def take_gptq(tensors: Tensors, layer: str, config: dict) -> torch.Tensor:
 
 
 def take_compressed(tensors: Tensors, layer: str, config: dict) -> torch.Tensor:
-    """Only the symmetric schemes, which `nibkern quantize` writes."""
+    """Only the schemes that `nibkern quantize` writes."""
     scales = tensors.pop(f"{layer}.weight_scale").float()
     if f"{layer}.weight" in tensors:
         levels = tensors.pop(f"{layer}.weight").float()
@@ -87,7 +94,12 @@ def take_compressed(tensors: Tensors, layer: str, config: dict) -> torch.Tensor:
         (scheme,) = config["config_groups"].values()
         bits = scheme["weights"]["num_bits"]
         columns = int(tensors.pop(f"{layer}.weight_shape")[1])
-        levels = unpack(tensors.pop(f"{layer}.weight_packed"), bits)[:, :columns] - (1 << bits - 1)
+        levels = unpack(tensors.pop(f"{layer}.weight_packed"), bits)[:, :columns]
+        if (zeros := tensors.pop(f"{layer}.weight_zero_point", None)) is None:
+            levels = levels - (1 << bits - 1)
+        else:
+            zeros = unpack(zeros.T, bits).T[: len(levels)]
+            levels = levels - zeros.repeat_interleave(columns // zeros.shape[1], dim=1)
     return levels * scales.repeat_interleave(levels.shape[1] // scales.shape[1], dim=1)
 
 
@@ -129,7 +141,9 @@ class Reference:
         for name, parameter in self.model.named_parameters():
             weight = self.tensors[name].float()
             if scheme != "stored" and weight.dim() == 2 and (tied or "embed_tokens" not in name):
-                weight = round_weight(weight, scheme, self.activations)
+                is_head = "layers" not in name
+                codes = "int8" if is_head and scheme == "int4" else scheme
+                weight = round_weight(weight, codes, self.activations)
             parameter.data = weight
 
     def round_to_bf16(self) -> None:
@@ -140,8 +154,8 @@ class Reference:
     @torch.no_grad()
     def logits(self, tokens: list[int], count: int, cache: str) -> torch.Tensor:
         """Those after each of the last `count` tokens."""
-        name = f"{cache}_cache"
-        transformers.AttentionInterface.register(name, partial(attend, cache))
+        name = f"{cache.replace(',', '_')}_cache"
+        transformers.AttentionInterface.register(name, partial(attend, cache, self.activations))
         masks = transformers.AttentionMaskInterface
         masks.register(name, masks()["sdpa"])
         self.model.set_attn_implementation(name)
