@@ -11,8 +11,11 @@ typedef struct nbk_layer {
   const nbk_safetensors_entry *parts[NBK_PARTS];  // NULL where absent.
   int32_t rank;                                   // 2, or 3 with an axis of experts.
   int64_t shape[3];
-  int64_t groups[2];  // How many there are along N and along K.
-  bool reordered;     // It has a group index that differs from the plain order.
+  int64_t group[2];   // As in nbk_quantized, for N and K.
+  int64_t groups[2];  // How many there are along each.
+  bool shares_scale;  // One for all its experts.
+  bool zeros_less_one;
+  bool reordered;  // It has a group index that differs from the plain order.
 } nbk_layer;
 
 // The length of the layer's name if `tensor` would hold its codes under `scheme`, and otherwise -1.
@@ -32,6 +35,12 @@ void nbk_evict_layer(const nbk_safetensors *checkpoint, const nbk_layer *layer);
 
 static inline bool nbk_is_transposed(const nbk_scheme *scheme) {
   return scheme->layout == NBK_LAYOUT_GPTQ_WORDS || scheme->layout == NBK_LAYOUT_AWQ_WORDS;
+}
+
+// E8M0 is usually saved as plain bytes.
+static inline nbk_dtype nbk_scale_type(const nbk_layer *layer) {
+  const nbk_dtype stored = layer->parts[NBK_PART_SCALES]->dtype;
+  return stored == NBK_U8 ? NBK_F8_E8M0 : stored;
 }
 
 static inline int32_t nbk_codes_per_word(const nbk_scheme *scheme) {

@@ -1,5 +1,6 @@
 // Every view that leaves here has contiguous rows, which is what copies and kernels are fast at.
 #include <nibkern/types/arithmetic.h>
+#include <nibkern/types/scalar.h>
 #include <string.h>
 
 #include "cpp/io/layer.h"
@@ -19,7 +20,7 @@ typedef struct scale_rows {
 } scale_rows;
 
 static scale_rows find_scale_rows(const nbk_layer *layer, int64_t first, int64_t count) {
-  const int64_t size = layer->scheme->group[0];
+  const int64_t size = layer->rank == 3 ? !layer->shares_scale : layer->group[0];
   if (size == 0) return (scale_rows){0, 1, 1, false};
   const bool expanded = first % size != 0;
   return (scale_rows){first, size, expanded ? count : nbk_div_ceil(count, size), expanded};
@@ -69,15 +70,29 @@ static void transpose_codes(uint32_t *out, const nbk_safetensors *checkpoint,
   }
 }
 
+// A quantized view only multiplies by its scales.
+static void store_reciprocal(uint8_t *out, nbk_dtype dtype, const uint8_t *scale) {
+  uint32_t code = 0;
+  memcpy(&code, scale, (size_t)nbk_dtype_bits(dtype) / 8);
+  const float reciprocal = 1 / nbk_decode(nbk_format_of(dtype), code);
+  memcpy(out, &reciprocal, sizeof reciprocal);
+}
+
 static void gather_scales(uint8_t *out, const nbk_layer *layer, const scale_rows *rows) {
   const nbk_safetensors_entry *scales = layer->parts[NBK_PART_SCALES];
   const int64_t bytes = nbk_dtype_bits(scales->dtype) / 8;
   const bool flip = nbk_is_transposed(layer->scheme);
+  const bool divide = layer->scheme->scales_divide;
   for (int64_t row = 0; row < rows->count; ++row) {
     const int64_t n = stored_row(rows, row);
-    for (int64_t g = 0; g < layer->groups[1]; ++g, out += bytes) {
+    for (int64_t g = 0; g < layer->groups[1]; ++g, out += divide ? 4 : bytes) {
       const int64_t index = flip ? g * layer->groups[0] + n : n * layer->groups[1] + g;
-      memcpy(out, (const uint8_t *)scales->data + index * bytes, (size_t)bytes);
+      const uint8_t *scale = (const uint8_t *)scales->data + index * bytes;
+      if (divide) {
+        store_reciprocal(out, nbk_scale_type(layer), scale);
+      } else {
+        memcpy(out, scale, (size_t)bytes);
+      }
     }
   }
 }
@@ -98,7 +113,7 @@ static uint8_t zero_point(const nbk_layer *layer, int64_t n, int64_t g) {
                                        : n / per_word * layer->groups[1] + g);
   if (scheme->layout == NBK_LAYOUT_AWQ_WORDS) return (uint8_t)awq_code(word, n);
   // GPTQModel subtracts the ones from the whole word, so a zero point of 0 borrows from the next.
-  if (scheme->zeros_less_one) word += UINT32_MAX / mask;
+  if (layer->zeros_less_one) word += UINT32_MAX / mask;
   return (uint8_t)(word >> (n % per_word * bits) & mask);
 }
 
@@ -115,16 +130,17 @@ static nbk_status view_whole(nbk_quantized *out, const nbk_layer *layer) {
   const nbk_scheme *scheme = layer->scheme;
   const nbk_safetensors_entry *const *parts = layer->parts;
   const int32_t rank = layer->rank;
-  *out = (nbk_quantized){.struct_size = sizeof *out, .flags = scheme->flags, .group = {1}};
-  memcpy(out->group + rank - 2, scheme->group, sizeof scheme->group);
+  *out = (nbk_quantized){
+      .struct_size = sizeof *out, .flags = scheme->flags, .group = {!layer->shares_scale}};
+  memcpy(out->group + rank - 2, layer->group, sizeof layer->group);
   NBK_TRY(nbk_view_init(&out->codes, parts[NBK_PART_CODES]->data, scheme->codes, nbk_cpu(), rank,
                         layer->shape, NULL));
   if (parts[NBK_PART_CODES]->dtype == NBK_I32)
     out->codes.strides[0] = words_per_row(layer) * nbk_codes_per_word(scheme);
-  const int64_t shape[] = {layer->shape[0], layer->groups[0], layer->groups[1]};
-  NBK_TRY(nbk_view_init(&out->scales, parts[NBK_PART_SCALES]->data,
-                        scheme->scales ? scheme->scales : parts[NBK_PART_SCALES]->dtype, nbk_cpu(),
-                        rank, shape + 3 - rank, NULL));
+  const int64_t shape[] = {layer->shares_scale ? 1 : layer->shape[0], layer->groups[0],
+                           layer->groups[1]};
+  NBK_TRY(nbk_view_init(&out->scales, parts[NBK_PART_SCALES]->data, nbk_scale_type(layer),
+                        nbk_cpu(), rank, shape + 3 - rank, NULL));
   if (parts[NBK_PART_TENSOR_SCALE]) {
     NBK_TRY(nbk_view_init(&out->tensor_scale, parts[NBK_PART_TENSOR_SCALE]->data,
                           parts[NBK_PART_TENSOR_SCALE]->dtype, nbk_cpu(), 0, NULL, NULL));
@@ -150,9 +166,10 @@ nbk_status nbk_load_layer(nbk_quantized *out, nbk_tensor *backing,
   keep_rows(&range.codes, first, count);
   keep_rows(&range.scales, stored_row(&rows, 0), rows.count);
   if (rows.expanded) range.group[0] = 1;
+  if (scheme->scales_divide) range.scales.dtype = NBK_F32;
 
   const bool move_codes = nbk_is_transposed(scheme);
-  const bool move_scales = move_codes || rows.expanded;
+  const bool move_scales = move_codes || rows.expanded || scheme->scales_divide;
   const bool make_zeros = scheme->has_zeros || scheme->layout == NBK_LAYOUT_ROW_WORDS;
   const int64_t scales_at =
       move_codes ? nbk_round_up(4 * count * words_per_row(layer), ALIGNMENT) : 0;

@@ -15,6 +15,7 @@ typedef struct matcher {
 } matcher;
 
 static nbk_dtype stored_codes(const nbk_scheme *scheme) {
+  if (scheme->stored_codes) return scheme->stored_codes;
   if (scheme->layout != NBK_LAYOUT_BYTES && scheme->layout != NBK_LAYOUT_MX_BLOCKS) return NBK_I32;
   return scheme->codes == NBK_F4_E2M1 ? NBK_U8 : scheme->codes;
 }
@@ -24,6 +25,11 @@ int64_t nbk_layer_name_bytes(const nbk_scheme *scheme, const nbk_safetensors_ent
   if (!nbk_ends_with(tensor->name, suffix) || strlen(tensor->name) != tensor->name_bytes) return -1;
   // Layers that were left unquantized have a ".weight" too.
   if (strcmp(suffix, ".weight") == 0 && tensor->dtype != stored_codes(scheme)) return -1;
+  // Only its type and rank mark a stack of experts that has no suffix.
+  if (!suffix[0] && (tensor->dtype != stored_codes(scheme) || tensor->rank != 3 ||
+                     nbk_ends_with(tensor->name, ".weight"))) {
+    return -1;
+  }
   return (int64_t)(tensor->name_bytes - strlen(suffix));
 }
 
@@ -65,6 +71,8 @@ static nbk_status check_factor_type(const matcher *self, nbk_part part) {
   const nbk_dtype dtype = self->layer->parts[part]->dtype;
   if (dtype == NBK_F32 || dtype == NBK_F16 || dtype == NBK_BF16 || dtype == NBK_F8_E8M0)
     return NBK_OK;
+  // Under the method fp8, transformers takes bytes for E8M0.
+  if (dtype == NBK_U8 && self->scheme->scale_aliases) return NBK_OK;
   return wrong_type(self, part, "F32, F16, BF16 or F8_E8M0");
 }
 
@@ -84,7 +92,7 @@ static nbk_status check_shape(const matcher *self, nbk_part part, int32_t rank,
   if (same) return NBK_OK;
   int64_t group[2];
   for (int32_t axis = 0; axis < 2; ++axis) {
-    const int64_t size = self->scheme->group[axis];
+    const int64_t size = layer->group[axis];
     group[axis] = size ? size : layer->shape[layer->rank - 2 + axis];
   }
   return NBK_BAD(self->path,
@@ -121,18 +129,19 @@ static nbk_status find_shape(const matcher *self) {
   const nbk_safetensors_entry *codes = layer->parts[NBK_PART_CODES];
   const bool in_blocks = self->scheme->layout == NBK_LAYOUT_MX_BLOCKS;
   NBK_TRY(check_type(self, NBK_PART_CODES, stored_codes(self->scheme)));
-  if (codes->count == 0 ||
-      (in_blocks ? codes->rank < 3 || codes->rank > 4 || codes->shape[codes->rank - 1] != 16
-                 : codes->rank != 2)) {
+  layer->rank = codes->rank - in_blocks;
+  const bool stacks = in_blocks || (self->scheme->layout == NBK_LAYOUT_BYTES &&
+                                    !self->scheme->has_zeros && !self->scheme->scales_divide);
+  if (codes->count == 0 || layer->rank < 2 || layer->rank > 2 + stacks ||
+      (in_blocks && codes->shape[layer->rank] != 16)) {
     return NBK_FAIL(NBK_UNSUPPORTED, self->path, "\"%.200s\" has the shape %s, but %s needs %s",
                     codes->name, shape_text(codes).text, self->scheme->name,
                     in_blocks ? "[experts, N, K / 32, 16]" : "a matrix that is not empty");
   }
-  layer->rank = codes->rank - in_blocks;
   int64_t *shape = memcpy(layer->shape, codes->shape, (size_t)layer->rank * sizeof *shape);
   const int32_t per_word = nbk_codes_per_word(self->scheme);
   switch (self->scheme->layout) {
-    case NBK_LAYOUT_BYTES: shape[1] *= per_word / 4; break;
+    case NBK_LAYOUT_BYTES: shape[layer->rank - 1] *= per_word / 4; break;
     case NBK_LAYOUT_MX_BLOCKS: shape[layer->rank - 1] *= 32; break;
     case NBK_LAYOUT_ROW_WORDS: return read_stored_shape(self);
     case NBK_LAYOUT_GPTQ_WORDS:
@@ -147,20 +156,37 @@ static nbk_status find_shape(const matcher *self) {
   return NBK_OK;
 }
 
+// Scales in their usual order, but in another shape.
+static bool is_reshaped(const nbk_layer *layer) {
+  const nbk_safetensors_entry *scales = layer->parts[NBK_PART_SCALES];
+  const int64_t *shape = scales->shape;
+  // ModelOpt's blocks are [rows, 1, columns, 1].
+  if (layer->rank == 2) {
+    return scales->rank == 4 && shape[0] == layer->groups[0] && shape[2] == layer->groups[1] &&
+           shape[1] * shape[3] == 1 && !nbk_is_transposed(layer->scheme);
+  }
+  // One for each column of an expert is [experts, N] as often as [experts, 1, N].
+  return layer->group[0] == 0 && layer->group[1] == 1 && scales->rank >= 2 &&
+         shape[0] == layer->shape[0] && shape[1] == layer->groups[1] &&
+         scales->count == shape[0] * shape[1];
+}
+
 static nbk_status check_scales(const matcher *self) {
-  const nbk_layer *layer = self->layer;
+  nbk_layer *layer = self->layer;
   const nbk_scheme *scheme = self->scheme;
   NBK_TRY(require(self, NBK_PART_SCALES));
   if (scheme->scales == NBK_DTYPE_NONE) {
     NBK_TRY(check_factor_type(self, NBK_PART_SCALES));
   } else if (layer->parts[NBK_PART_SCALES]->dtype != scheme->scales) {
-    // E8M0 is usually saved as plain bytes.
     NBK_TRY(
         check_type(self, NBK_PART_SCALES, scheme->scales == NBK_F8_E8M0 ? NBK_U8 : scheme->scales));
   }
   const bool flip = nbk_is_transposed(scheme);
   const int64_t shape[] = {layer->shape[0], layer->groups[flip], layer->groups[!flip]};
-  NBK_TRY(check_shape(self, NBK_PART_SCALES, layer->rank, shape + 3 - layer->rank));
+  layer->shares_scale =
+      layer->rank == 3 && shape[1] * shape[2] == 1 && layer->parts[NBK_PART_SCALES]->count == 1;
+  if (!layer->shares_scale && !is_reshaped(layer))
+    NBK_TRY(check_shape(self, NBK_PART_SCALES, layer->rank, shape + 3 - layer->rank));
   if (!scheme->suffixes[NBK_PART_TENSOR_SCALE]) return NBK_OK;
   NBK_TRY(check_factor_type(self, NBK_PART_TENSOR_SCALE));
   return check_shape(self, NBK_PART_TENSOR_SCALE, 1, (int64_t[]){1});
@@ -177,6 +203,33 @@ static nbk_status check_unused_zeros(const matcher *self) {
   return NBK_OK;
 }
 
+// A symmetric grid has its zero in the middle, whichever version of GPTQ the config names, and
+// tools have written each version under the other's name.
+static nbk_status check_centred_zeros(const matcher *self) {
+  nbk_layer *layer = self->layer;
+  const nbk_safetensors_entry *zeros = layer->parts[NBK_PART_ZEROS];
+  const int32_t bits = self->scheme->codes == NBK_U4 ? 4 : 8;
+  const uint32_t ones = UINT32_MAX / ((1U << bits) - 1);
+  const uint32_t middles = ones << (bits - 1);
+  const int64_t words = zeros->count / layer->groups[1];
+  const int64_t padding = 32 * words - bits * layer->shape[0];
+  bool exact = true;
+  bool less_one = self->scheme->layout == NBK_LAYOUT_GPTQ_WORDS;
+  for (int64_t i = 0; i < zeros->count && (exact || less_one); ++i) {
+    const uint32_t used = UINT32_MAX >> (i % words == words - 1 ? padding : 0);
+    exact &= ((nbk_word_at(zeros, i) ^ middles) & used) == 0;
+    less_one &= ((nbk_word_at(zeros, i) ^ (middles - ones)) & used) == 0;
+  }
+  layer->zeros_less_one = less_one;
+  if (exact || less_one) return NBK_OK;
+  return NBK_BAD(
+      self->path,
+      "the config says symmetric, but the zero points in \"%.200s\" are not all %d; if "
+      "they are right, set %s",
+      zeros->name, 1 << (bits - 1),
+      self->scheme->layout == NBK_LAYOUT_GPTQ_WORDS ? "sym to false" : "zero_point to true");
+}
+
 static nbk_status check_zeros(const matcher *self) {
   const nbk_layer *layer = self->layer;
   const nbk_scheme *scheme = self->scheme;
@@ -189,7 +242,8 @@ static nbk_status check_zeros(const matcher *self) {
   NBK_TRY(check_type(self, NBK_PART_ZEROS, packed ? NBK_I32 : NBK_I8));
   const int64_t shape[] = {nbk_div_ceil(layer->groups[0], packed ? nbk_codes_per_word(scheme) : 1),
                            layer->groups[1]};
-  return check_shape(self, NBK_PART_ZEROS, 2, (int64_t[]){shape[flip], shape[!flip]});
+  NBK_TRY(check_shape(self, NBK_PART_ZEROS, 2, (int64_t[]){shape[flip], shape[!flip]}));
+  return scheme->zeros_centred ? check_centred_zeros(self) : NBK_OK;
 }
 
 static nbk_status check_group_index(const matcher *self) {
@@ -198,7 +252,7 @@ static nbk_status check_group_index(const matcher *self) {
   if (!index && !self->scheme->act_order) return NBK_OK;
   NBK_TRY(check_type(self, NBK_PART_GROUP_INDEX, NBK_I32));
   NBK_TRY(check_shape(self, NBK_PART_GROUP_INDEX, 1, &layer->shape[1]));
-  const int64_t size = self->scheme->group[1];
+  const int64_t size = layer->group[1];
   for (int64_t k = 0; k < index->count; ++k) {
     const int32_t group = (int32_t)nbk_word_at(index, k);
     if (group < 0 || group >= layer->groups[1]) {
@@ -212,22 +266,34 @@ static nbk_status check_group_index(const matcher *self) {
   return NBK_OK;
 }
 
+static const nbk_safetensors_entry *find_part(const matcher *self,
+                                              const nbk_safetensors_contents *stored,
+                                              const char *suffix) {
+  const split_name name = {self, suffix};
+  return bsearch(&name, stored->tensors, (size_t)stored->tensor_count, sizeof *stored->tensors,
+                 compare_name);
+}
+
 nbk_status nbk_match_layer(nbk_layer *layer, const char *path, const nbk_safetensors *checkpoint,
                            const nbk_scheme *scheme, const nbk_safetensors_entry *codes) {
   const nbk_safetensors_contents *stored = nbk_safetensors_list(checkpoint);
   const matcher self = {layer, scheme, path, codes->name,
                         (size_t)nbk_layer_name_bytes(scheme, codes)};
-  *layer = (nbk_layer){.scheme = scheme, .parts = {codes}};
+  *layer =
+      (nbk_layer){.scheme = scheme, .parts = {codes}, .zeros_less_one = scheme->zeros_less_one};
   for (int part = NBK_PART_CODES + 1; part < NBK_PARTS; ++part) {
-    const split_name name = {&self, scheme->suffixes[part]};
-    if (!name.suffix) continue;
-    layer->parts[part] =
-        bsearch(&name, stored->tensors, (size_t)stored->tensor_count, sizeof *codes, compare_name);
+    if (scheme->suffixes[part])
+      layer->parts[part] = find_part(&self, stored, scheme->suffixes[part]);
   }
+  const char *const *alias = scheme->scale_aliases;
+  for (; alias && *alias && !layer->parts[NBK_PART_SCALES]; ++alias)
+    layer->parts[NBK_PART_SCALES] = find_part(&self, stored, *alias);
   NBK_TRY(find_shape(&self));
   for (int32_t axis = 0; axis < 2; ++axis) {
+    const int64_t extent = layer->shape[layer->rank - 2 + axis];
     const int64_t size = scheme->group[axis];
-    layer->groups[axis] = size ? nbk_div_ceil(layer->shape[layer->rank - 2 + axis], size) : 1;
+    layer->group[axis] = size == NBK_HALVES ? nbk_div_ceil(extent, 2) : size;
+    layer->groups[axis] = size ? nbk_div_ceil(extent, layer->group[axis]) : 1;
   }
   NBK_TRY(check_scales(&self));
   NBK_TRY(check_zeros(&self));

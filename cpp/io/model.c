@@ -3,7 +3,10 @@
 #include <stddef.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
+#include "cpp/io/config_file.h"
+#include "cpp/io/folder.h"
 #include "cpp/io/model_listing.h"
 
 enum {
@@ -15,7 +18,7 @@ struct nbk_model {
   nbk_path path;  // The one file, or the index.
   nbk_gguf *gguf;
   nbk_safetensors *safetensors;
-  bool is_folder;
+  nbk_records family;  // For one named file, the paths of the rest of its model.
   nbk_schemes schemes;
   nbk_records weights;
   nbk_records gguf_metadata;
@@ -25,7 +28,8 @@ struct nbk_model {
 // The suffix counts too, so that a damaged file gets the right reader's message.
 static bool is_gguf(const char *path) {
   nbk_mapping file;
-  if (nbk_ends_with(path, ".gguf")) return true;
+  struct stat about;
+  if (nbk_ends_with(path, ".gguf")) return stat(path, &about) != 0 || !S_ISDIR(about.st_mode);
   if (nbk_map(&file, path) != NBK_OK) return false;
   const bool found = nbk_starts_with(file.data, file.bytes, "GGUF");
   nbk_unmap(&file);
@@ -56,25 +60,58 @@ static nbk_status open_gguf(nbk_model *self) {
   return publish_weights(self);
 }
 
-static nbk_status apply_config(nbk_model *self) {
-  nbk_config config;
-  nbk_status status = nbk_read_config(&config, self->path.text);
-  const bool declared = config.settings != NULL;
-  if (status == NBK_OK && declared) status = nbk_read_schemes(&self->schemes, &config);
-  json_decref(config.settings);
-  NBK_TRY(status);
-  NBK_TRY(nbk_list_layers(&self->weights, self->path.text, self->safetensors,
-                          declared ? &self->schemes : NULL));
+// A shard that holds only codes looks like a plain cast, unless another shard has another type.
+static nbk_status check_family_is_cast(const nbk_model *self, nbk_dtype cast) {
+  for (int64_t i = 0; i < self->family.count; ++i) {
+    const char *path = self->family.items[i].entry.name;
+    nbk_safetensors *shard;
+    if (nbk_is_index(path) || nbk_safetensors_open(&shard, path) != NBK_OK) continue;
+    const nbk_survey other = nbk_survey_tensors(nbk_safetensors_list(shard));
+    nbk_safetensors_close(shard);
+    if (!other.is_mixed && (!other.cast || other.cast == cast)) continue;
+    return NBK_BAD(self->path.text,
+                   "its %s tensors are codes whose scales may be in %s, and the folder has no "
+                   "config.json with a quantization_config" NBK_AS_STORED_HINT,
+                   nbk_safetensors_type(cast), nbk_file_name(path));
+  }
+  return NBK_OK;
+}
+
+// Scales beside weights of their own type were cast along with them, and are taken as they are.
+static bool has_quantized_parts(const nbk_survey *survey) {
+  for (int64_t i = 0; i < survey->stored->tensor_count; ++i) {
+    const nbk_safetensors_entry *tensor = &survey->stored->tensors[i];
+    if (nbk_holds_codes(survey, tensor, false)) return true;
+    if (survey->is_mixed && nbk_is_weight_scale(tensor, false)) return true;
+  }
+  return false;
+}
+
+static nbk_status apply_config(nbk_model *self, bool is_one_file, uint32_t flags) {
+  const char *path = self->path.text;
+  const nbk_survey survey = nbk_survey_tensors(nbk_safetensors_list(self->safetensors));
+  const bool has_parts = has_quantized_parts(&survey);
+  const bool is_narrow = nbk_can_be_codes(survey.cast);
+  // Any file may lie beside a config. It speaks for those with codes, and for the folder's model.
+  const bool is_of_model =
+      self->family.count > 0 || strcmp(nbk_file_name(path), "model.safetensors") == 0;
+  if (is_one_file && !has_parts && !(is_narrow && is_of_model)) return NBK_OK;
+  NBK_TRY(nbk_find_schemes(&self->schemes, path, has_parts || is_narrow));
+  if (is_one_file && !has_parts && !self->schemes.declared)
+    return check_family_is_cast(self, survey.cast);
+  NBK_TRY(nbk_list_layers(&self->weights, path, self->safetensors, &survey, &self->schemes, flags));
   return publish_weights(self);
 }
 
 static nbk_status open_files(nbk_model *self, const char *path, uint32_t flags) {
-  NBK_TRY(nbk_find_checkpoint(&self->path, path));
-  self->is_folder = strcmp(self->path.text, path) != 0 || nbk_is_index(path);
-  if (!self->is_folder && is_gguf(path)) return open_gguf(self);
-  NBK_TRY(nbk_safetensors_open(&self->safetensors, self->path.text));
+  NBK_TRY(nbk_path_in(&self->path, "", path));
+  if (is_gguf(path)) return open_gguf(self);
+  NBK_TRY(nbk_safetensors_open(&self->safetensors, path));
+  NBK_TRY(nbk_path_in(&self->path, "", nbk_safetensors_path(self->safetensors)));
   self->contents = *nbk_safetensors_list(self->safetensors);
-  return self->is_folder && !(flags & NBK_MODEL_AS_STORED) ? apply_config(self) : NBK_OK;
+  const bool is_one_file = strcmp(self->path.text, path) == 0 && !nbk_is_index(path);
+  if (is_one_file) NBK_TRY(nbk_list_family(&self->family, path));
+  return flags & NBK_MODEL_AS_STORED ? NBK_OK : apply_config(self, is_one_file, flags);
 }
 
 static nbk_status open_model(const char *op, nbk_model **out, const char *path,
@@ -84,7 +121,7 @@ static nbk_status open_model(const char *op, nbk_model **out, const char *path,
   NBK_REQUIRE_POINTER(op, path);
   nbk_model_options options;
   NBK_TRY(nbk_read_sized(op, "options", given, FIRST_OPTIONS_SIZE, &options, sizeof options));
-  if (options.flags & ~(uint32_t)NBK_MODEL_AS_STORED) {
+  if (options.flags & ~(uint32_t)(NBK_MODEL_AS_STORED | NBK_MODEL_ACTIVATION_SCALES)) {
     return NBK_FAIL(NBK_UNSUPPORTED, op, "options->flags is 0x%x, which has unknown bits",
                     options.flags);
   }
@@ -114,6 +151,7 @@ void nbk_model_close(nbk_model *model) {
   if (model->contents.tensors != borrowed->tensors) free((void *)model->contents.tensors);
   if (model->contents.metadata != borrowed->metadata) free((void *)model->contents.metadata);
   nbk_records_free(&model->weights);
+  nbk_records_free(&model->family);
   nbk_records_free(&model->gguf_metadata);
   nbk_gguf_close(model->gguf);
   nbk_safetensors_close(model->safetensors);
@@ -203,6 +241,9 @@ void nbk_model_evict(const nbk_model *model, int64_t index) {
 bool nbk_model_has_file(const nbk_model *model, const char *path) {
   if (!model || !path) return false;
   if (model->gguf) return nbk_gguf_has_file(model->gguf, path);
+  for (int64_t i = 0; i < model->family.count; ++i) {
+    if (nbk_same_file(model->family.items[i].entry.name, path)) return true;
+  }
   return nbk_safetensors_has_file(model->safetensors, path) ||
-         (model->is_folder && nbk_is_config(model->path.text, path));
+         nbk_is_config(model->path.text, path);
 }

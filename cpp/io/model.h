@@ -13,14 +13,19 @@ NBK_BEGIN_C
 // An open model. Any number of threads may read one.
 typedef struct nbk_model nbk_model;
 
-// Maps and checks a model. A folder or an index takes its scheme from the folder's config, and is
-// NBK_UNSUPPORTED if that names a scheme not known here. One safetensors file is taken as stored.
+// Maps and checks a model, whose scheme comes from the configs in its folder. It fails if a scheme
+// or a setting is not known here, or if codes would be left without their scales. One named shard
+// gives its own weights only.
 NBK_API nbk_status nbk_model_open(nbk_model **out, const char *path);
 
 enum {
   // Lists and loads each safetensors tensor as it is stored: no config is read and no scale is
   // applied, so a quantized weight is its codes, beside its scales. A GGUF file is as without it.
   NBK_MODEL_AS_STORED = 1,
+  // The caller applies the tensors *.act.scales, which divide an activation function's output, and
+  // *.pre_quant_scale, which multiply a layer's input. They are listed as plain tensors. Without
+  // this flag, a quantized model that has any is refused.
+  NBK_MODEL_ACTIVATION_SCALES = 2,
 };
 
 typedef struct nbk_model_options {
@@ -56,7 +61,8 @@ NBK_API nbk_status nbk_model_load(nbk_quantized *out, nbk_tensor *backing, const
 // Gives back the memory that reading tensors[index] made resident. The data stays readable.
 NBK_API void nbk_model_evict(const nbk_model *model, int64_t index);
 
-// Whether `path` is, or links to, one of the files that the model was read from.
+// Whether `path` is, or links to, one of the model's files: a shard, its index or a config, also
+// if only one shard was opened.
 NBK_API bool nbk_model_has_file(const nbk_model *model, const char *path);
 
 NBK_END_C

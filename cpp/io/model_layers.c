@@ -1,4 +1,5 @@
 // Sorts a checkpoint's tensors into quantized layers and plain weights.
+#include <fnmatch.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -9,7 +10,9 @@ typedef struct lister {
   nbk_records *weights;
   const char *path;
   const nbk_safetensors *checkpoint;
+  const nbk_survey *survey;
   const nbk_schemes *schemes;
+  uint32_t flags;
   const nbk_safetensors_entry *stored;
   bool *consumed;  // For each of `stored`.
 } lister;
@@ -22,9 +25,12 @@ static int count_parts(const nbk_layer *layer) {
 
 static bool same_values(const nbk_layer *a, const nbk_layer *b) {
   bool same = a->scheme->codes == b->scheme->codes && a->scheme->flags == b->scheme->flags &&
+              a->scheme->scales_divide == b->scheme->scales_divide &&
+              a->zeros_less_one == b->zeros_less_one &&
               memcmp(a->parts, b->parts, sizeof a->parts) == 0;
   for (int axis = 0; axis < 2; ++axis)
-    same &= a->groups[axis] == 1 || a->scheme->group[axis] == b->scheme->group[axis];
+    same &= a->groups[axis] == b->groups[axis] &&
+            (a->groups[axis] == 1 || a->group[axis] == b->group[axis]);
   return same;
 }
 
@@ -34,7 +40,7 @@ static bool same_values(const nbk_layer *a, const nbk_layer *b) {
 static nbk_status find_layer(nbk_layer *found, const lister *self,
                              const nbk_safetensors_entry *tensor) {
   nbk_layer nearest = {0};
-  for (int32_t i = 0; self->schemes && i < self->schemes->count; ++i) {
+  for (int32_t i = 0; i < self->schemes->count; ++i) {
     const nbk_scheme *scheme = &self->schemes->items[i];
     nbk_layer layer;
     if (nbk_layer_name_bytes(scheme, tensor) < 0) continue;
@@ -51,6 +57,18 @@ static nbk_status find_layer(nbk_layer *found, const lister *self,
   if (found->scheme || !nearest.scheme) return NBK_OK;
   // Again, for the message of the scheme that came closest.
   return nbk_match_layer(found, self->path, self->checkpoint, nearest.scheme, tensor);
+}
+
+// Symmetric layers show their true version of GPTQ, but the others of such a model would be wrong.
+static nbk_status check_version(const lister *self, const nbk_layer *layer) {
+  if (layer->zeros_less_one == layer->scheme->zeros_less_one) return NBK_OK;
+  for (int32_t i = 0; i < self->schemes->count; ++i) {
+    const nbk_scheme *scheme = &self->schemes->items[i];
+    if (scheme->layout != NBK_LAYOUT_GPTQ_WORDS || scheme->zeros_centred) continue;
+    return NBK_BAD(self->path, "\"%.200s\" is in the format %s, but the config names the other",
+                   layer->parts[NBK_PART_ZEROS]->name, layer->zeros_less_one ? "gptq" : "gptq_v2");
+  }
+  return NBK_OK;
 }
 
 static nbk_status add_layer(const lister *self, const nbk_layer *layer) {
@@ -82,53 +100,60 @@ static nbk_status add_layer(const lister *self, const nbk_layer *layer) {
   return NBK_OK;
 }
 
-// Whether <layer>.weight has a <layer>.scale or <layer>.scales, which would sort just before it.
-static bool has_scale(const lister *self, const nbk_safetensors_entry *weight) {
-  const size_t prefix = strlen(weight->name) - strlen("weight");
-  for (const nbk_safetensors_entry *other = weight; other > self->stored; --other) {
-    const char *name = other[-1].name;
-    if (strncmp(name, weight->name, prefix) != 0) break;
-    if (strcmp(name + prefix, "scale") == 0 || strcmp(name + prefix, "scales") == 0) return true;
-  }
-  return false;
+// A layer's bias, and the scales by which an engine may round its activations or the KV cache.
+static bool leaves_weight_alone(const char *suffix) {
+  static const char pattern[] =
+      "@(bias|[kv]_bias|weight_shape|qscale_act|*_quantizer.?(_)amax|*_quantizer.qscale_act|"
+      "@(input|output|activation|q|k|v|kv|prob)_@(?(global_)scale?(_ub|_bits)|zero_point))";
+  return fnmatch(pattern, suffix, FNM_EXTMATCH) == 0;
 }
 
-// Passing such a tensor on as plain numbers would give a wrong model and no sign of it.
-static bool is_part_of_a_quantized_weight(const lister *self, const nbk_safetensors_entry *tensor) {
-  static const char *const suffixes[] = {".qweight",
-                                         ".qzeros",
-                                         ".weight_packed",
-                                         ".weight_scale",
-                                         ".weight_scale_2",
-                                         ".weight_zero_point",
-                                         ".weight_global_scale",
-                                         ".weight.absmax",
-                                         ".SCB",
-                                         "_scale_inv"};
-  for (size_t i = 0; i < sizeof suffixes / sizeof *suffixes; ++i) {
-    if (nbk_ends_with(tensor->name, suffixes[i])) return true;
-  }
-  if (tensor->dtype == NBK_U8 &&
-      (nbk_ends_with(tensor->name, "_blocks") || nbk_ends_with(tensor->name, ".blocks"))) {
-    return true;
-  }
-  // Old attention masks are bytes too, but have rank 4.
-  if (tensor->rank < 2 || tensor->rank > 3 || tensor->count <= 1) return false;
-  const nbk_format format = nbk_format_of(tensor->dtype);
-  if (self->schemes && format.bits == 8) return true;
-  if (!nbk_ends_with(tensor->name, ".weight") || format.kind == NBK_KIND_NONE) return false;
-  // A plain cast to a narrow format has no scale beside it.
-  return (format.kind != NBK_KIND_FLOAT || format.bits <= 8) && has_scale(self, tensor);
+// AWQ and SmoothQuant scale a weight's columns, and undo that on its inputs.
+static bool scales_activations(const nbk_safetensors_entry *tensor) {
+  return nbk_ends_with(tensor->name, ".act.scales") ||
+         nbk_ends_with(tensor->name, "pre_quant_scale");
 }
 
-static nbk_status add_plain(const lister *self, const nbk_safetensors_entry *tensor) {
-  if (is_part_of_a_quantized_weight(self, tensor)) {
-    return NBK_FAIL(self->schemes ? NBK_UNSUPPORTED : NBK_BAD_FILE, self->path,
-                    "\"%.200s\" is part of a quantized weight, but %s; name one .safetensors file "
-                    "to take its tensors as stored",
+// Any other tensor under a layer's name, a low-rank term or a rotation for instance, is part of
+// what the layer computes. Those names sort around that of its codes.
+static nbk_status check_strangers(const lister *self, const nbk_layer *layer) {
+  const nbk_safetensors_entry *codes = layer->parts[NBK_PART_CODES];
+  const size_t bytes = (size_t)nbk_layer_name_bytes(layer->scheme, codes);
+  const char separator = layer->scheme->suffixes[NBK_PART_SCALES][0];
+  int64_t i = codes - self->stored;
+  while (i > 0 && strncmp(self->stored[i - 1].name, codes->name, bytes) == 0) --i;
+  for (; i < self->survey->stored->tensor_count; ++i) {
+    const nbk_safetensors_entry *tensor = &self->stored[i];
+    if (strncmp(tensor->name, codes->name, bytes) != 0) break;
+    if (self->consumed[i] || tensor->name[bytes] != separator || scales_activations(tensor) ||
+        leaves_weight_alone(tensor->name + bytes + 1)) {
+      continue;
+    }
+    return NBK_FAIL(NBK_UNSUPPORTED, self->path,
+                    "\"%.200s\" belongs to a quantized layer, but %s has no use for it, so the "
+                    "layer's values are not known" NBK_AS_STORED_HINT,
+                    tensor->name, layer->scheme->name);
+  }
+  return NBK_OK;
+}
+
+static nbk_status add_plain(const lister *self, const nbk_safetensors_entry *tensor,
+                            bool has_layers) {
+  const bool declared = self->schemes->declared;
+  if (nbk_holds_codes(self->survey, tensor, declared) || nbk_is_weight_scale(tensor, declared)) {
+    return NBK_FAIL(declared ? NBK_UNSUPPORTED : NBK_BAD_FILE, self->path,
+                    "\"%.200s\" is part of a quantized weight, but %s" NBK_AS_STORED_HINT,
                     tensor->name,
-                    self->schemes ? "not in a layout that is supported for the config's scheme"
-                                  : "the folder has no config.json with a quantization_config");
+                    declared ? "its other parts are absent, or not in a layout that is supported "
+                               "for the config's scheme"
+                             : "the folder has no config.json with a quantization_config");
+  }
+  if (has_layers && scales_activations(tensor) && !(self->flags & NBK_MODEL_ACTIVATION_SCALES)) {
+    return NBK_FAIL(NBK_UNSUPPORTED, self->path,
+                    "the weights are right only for activations that are scaled by tensors such as "
+                    "\"%.200s\"; `nibkern convert` folds those in, and a program that applies them "
+                    "opens the model with NBK_MODEL_ACTIVATION_SCALES",
+                    tensor->name);
   }
   nbk_record *record = nbk_records_add(self->weights, "", 0, 0);
   if (!record) return NBK_NO_MEMORY(self->path);
@@ -140,10 +165,13 @@ static nbk_status list(const lister *self, int64_t count) {
   for (int64_t i = 0; i < count; ++i) {
     nbk_layer layer = {0};
     NBK_TRY(find_layer(&layer, self, &self->stored[i]));
-    if (layer.scheme) NBK_TRY(add_layer(self, &layer));
+    if (!layer.scheme) continue;
+    NBK_TRY(check_version(self, &layer));
+    NBK_TRY(add_layer(self, &layer));
   }
+  const int64_t layers = self->weights->count;
   for (int64_t i = 0; i < count; ++i) {
-    if (!self->consumed[i]) NBK_TRY(add_plain(self, &self->stored[i]));
+    if (!self->consumed[i]) NBK_TRY(add_plain(self, &self->stored[i], layers > 0));
   }
   nbk_records_sort(self->weights, 0, nbk_by_name);
   for (int64_t i = 1; i < self->weights->count; ++i) {
@@ -152,15 +180,21 @@ static nbk_status list(const lister *self, int64_t count) {
     return NBK_BAD(self->path, "\"%.200s\" is stored twice, as %s and as %s", record->entry.name,
                    record[-1].entry.type, record->entry.type);
   }
+  for (int64_t i = 0; i < self->weights->count; ++i) {
+    const nbk_record *record = &self->weights->items[i];
+    if (record->order < layers) NBK_TRY(check_strangers(self, record->owned));
+  }
   return NBK_OK;
 }
 
 nbk_status nbk_list_layers(nbk_records *weights, const char *path,
-                           const nbk_safetensors *checkpoint, const nbk_schemes *schemes) {
+                           const nbk_safetensors *checkpoint, const nbk_survey *survey,
+                           const nbk_schemes *schemes, uint32_t flags) {
   const nbk_safetensors_contents *stored = nbk_safetensors_list(checkpoint);
   bool *consumed = calloc((size_t)stored->tensor_count + 1, sizeof *consumed);
   if (!consumed) return NBK_NO_MEMORY(path);
-  const lister self = {weights, path, checkpoint, schemes, stored->tensors, consumed};
+  const lister self = {weights, path,  checkpoint,      survey,
+                       schemes, flags, stored->tensors, consumed};
   const nbk_status status = list(&self, stored->tensor_count);
   free(consumed);
   return status;

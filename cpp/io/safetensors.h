@@ -43,7 +43,7 @@ NBK_API const char *nbk_safetensors_type(nbk_dtype dtype);
 typedef struct nbk_safetensors nbk_safetensors;
 
 // Maps and checks a .safetensors file, the .json index of a sharded model, or a folder that holds
-// one of them. As with any mapping, the files must not shrink while they are open.
+// one model. As with any mapping, the files must not shrink while they are open.
 NBK_API nbk_status nbk_safetensors_open(nbk_safetensors **out, const char *path);
 
 // Ends every pointer and view that came from it. NULL is allowed.

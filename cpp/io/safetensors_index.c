@@ -1,7 +1,7 @@
 #include "cpp/io/safetensors_index.h"
 
-#include <dirent.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 
@@ -17,6 +17,18 @@ bool nbk_ends_with(const char *text, const char *suffix) {
 
 bool nbk_is_index(const char *path) { return nbk_ends_with(path, ".json"); }
 
+const char *nbk_file_name(const char *path) {
+  const char *slash = strrchr(path, '/');
+  return slash ? slash + 1 : path;
+}
+
+bool nbk_same_file(const char *a, const char *b) {
+  struct stat first;
+  struct stat second;
+  return stat(a, &first) == 0 && stat(b, &second) == 0 && first.st_dev == second.st_dev &&
+         first.st_ino == second.st_ino;
+}
+
 // The first `folder_bytes` of `folder`, a slash if they need one, and `name`.
 static nbk_status join(nbk_path *out, const char *folder, size_t folder_bytes, const char *name) {
   const bool slash = folder_bytes > 0 && folder[folder_bytes - 1] != '/';
@@ -27,55 +39,17 @@ static nbk_status join(nbk_path *out, const char *folder, size_t folder_bytes, c
                   PATH_MAX - 1);
 }
 
+nbk_status nbk_path_in(nbk_path *out, const char *folder, const char *name) {
+  return join(out, folder, strlen(folder), name);
+}
+
 nbk_status nbk_path_beside(nbk_path *out, const char *file, const char *name) {
-  const char *slash = strrchr(file, '/');
-  return join(out, file, slash ? (size_t)(slash + 1 - file) : 0, name);
+  return join(out, file, (size_t)(nbk_file_name(file) - file), name);
 }
 
-// Counts the folder's visible names with a suffix, and keeps the path of one.
-static nbk_status count_files(nbk_path *one, const char *folder, const char *suffix, int *count) {
-  DIR *listing = opendir(folder);
-  if (!listing) return NBK_SYSTEM_FAILURE(folder, "list it");
-  nbk_status status = NBK_OK;
-  *count = 0;
-  for (const struct dirent *item; status == NBK_OK && (item = readdir(listing));) {
-    // macOS leaves a hidden "._" twin beside each file that it copies.
-    if (item->d_name[0] == '.' || !nbk_ends_with(item->d_name, suffix)) continue;
-    ++*count;
-    status = join(one, folder, strlen(folder), item->d_name);
-  }
-  closedir(listing);
-  return status;
-}
-
-// Whether it is named like model-00001-of-00003.safetensors, with a total above one.
-static bool is_one_shard_of_several(const char *path) {
-  const char *total = strrchr(path, '-');
-  return total && total - path >= 3 && strncmp(total - 3, "-of", 3) == 0 &&
-         strspn(total + 1, "0123456789") == 5 && strcmp(total + 6, ".safetensors") == 0 &&
-         strcmp(total, "-00001.safetensors") != 0;
-}
-
-nbk_status nbk_find_checkpoint(nbk_path *out, const char *path) {
-  struct stat about;
-  if (stat(path, &about) != 0 || !S_ISDIR(about.st_mode)) return join(out, "", 0, path);
-  // The usual names first, in the order that transformers tries them.
-  static const char *const usual[] = {"model.safetensors", "model.safetensors.index.json"};
-  for (size_t i = 0; i < sizeof usual / sizeof *usual; ++i) {
-    NBK_TRY(join(out, path, strlen(path), usual[i]));
-    if (lstat(out->text, &about) == 0) return NBK_OK;
-  }
-  int count;
-  NBK_TRY(count_files(out, path, ".safetensors.index.json", &count));
-  if (count > 1) return NBK_BAD(path, "the folder has %d indexes; name the one to read", count);
-  if (count == 1) return NBK_OK;
-  NBK_TRY(count_files(out, path, ".safetensors", &count));
-  if (count == 0) return NBK_BAD(path, "the folder has no .safetensors file");
-  if (count == 1 && !is_one_shard_of_several(out->text)) return NBK_OK;
-  return NBK_BAD(path,
-                 "the folder has %s but no model.safetensors.index.json; add the index, or name "
-                 "one file",
-                 count == 1 ? "one shard of several" : "several .safetensors files");
+void nbk_index_free(nbk_index *index) {
+  nbk_records_free(&index->shards);
+  nbk_records_free(&index->tensors);
 }
 
 typedef struct index_reader {
@@ -110,6 +84,7 @@ static nbk_status add_placement(index_reader *reader, const char *path, const js
   if (!stays_inside(shard)) {
     return NBK_BAD(path, "weight_map puts \"%.200s\" in %.200s, outside the folder", tensor, shard);
   }
+  while (strncmp(shard, "./", 2) == 0) shard += 2;
   if (!json_object_get(reader->shard_numbers, shard)) NBK_TRY(add_shard(reader, path, shard));
   nbk_record *record = nbk_records_add(&reader->index->tensors, tensor, json_string_length(key), 0);
   if (!record) return NBK_NO_MEMORY(path);
@@ -125,11 +100,48 @@ static nbk_status read_placement(void *reader, nbk_json *json, const json_t *key
   return status;
 }
 
+static nbk_status read_metadata(void *context, nbk_json *json, const json_t *key) {
+  nbk_index *index = context;
+  const size_t start = json->at;
+  json_t *value = NULL;
+  if (nbk_json_is(key, "total_size") && nbk_json_value(json, &value) == NBK_OK)
+    index->total_size = json_number_value(value);
+  json_decref(value);
+  json->at = start;
+  return nbk_json_skip(json);
+}
+
 static nbk_status read_member(void *context, nbk_json *json, const json_t *key) {
   index_reader *reader = context;
-  if (!nbk_json_is(key, "weight_map") || nbk_json_peek(json) != '{') return nbk_json_skip(json);
-  reader->has_map = true;
-  return nbk_json_object(json, read_placement, reader);
+  const bool is_object = nbk_json_peek(json) == '{';
+  if (is_object && nbk_json_is(key, "metadata"))
+    return nbk_json_object(json, read_metadata, reader->index);
+  if (!nbk_json_is(key, "weight_map")) return nbk_json_skip(json);
+  // As in Python, a repeated key replaces what it held.
+  nbk_records_free(&reader->index->tensors);
+  reader->has_map = is_object;
+  return is_object ? nbk_json_object(json, read_placement, reader) : nbk_json_skip(json);
+}
+
+// Leaves out the shards that only replaced entries named.
+static void drop_unused_shards(nbk_index *index) {
+  nbk_record *shards = index->shards.items;
+  nbk_record *tensors = index->tensors.items;
+  for (int64_t i = 0; i < index->shards.count; ++i) shards[i].file = -1;
+  for (int64_t i = 0; i < index->tensors.count; ++i) shards[tensors[i].file].file = 0;
+  int32_t kept = 0;
+  for (int64_t i = 0; i < index->shards.count; ++i) {
+    if (shards[i].file == 0) shards[i].file = kept++;
+  }
+  for (int64_t i = 0; i < index->tensors.count; ++i) tensors[i].file = shards[tensors[i].file].file;
+  for (int64_t i = 0; i < index->shards.count; ++i) {
+    if (shards[i].file < 0) {
+      free(shards[i].owned);
+    } else {
+      shards[shards[i].file] = shards[i];
+    }
+  }
+  index->shards.count = kept;
 }
 
 nbk_status nbk_read_index(nbk_index *index, const char *path, const nbk_mapping *file) {
@@ -143,6 +155,7 @@ nbk_status nbk_read_index(nbk_index *index, const char *path, const nbk_mapping 
   if (!reader.has_map)
     return NBK_BAD(path, "there is no weight_map object, so this is not an index");
   nbk_records_keep_last(&index->tensors, 0);
+  drop_unused_shards(index);
   return NBK_OK;
 }
 
@@ -171,7 +184,7 @@ nbk_status nbk_apply_index(const nbk_index *index, const char *path, nbk_records
     const nbk_record *record = &tensors->items[i];
     if (nbk_same_name(record - 1, record) &&
         !nbk_records_find(&index->tensors, record->entry.name, record->entry.name_bytes)) {
-      return NBK_BAD(path, "\"%.200s\" is in both %s and %s, and the index does not choose",
+      return NBK_BAD(path, "\"%.200s\" is in both %s and %s, and no index chooses",
                      record->entry.name, shard_path(index, record - 1), shard_path(index, record));
     }
   }

@@ -2,14 +2,15 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "cpp/io/folder.h"
 #include "cpp/io/safetensors_header.h"
-#include "cpp/io/safetensors_index.h"
+#include "cpp/io/shards.h"
 #include "cpp/tensor/check.h"
 
 struct nbk_safetensors {
   nbk_path path;
-  nbk_mapping first;  // The one file, or the index.
-  nbk_mapping *shards;
+  nbk_mapping first;    // The one file, or the index.
+  nbk_mapping *shards;  // In the order of their addresses.
   int64_t shard_count;
   nbk_catalog catalog;
   nbk_safetensors_contents contents;
@@ -21,8 +22,30 @@ static nbk_status add_file(nbk_safetensors *self, const char *path, const nbk_ma
   return NBK_OK;
 }
 
+static int by_address(const void *a, const void *b) {
+  const uintptr_t first = (uintptr_t)((const nbk_mapping *)a)->data;
+  const uintptr_t second = (uintptr_t)((const nbk_mapping *)b)->data;
+  return (first > second) - (first < second);
+}
+
+// Some publishers number more shards than they write. Their index's total shows that none is lost.
+static nbk_status check_none_missing(const nbk_safetensors *self, const nbk_index *index) {
+  uint64_t bytes = 0;
+  for (int64_t i = 0; i < self->catalog.tensors.count; ++i)
+    bytes += self->catalog.tensors.items[i].entry.bytes;
+  if (!index->missing.text[0] || (bytes > 0 && index->total_size == (double)bytes)) return NBK_OK;
+  return NBK_BAD(index->missing.text, "this shard is missing, though the others' names count it");
+}
+
 static nbk_status add_shards(nbk_safetensors *self, nbk_index *index) {
-  NBK_TRY(nbk_read_index(index, self->path.text, &self->first));
+  const char *first_path = self->path.text;
+  if (nbk_is_index(first_path)) {
+    NBK_TRY(nbk_read_index(index, first_path, &self->first));
+    nbk_evict(&self->first, self->first.data, self->first.bytes);
+  } else if (!nbk_records_add(&index->shards, first_path, strlen(first_path), 0)) {
+    return NBK_NO_MEMORY(first_path);
+  }
+  NBK_TRY(nbk_complete_shards(index, first_path));
   self->shards = calloc((size_t)index->shards.count + 1, sizeof *self->shards);
   if (!self->shards) return NBK_NO_MEMORY(self->path.text);
   nbk_records *tensors = &self->catalog.tensors;
@@ -34,7 +57,9 @@ static nbk_status add_shards(nbk_safetensors *self, nbk_index *index) {
     NBK_TRY(add_file(self, path, &self->shards[shard]));
     for (int64_t i = first; i < tensors->count; ++i) tensors->items[i].file = shard;
   }
-  return nbk_apply_index(index, self->path.text, tensors);
+  qsort(self->shards, (size_t)self->shard_count, sizeof *self->shards, by_address);
+  NBK_TRY(nbk_apply_index(index, self->path.text, tensors));
+  return check_none_missing(self, index);
 }
 
 static nbk_status publish(nbk_safetensors *self) {
@@ -60,18 +85,24 @@ static nbk_status publish(nbk_safetensors *self) {
 }
 
 static nbk_status load(nbk_safetensors *self, const char *path) {
-  NBK_TRY(nbk_find_checkpoint(&self->path, path));
+  nbk_source source;
+  NBK_TRY(nbk_find_source(&source, path));
+  self->path = source.path;
   NBK_TRY(nbk_map(&self->first, self->path.text));
-  if (nbk_is_index(self->path.text)) {
+  if (source.is_shard_set || nbk_is_index(self->path.text)) {
     nbk_index index = {0};
     const nbk_status status = add_shards(self, &index);
-    nbk_records_free(&index.shards);
-    nbk_records_free(&index.tensors);
+    nbk_index_free(&index);
     NBK_TRY(status);
   } else {
     NBK_TRY(add_file(self, self->path.text, &self->first));
   }
-  return publish(self);
+  NBK_TRY(publish(self));
+  return source.in_folder ? nbk_check_other_files(self, self->path.text) : NBK_OK;
+}
+
+const char *nbk_safetensors_path(const nbk_safetensors *checkpoint) {
+  return checkpoint->path.text;
 }
 
 nbk_status nbk_safetensors_open(nbk_safetensors **out, const char *path) {
@@ -126,11 +157,19 @@ nbk_status nbk_safetensors_view(nbk_view *out, const nbk_safetensors *checkpoint
                        shape, NULL);
 }
 
+static int place_in_mapping(const void *data, const void *item) {
+  const nbk_mapping *mapping = item;
+  if ((uintptr_t)data < (uintptr_t)mapping->data) return -1;
+  return (uintptr_t)data - (uintptr_t)mapping->data >= mapping->bytes;
+}
+
 void nbk_safetensors_evict(const nbk_safetensors *checkpoint, const void *data, uint64_t bytes) {
-  if (!checkpoint) return;
-  nbk_evict(&checkpoint->first, data, bytes);
-  for (int64_t i = 0; i < checkpoint->shard_count; ++i)
-    nbk_evict(&checkpoint->shards[i], data, bytes);
+  if (!checkpoint || !data) return;
+  const nbk_mapping *file = checkpoint->shards
+                                ? bsearch(data, checkpoint->shards, (size_t)checkpoint->shard_count,
+                                          sizeof *file, place_in_mapping)
+                                : &checkpoint->first;
+  if (file) nbk_evict(file, data, bytes);
 }
 
 static bool is_file(const nbk_mapping *mapping, const struct stat *file) {

@@ -1,9 +1,7 @@
 // The config of compressed-tensors, which describes its schemes in parts rather than by name.
 #include <inttypes.h>
 #include <nibkern/tensor/quantized.h>
-#include <strings.h>
 
-#include "cpp/io/json.h"
 #include "cpp/io/settings.h"
 
 // A zero point is looked for under every scheme, since older versions save one even if it is zero.
@@ -38,11 +36,8 @@ static const known_format formats[] = {
 };
 // clang-format on
 
-// The package ignores the case of a strategy or a type.
-static bool is(const char *word, const char *wanted) { return strcasecmp(word, wanted) == 0; }
-
-static nbk_status read_format(nbk_scheme *scheme, const nbk_config *config, const json_t *group,
-                              const json_t *weights) {
+static nbk_status read_format(nbk_scheme *scheme, const nbk_quant_config *config,
+                              const json_t *group, const json_t *weights) {
   // The package's own defaults.
   const char *format = "dense";
   const char *type = "int";
@@ -53,7 +48,7 @@ static nbk_status read_format(nbk_scheme *scheme, const nbk_config *config, cons
   NBK_TRY(nbk_read_integer(&bits, config, weights, "num_bits"));
   for (size_t i = 0; i < sizeof formats / sizeof *formats; ++i) {
     *scheme = formats[i].scheme;
-    if (is(format, formats[i].format) && is(type, formats[i].type) &&
+    if (nbk_is_word(format, formats[i].format) && nbk_is_word(type, formats[i].type) &&
         bits == nbk_dtype_bits(scheme->codes)) {
       return NBK_OK;
     }
@@ -64,7 +59,8 @@ static nbk_status read_format(nbk_scheme *scheme, const nbk_config *config, cons
                            format, bits, type);
 }
 
-static nbk_status read_strategy(int64_t group[2], const nbk_config *config, const json_t *weights) {
+static nbk_status read_strategy(int64_t group[2], const nbk_quant_config *config,
+                                const json_t *weights) {
   int64_t size = 0;
   // Its owner allows 0 for none.
   const json_t *given = nbk_config_get(weights, "group_size");
@@ -72,15 +68,15 @@ static nbk_status read_strategy(int64_t group[2], const nbk_config *config, cons
     NBK_TRY(nbk_read_integer(&size, config, weights, "group_size"));
   const char *strategy = size > 0 ? "group" : size < 0 ? "channel" : "tensor";
   NBK_TRY(nbk_read_word(&strategy, config, weights, "strategy"));
-  if (is(strategy, "tensor")) return NBK_OK;
-  if (is(strategy, "block")) {
+  if (nbk_is_word(strategy, "tensor")) return NBK_OK;
+  if (nbk_is_word(strategy, "block")) {
     NBK_TRY(nbk_read_block(group, config, weights, "block_structure"));
     if (group[0]) return NBK_OK;
     return NBK_BAD(config->path.text, "the strategy \"block\" needs a block_structure");
   }
   group[0] = 1;
-  if (is(strategy, "channel")) return NBK_OK;
-  if (!is(strategy, "group") && !is(strategy, "tensor_group")) {
+  if (nbk_is_word(strategy, "channel")) return NBK_OK;
+  if (!nbk_is_word(strategy, "group") && !nbk_is_word(strategy, "tensor_group")) {
     return NBK_NOT_SUPPORTED(config, "the weight strategy \"%.40s\" is not supported", strategy);
   }
   group[1] = size;
@@ -88,18 +84,22 @@ static nbk_status read_strategy(int64_t group[2], const nbk_config *config, cons
   return NBK_BAD(config->path.text, "the strategy \"%s\" needs a positive group_size", strategy);
 }
 
-static nbk_status read_group(nbk_schemes *schemes, const nbk_config *config, const char *name,
-                             const json_t *group) {
+static nbk_status read_group(nbk_schemes *schemes, const nbk_quant_config *config, const char *name,
+                             json_t *group) {
   if (!json_is_object(group)) {
     return NBK_NOT_SUPPORTED(
         config, "config_groups gives \"%.40s\" as a preset, which is not supported", name);
   }
-  const json_t *weights = nbk_config_get(group, "weights");
+  NBK_TRY(nbk_check_keys(config, group, NBK_WORDS("weights", "format")));
+  json_t *weights = nbk_config_get(group, "weights");
   if (!weights) return NBK_OK;
   nbk_scheme scheme;
   bool symmetric = true;
   NBK_TRY(read_format(&scheme, config, group, weights));
   NBK_TRY(read_strategy(scheme.group, config, weights));
+  NBK_TRY(nbk_check_keys(config, weights,
+                         NBK_WORDS("type", "num_bits", "strategy", "group_size", "block_structure",
+                                   "symmetric", "actorder")));
   NBK_TRY(nbk_read_flag(&symmetric, config, weights, "symmetric"));
   if (!symmetric && nbk_format_of(scheme.codes).kind == NBK_KIND_FLOAT) {
     return NBK_NOT_SUPPORTED(config, "%s with zero points is not supported", scheme.name);
@@ -108,24 +108,23 @@ static nbk_status read_group(nbk_schemes *schemes, const nbk_config *config, con
   // "weight" and "static" order only the calibration, and leave the groups in place.
   const json_t *order = nbk_config_get(weights, "actorder");
   scheme.act_order =
-      json_is_true(order) || nbk_json_is(order, "group") || nbk_json_is(order, "dynamic");
+      json_is_true(order) || nbk_config_is(order, "group") || nbk_config_is(order, "dynamic");
   if (scheme.act_order && !scheme.suffixes[NBK_PART_GROUP_INDEX]) {
     return NBK_NOT_SUPPORTED(config, "actorder \"group\" is supported only for pack-quantized");
   }
   return nbk_add_scheme(schemes, config, &scheme);
 }
 
-nbk_status nbk_read_compressed_tensors(nbk_schemes *schemes, const nbk_config *config) {
+nbk_status nbk_read_compressed_tensors(nbk_schemes *schemes, const nbk_quant_config *config) {
   const char *sparsity = "dense";
   NBK_TRY(nbk_read_word(&sparsity, config, nbk_config_get(config->settings, "sparsity_config"),
                         "format"));
-  if (!is(sparsity, "dense")) {
+  if (!nbk_is_word(sparsity, "dense")) {
     return NBK_NOT_SUPPORTED(config, "the sparsity format \"%.40s\" is not supported", sparsity);
   }
-  // Such weights are right only for inputs that the engine has rotated.
-  if (json_object_size(nbk_config_get(config->settings, "transform_config")) > 0) {
-    return NBK_NOT_SUPPORTED(config, "weights with a transform_config are not supported");
-  }
+  // That leaves out transform_config, whose weights are right only for rotated inputs.
+  NBK_TRY(nbk_check_keys(config, config->settings,
+                         NBK_WORDS("config_groups", "format", "sparsity_config", "version")));
   json_t *groups = nbk_config_get(config->settings, "config_groups");
   for (void *at = json_object_iter(groups); at; at = json_object_iter_next(groups, at))
     NBK_TRY(read_group(schemes, config, json_object_iter_key(at), json_object_iter_value(at)));

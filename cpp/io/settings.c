@@ -1,34 +1,18 @@
 #include "cpp/io/settings.h"
 
+#include <ctype.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "cpp/io/json.h"
 
-static bool same_text(const char *a, const char *b) { return a && b ? strcmp(a, b) == 0 : a == b; }
+static int fold(char letter) { return letter == '-' ? '_' : tolower((unsigned char)letter); }
 
-static bool same_scheme(const nbk_scheme *a, const nbk_scheme *b) {
-  for (int part = 0; part < NBK_PARTS; ++part) {
-    if (!same_text(a->suffixes[part], b->suffixes[part])) return false;
-  }
-  return same_text(a->name, b->name) && a->group[0] == b->group[0] && a->group[1] == b->group[1] &&
-         a->has_zeros == b->has_zeros && a->act_order == b->act_order;
+bool nbk_is_word(const char *word, const char *wanted) {
+  for (; *word && fold(*word) == fold(*wanted); ++word) ++wanted;
+  return !*word && !*wanted;
 }
 
-nbk_status nbk_add_scheme(nbk_schemes *schemes, const nbk_config *config,
-                          const nbk_scheme *scheme) {
-  for (int32_t i = 0; i < schemes->count; ++i) {
-    if (same_scheme(&schemes->items[i], scheme)) return NBK_OK;
-  }
-  if (schemes->count == NBK_MOST_SCHEMES) {
-    return NBK_FAIL(NBK_TOO_LARGE, config->path.text, "there are over %d different schemes",
-                    NBK_MOST_SCHEMES);
-  }
-  schemes->items[schemes->count++] = *scheme;
-  return NBK_OK;
-}
-
-static nbk_status wrong(const nbk_config *config, const char *key, const json_t *value,
+static nbk_status wrong(const nbk_quant_config *config, const char *key, const json_t *value,
                         const char *wanted) {
   return NBK_BAD(config->path.text, "%s is %s, but must be %s", key, nbk_config_quote(value).text,
                  wanted);
@@ -39,7 +23,7 @@ static bool is_positive_integer(const json_t *value) {
   return number >= 1 && number <= INT32_MAX && number == (int32_t)number;
 }
 
-nbk_status nbk_read_integer(int64_t *value, const nbk_config *config, const json_t *object,
+nbk_status nbk_read_integer(int64_t *value, const nbk_quant_config *config, const json_t *object,
                             const char *key) {
   const json_t *setting = nbk_config_get(object, key);
   if (!setting) return NBK_OK;
@@ -50,7 +34,7 @@ nbk_status nbk_read_integer(int64_t *value, const nbk_config *config, const json
   return NBK_OK;
 }
 
-nbk_status nbk_read_flag(bool *value, const nbk_config *config, const json_t *object,
+nbk_status nbk_read_flag(bool *value, const nbk_quant_config *config, const json_t *object,
                          const char *key) {
   const json_t *setting = nbk_config_get(object, key);
   if (!setting) return NBK_OK;
@@ -59,7 +43,7 @@ nbk_status nbk_read_flag(bool *value, const nbk_config *config, const json_t *ob
   return NBK_OK;
 }
 
-nbk_status nbk_read_word(const char **value, const nbk_config *config, const json_t *object,
+nbk_status nbk_read_word(const char **value, const nbk_quant_config *config, const json_t *object,
                          const char *key) {
   const json_t *setting = nbk_config_get(object, key);
   if (!setting) return NBK_OK;
@@ -67,6 +51,27 @@ nbk_status nbk_read_word(const char **value, const nbk_config *config, const jso
     return wrong(config, key, setting, "a string");
   *value = json_string_value(setting);
   return NBK_OK;
+}
+
+nbk_status nbk_read_choice(const char **value, const nbk_quant_config *config, const json_t *object,
+                           const char *key, const char *const *choices) {
+  if (!nbk_config_get(object, key)) return NBK_OK;
+  NBK_TRY(nbk_read_word(value, config, object, key));
+  for (; *choices; ++choices) {
+    if (nbk_is_word(*value, *choices)) return NBK_OK;
+  }
+  return NBK_NOT_SUPPORTED(config, "the %s \"%.40s\" is not supported", key, *value);
+}
+
+nbk_status nbk_read_table(json_t **value, const nbk_quant_config *config, const json_t *object,
+                          const char *key) {
+  json_t *table = *value = nbk_config_get(object, key);
+  bool valid = !table || json_is_false(table) || json_is_object(table);
+  for (void *at = json_object_iter(table); at; at = json_object_iter_next(table, at)) {
+    const json_t *row = json_object_iter_value(at);
+    valid &= json_is_object(row) || json_is_null(row) || json_is_false(row);
+  }
+  return valid ? NBK_OK : wrong(config, key, table, "an object of objects");
 }
 
 // compressed-tensors used to write "128x128".
@@ -81,7 +86,7 @@ static bool read_block_text(int64_t value[2], const char *text) {
   return true;
 }
 
-nbk_status nbk_read_block(int64_t value[2], const nbk_config *config, const json_t *object,
+nbk_status nbk_read_block(int64_t value[2], const nbk_quant_config *config, const json_t *object,
                           const char *key) {
   const json_t *setting = nbk_config_get(object, key);
   if (!setting) return NBK_OK;

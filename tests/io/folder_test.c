@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "cpp/io/safetensors_index.h"
+#include "cpp/io/folder.h"
 #include "tests/support/files.h"
 #include "tests/support/harness.h"
 
@@ -61,15 +61,91 @@ Test(folder, shards_become_one_checkpoint) {
 
 Test(folder, without_an_index) {
   EXPECT_FOLDER_REFUSED(NBK_BAD_FILE, "no .safetensors file");
-  write_shard(FIRST, "a", "b", 1);
-  EXPECT_FOLDER_REFUSED(NBK_BAD_FILE, "one shard of several");
-  cr_assert_eq(rename(FIRST, "adapter.safetensors"), 0);
-  test_write_text("._adapter.safetensors", "left by macOS");
+  write_shard("weights.safetensors", "a", "b", 1);
+  test_write_text("._weights.safetensors", "left by macOS");
   cr_expect_eq(value_of(".", "a"), 1);
   write_shard("other.safetensors", "a", "b", 2);
-  EXPECT_FOLDER_REFUSED(NBK_BAD_FILE, "several .safetensors files");
+  EXPECT_FOLDER_REFUSED(NBK_BAD_FILE, "several .safetensors files, such as other.safetensors and");
   write_shard("model.safetensors", "a", "b", 3);
   cr_expect_eq(value_of(".", "a"), 3);
+  test_write_text("config.json", "{\"transformers_weights\": \"other.safetensors\"}");
+  cr_expect_eq(value_of(".", "a"), 2);
+}
+
+Test(folder, a_set_of_shards_needs_no_index_but_must_be_whole) {
+  write_shard(FIRST, "a", "b", 1);
+  write_shard("consolidated.safetensors", "x", "y", 9);
+  EXPECT_FOLDER_REFUSED(NBK_BAD_FILE, SECOND ": this shard is missing");
+  write_shard(SECOND, "c", "d", 2);
+  cr_expect(value_of(".", "a") == 1 && value_of(".", "d") == 2);
+  write_shard(SECOND, "a", "d", 2);
+  EXPECT_FOLDER_REFUSED(NBK_BAD_FILE, "\"a\" is in both");
+}
+
+Test(folder, a_shard_that_the_index_omits_is_read_or_missed) {
+  write_shard(FIRST, "a", "b", 1);
+  test_write_text(INDEX, "{\"weight_map\": {\"a\": \"./" FIRST "\"}}");
+  EXPECT_FOLDER_REFUSED(NBK_BAD_FILE, SECOND ": this shard is missing");
+  write_shard(SECOND, "c", "d", 2);
+  cr_expect(value_of(".", "d") == 2 && value_of(INDEX, "d") == 2);
+  cr_assert_eq(remove(SECOND), 0);
+  test_write_text(INDEX,
+                  "{\"metadata\": {\"total_size\": 2}, \"weight_map\": {\"a\": \"" FIRST "\"}}");
+  cr_expect_eq(value_of(".", "b"), 1);
+}
+
+Test(folder, shards_may_count_from_0_in_any_width) {
+  write_shard("m-0-of-002.safetensors", "a", "b", 1);
+  write_shard("m-1-of-002.safetensors", "c", "d", 2);
+  EXPECT_FOLDER_REFUSED(NBK_BAD_FILE, "m-2-of-002.safetensors: this shard is missing");
+  write_shard("m-2-of-002.safetensors", "e", "f", 3);
+  cr_expect(value_of(".", "a") == 1 && value_of(".", "f") == 3);
+}
+
+Test(folder, one_file_beside_shards_is_ambiguous) {
+  write_shard("model.safetensors", "a", "b", 3);
+  test_write_text(INDEX, "{" MAP "}");
+  cr_expect_eq(value_of(".", "a"), 3);
+  write_shard(FIRST, "a", "c", 1);
+  write_shard(SECOND, "b", "d", 2);
+  EXPECT_FOLDER_REFUSED(NBK_BAD_FILE, "both model.safetensors and shards such as model-0000");
+  cr_expect(value_of(INDEX, "a") == 1 && value_of("model.safetensors", "a") == 3);
+  cr_assert_eq(remove(INDEX), 0);
+  EXPECT_FOLDER_REFUSED(NBK_BAD_FILE, "both model.safetensors and shards");
+}
+
+Test(folder, other_files_are_skipped_unless_they_hold_more_of_the_model) {
+  write_shard("model.safetensors", "model.a", "model.b", 1);
+  write_shard("model.fp16.safetensors", "model.a", "model.c", 2);
+  write_shard("voices.safetensors", "alto", "bass", 3);
+  test_write_text("unwanted.safetensors", "version https://git-lfs.github.com/spec/v1\n");
+  cr_expect_eq(value_of(".", "model.a"), 1);
+  write_shard("rest.safetensors", "model.c", "model.d", 4);
+  EXPECT_FOLDER_REFUSED(NBK_BAD_FILE, "rest.safetensors: it has tensors that the model lacks");
+  test_write_text(INDEX,
+                  "{\"weight_map\": {\"model.a\": \"model.safetensors\", "
+                  "\"model.c\": \"rest.safetensors\"}}");
+  cr_expect_eq(value_of(".", "model.d"), 4);
+  write_shard("rest2.safetensors", "x", "y", 5);
+  EXPECT_FOLDER_REFUSED(NBK_BAD_FILE, "rest2.safetensors: it has tensors");
+}
+
+Test(folder, an_adapter_is_never_the_model) {
+  write_shard("adapter_model.safetensors", "m.a", "m.lora", 1);
+  EXPECT_FOLDER_REFUSED(NBK_BAD_FILE, "only the adapter adapter_model.safetensors");
+  cr_expect_eq(value_of("adapter_model.safetensors", "m.a"), 1);
+  write_shard("weights.safetensors", "m.a", "m.b", 2);
+  cr_expect_eq(value_of(".", "m.a"), 2);
+}
+
+Test(folder, an_index_is_read_as_python_reads_it) {
+  write_shard(FIRST, "a", "c", 1);
+  write_shard(SECOND, "b", "d", 2);
+  test_write_text(INDEX,
+                  "{\"metadata\": {\"total_size\": NaN}, \"weight_map\": {\"z\": \"old\"}, "
+                  "\"weight_map\": {\"a\": \"gone\", \"b\": \"" SECOND "\", \"a\": \"" FIRST
+                  "\"}}");
+  cr_expect(value_of(".", "a") == 1 && value_of(".", "b") == 2);
 }
 
 Test(folder, indexes_that_disagree_with_their_shards) {
@@ -92,6 +168,7 @@ Test(folder, malformed_indexes) {
       {"{\"weight_map\": {\"a\": \"../" FIRST "\"}}", "outside the folder"},
       {"{\"weight_map\": {\"a\": \"/" FIRST "\"}}", "outside the folder"},
       {"{" MAP, "not valid JSON"},
+      {"{\n" MAP ",\n}", "line 2, column 97: a trailing comma"},
       {"\xFF\xFE{", "UTF-16"},
   };
   for (int i = 0; i < COUNT_OF(cases); ++i) {

@@ -6,9 +6,7 @@
 TestSuite(model_refusal, .init = test_enter_scratch_folder, .fini = test_remove_scratch_folder);
 
 static void expect_refusal(nbk_status status, const char *words) {
-  nbk_model *model;
-  EXPECT_REFUSAL(nbk_model_open(&model, "m"), status, words);
-  nbk_model_close(model);
+  test_expect_model_refused("m", status, words);
 }
 
 #define GPTQ(more) "{'quant_method': 'gptq', 'bits': 4, 'group_size': 8" more "}"
@@ -28,7 +26,6 @@ Test(model_refusal, schemes_are_refused_by_name) {
       {AWQ("'bits': 4, 'version': 'gemv'"), "version \"gemv\""},
       {AWQ("'bits': 4, 'backend': 'llm-awq'"), "version \"llm-awq\""},
       {AWQ("'bits': 8"), "AWQ with 8 bits"},
-      {AWQ("'bits': 4, 'zero_point': false"), "zero_point false"},
       {"{'quant_method': 'modelopt', 'quant_algo': 'W4A8_AWQ'}", "quant_algo \"W4A8_AWQ\""},
       {CT("marlin-24", "'num_bits': 4"), "\"marlin-24\" with 4-bit int weights"},
       {CT("pack-quantized", "'num_bits': 3"), "\"pack-quantized\" with 3-bit"},
@@ -83,7 +80,7 @@ Test(model_refusal, the_scheme_is_never_guessed) {
   expect_refusal(NBK_BAD_FILE, "no config.json with a quantization_config");
   WRITE_MODEL("{'quant_method': 'fp8'}", codes, scales, zeros);
   expect_refusal(NBK_UNSUPPORTED, "\"a.qweight\" is part of a quantized weight");
-  WRITE_MODEL("{'quant_method': 'fp8'}", {"experts.up_proj", NBK_F8_E4M3, {2, 2, 2}});
+  WRITE_MODEL("{'quant_method': 'fp8'}", {"experts.up_proj", NBK_F8_E4M3, {2, 2}});
   expect_refusal(NBK_UNSUPPORTED, "\"experts.up_proj\" is part of a quantized weight");
   WRITE_MODEL(GPTQ(", 'dynamic': {'a': {'group_size': 12}}"), codes, scales, zeros);
   expect_refusal(NBK_UNSUPPORTED, "fits two of the config's schemes");
@@ -138,15 +135,6 @@ Test(model_refusal, other_tensors_that_do_not_fit) {
   WRITE_MODEL("{'quant_method': 'mxfp4'}", {"a_blocks", NBK_U8, {2, 3, 1, 16}},
               {"a_scales", NBK_U8, {1, 3, 1}});
   expect_refusal(NBK_BAD_FILE, "needs [2, 3, 1]");
-}
-
-Test(model_refusal, other_tools_codes_are_not_taken_for_plain_numbers) {
-  WRITE_MODEL(NULL, {"l.weight", NBK_U32, {4, 2}}, {"l.scales", NBK_F16, {4, 1}});
-  expect_refusal(NBK_BAD_FILE, "\"l.weight\" is part of a quantized weight");
-  WRITE_MODEL(NULL, {"l.weight", NBK_F8_E4M3, {4, 2}}, {"l.scale", NBK_F32});
-  expect_refusal(NBK_BAD_FILE, "\"l.weight\" is part of a quantized weight");
-  WRITE_MODEL(NULL, {"l.weight", NBK_U8, {4, 1}}, {"l.weight.absmax", NBK_F32, {1}});
-  expect_refusal(NBK_BAD_FILE, "absmax\" is part of a quantized weight");
 }
 
 static void expect_one_weight(void) {

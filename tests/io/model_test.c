@@ -40,10 +40,7 @@ static void expect_value(int64_t n, int64_t k, float value) {
   REQUIRE_OK(nbk_model_open(&model, "m"));
   cr_assert_eq(nbk_model_list(model)->tensor_count, 1);
   cr_assert_str_eq(nbk_model_list(model)->tensors[0].name, "a.weight");
-  nbk_tensor row = test_dequantize_rows(model, 0, n, 1);
-  const float got = ((const float *)row.view.data)[k];
-  cr_expect_eq(got, value, "[%d, %d] is %g, not %g", (int)n, (int)k, got, value);
-  nbk_tensor_destroy(&row);
+  test_expect_weight("m", "a.weight", n * nbk_model_list(model)->tensors[0].shape[1] + k, value);
   nbk_model_close(model);
 }
 
@@ -221,7 +218,7 @@ Test(model, loading_keeps_to_the_size_of_the_struct) {
   nbk_model_close(model);
 }
 
-Test(model, an_index_is_a_folder_and_one_file_is_as_stored) {
+Test(model, an_index_stands_for_its_folder) {
   WRITE_MODEL(NULL, {"a.weight", NBK_F8_E4M3, {1, 1}, (uint8_t[]){0x40}});
   cr_assert_eq(rename("m/model.safetensors", "codes"), 0);
   WRITE_MODEL("{'quant_method': 'fp8'}", {"a.weight_scale", NBK_F32, {0}, halves});
@@ -229,14 +226,27 @@ Test(model, an_index_is_a_folder_and_one_file_is_as_stored) {
   test_write_json("m/model.safetensors.index.json",
                   "{'weight_map': {'a.weight': 'codes', 'a.weight_scale': 'scale'}}");
   expect_value(0, 0, 1);
-  const char *const cases[][2] = {{"m/model.safetensors.index.json", "fp8"},
-                                  {"m/codes", "F8_E4M3"}};
-  for (int i = 0; i < COUNT_OF(cases); ++i) {
-    nbk_model *model;
-    REQUIRE_OK(nbk_model_open(&model, cases[i][0]));
-    cr_expect_str_eq(nbk_model_list(model)->tensors[0].type, cases[i][1]);
-    nbk_model_close(model);
-  }
+  test_expect_weight("m/model.safetensors.index.json", "a.weight", 0, 1);
+  test_expect_model_refused("m/codes", NBK_BAD_FILE, "is missing");
+}
+
+Test(model, one_shard_knows_the_other_files_of_its_model) {
+  const char *const files[] = {"m/part-1-of-2.safetensors",
+                               "m/part-2-of-2.safetensors",
+                               "m/extra",
+                               "m/model.safetensors.index.json",
+                               "m/config.json",
+                               "m/params.json"};
+  WRITE_MODEL(NULL, {"a", NBK_F32});
+  for (int i = 1; i < COUNT_OF(files); ++i) test_write_text(files[i], "{}");
+  WRITE_TENSORS(files[0], {"a", NBK_F32});
+  test_write_json(files[3], "{'weight_map': {'a': 'part-1-of-2.safetensors', 'b': 'extra'}}");
+  nbk_model *model;
+  REQUIRE_OK(nbk_model_open(&model, files[0]));
+  for (int i = 0; i < COUNT_OF(files); ++i)
+    cr_expect(nbk_model_has_file(model, files[i]), "%s", files[i]);
+  cr_expect(!nbk_model_has_file(model, "m/model.safetensors"));
+  nbk_model_close(model);
 }
 
 Test(model, as_stored_applies_no_config) {

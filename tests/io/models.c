@@ -27,6 +27,10 @@ void test_write_model(const char *settings, const test_stored *tensors) {
     snprintf(config, sizeof config, "{'quantization_config': %s}", settings);
     test_write_json("m/config.json", config);
   }
+  test_write_tensors("m/model.safetensors", tensors);
+}
+
+void test_write_tensors(const char *path, const test_stored *tensors) {
   nbk_safetensors_entry entries[MOST_TENSORS];
   nbk_safetensors_contents contents = {.tensors = entries};
   for (const test_stored *tensor = tensors; tensor->name; ++tensor) {
@@ -34,13 +38,14 @@ void test_write_model(const char *settings, const test_stored *tensors) {
                                    .name_bytes = strlen(tensor->name),
                                    .type = nbk_safetensors_type(tensor->dtype),
                                    .shape = tensor->shape,
-                                   .bytes = (uint64_t)nbk_dtype_bits(tensor->dtype) / 8};
+                                   .bytes = (uint64_t)nbk_dtype_bits(tensor->dtype)};
     while (entry.rank < 4 && entry.shape[entry.rank])
       entry.bytes *= (uint64_t)entry.shape[entry.rank++];
+    entry.bytes /= 8;
     entries[contents.tensor_count++] = entry;
   }
   nbk_safetensors_writer *writer;
-  REQUIRE_OK(nbk_safetensors_create(&writer, "m/model.safetensors", &contents));
+  REQUIRE_OK(nbk_safetensors_create(&writer, path, &contents));
   static const uint8_t zeros[1 << 16];
   for (int64_t i = 0; i < contents.tensor_count; ++i) {
     const uint8_t *data = tensors[i].data;
@@ -97,4 +102,29 @@ void test_expect_same_floats(const char *label, const nbk_view *got, const nbk_v
     REQUIRE(float_at(got, i) == float_at(expected, i), "%s: element %" PRId64 " is %.9g, not %.9g",
             label, i, float_at(got, i), float_at(expected, i));
   }
+}
+
+float test_weight_at(const char *path, const char *name, int64_t element) {
+  nbk_model *model;
+  REQUIRE_OK(nbk_model_open(&model, path));
+  const int64_t index = nbk_model_find(model, name);
+  REQUIRE(index >= 0, "%s has no %s", path, name);
+  const nbk_safetensors_entry *weight = &nbk_model_list(model)->tensors[index];
+  const int64_t row_elements = weight->count / weight->shape[0];
+  nbk_tensor row = test_dequantize_rows(model, index, element / row_elements, 1);
+  const float value = float_at(&row.view, element % row_elements);
+  nbk_tensor_destroy(&row);
+  nbk_model_close(model);
+  return value;
+}
+
+void test_expect_weight(const char *path, const char *name, int64_t element, float value) {
+  const float got = test_weight_at(path, name, element);
+  cr_expect_eq(got, value, "%s: %s[%" PRId64 "] is %g, not %g", path, name, element, got, value);
+}
+
+void test_expect_model_refused(const char *path, nbk_status status, const char *words) {
+  nbk_model *model;
+  EXPECT_REFUSAL(nbk_model_open(&model, path), status, words);
+  nbk_model_close(model);
 }

@@ -22,6 +22,9 @@ void test_write_json(const char *path, const char *text);
 void test_write_model(const char *settings, const test_stored *tensors);
 #define WRITE_MODEL(settings, ...) test_write_model(settings, (test_stored[]){__VA_ARGS__, {0}})
 
+void test_write_tensors(const char *path, const test_stored *tensors);
+#define WRITE_TENSORS(path, ...) test_write_tensors(path, (test_stored[]){__VA_ARGS__, {0}})
+
 // Calls `check` with the path of each folder of tests/checkpoints, and its expected values.
 void test_each_checkpoint(void (*check)(const char *folder, const nbk_safetensors *expected));
 
@@ -31,5 +34,11 @@ nbk_tensor test_dequantize_rows(const nbk_model *model, int64_t index, int64_t f
 
 // Two contiguous f32 views have the same shape and values.
 void test_expect_same_floats(const char *label, const nbk_view *got, const nbk_view *expected);
+
+// One value of a model's weight, by its row-major index.
+float test_weight_at(const char *path, const char *name, int64_t element);
+void test_expect_weight(const char *path, const char *name, int64_t element, float value);
+
+void test_expect_model_refused(const char *path, nbk_status status, const char *words);
 
 #endif  // TESTS_IO_MODELS_H

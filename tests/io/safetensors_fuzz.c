@@ -42,7 +42,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t bytes) {
   read_as_header(data, bytes);
   nbk_index index = {0};
   nbk_read_index(&index, "folder/index.json", &(nbk_mapping){.data = data, .bytes = bytes});
-  nbk_records_free(&index.shards);
-  nbk_records_free(&index.tensors);
+  nbk_index_free(&index);
   return 0;
 }
