@@ -58,8 +58,10 @@ static double largest(nbk_dtype dtype) {
 }
 
 static double draw_lse(const merge_case *which, int64_t row, uint64_t *random) {
-  if (row % 7 == 3 || random_int(random, 0, 4) == 0) return -INFINITY;
-  if (which->values == NOT_FINITE && random_int(random, 0, 9) == 0) return row % 2 ? NAN : INFINITY;
+  if (row % 7 == 3 || random_int(random, 0, 4) == 0)
+    return random_int(random, 0, 1) ? INFINITY
+                                    : -INFINITY;  // FlashAttention 2's empty part, or ours.
+  if (which->values == NOT_FINITE && random_int(random, 0, 9) == 0) return NAN;
   // Two rows in three are far outside the range of an f32 exponential.
   return (double)(row % 3 - 1) * 500 + random_int(random, -3000, 3000) / 1e3;
 }
@@ -78,7 +80,7 @@ static void fill(const test_call *call, uint64_t *random) {
     set_value(&self->part_lses.expected, i, lse);
     for (int64_t column = 0; column < shape[3]; ++column) {
       set_value(&self->parts.expected, i * shape[3] + column,
-                lse == -INFINITY ? NAN : draw_value(&self->which, column, random));
+                isinf(lse) ? NAN : draw_value(&self->which, column, random));
     }
   }
 }
@@ -91,7 +93,7 @@ static test_estimate estimate_value(const merge *self, int64_t row, int64_t colu
   for (int64_t part = 0; part < shape[0]; ++part) {
     const int64_t at = part * shape[1] * shape[2] + row;
     const double own = value_at(&self->part_lses.expected, at);
-    if (own == -INFINITY) continue;
+    if (isinf(own)) continue;
     const double term =
         exp((own - lse) * unit) * value_at(&self->parts.expected, at * shape[3] + column);
     sum += term;
@@ -110,9 +112,11 @@ static void predict(const test_call *call) {
   const double unit = self->which.is_base_2 ? log(2) : 1;
   for (int64_t row = 0; row < rows; ++row) {
     double total = 0;
-    for (int64_t part = 0; part < shape[0]; ++part)
-      total += exp(value_at(&self->part_lses.expected, part * rows + row) * unit);
-    const double lse = total == INFINITY ? NAN : log(total) / unit;
+    for (int64_t part = 0; part < shape[0]; ++part) {
+      const double own = value_at(&self->part_lses.expected, part * rows + row);
+      if (!isinf(own)) total += exp(own * unit);
+    }
+    const double lse = log(total) / unit;
     const double bound = FLT_EPSILON * (MERGE_EPSILONS(shape[0]) + fabs(lse));
     self->lse.estimates[row] = (test_estimate){lse, isfinite(lse) ? bound : 0};
     for (int64_t column = 0; column < shape[3]; ++column)

@@ -10,8 +10,9 @@
 //            of f32, f16 or bf16. part_lses is [count, tokens, heads] of f32. Any extent may be 0.
 // Strides    Any, and any alignment. Outputs share no element with any other view, except that out
 //            may be exactly parts[0], and lse exactly part_lses[0].
-// Empty      A part whose lse is -infinity is left out, whatever it holds. With none left, out is
-//            zeros and lse is -infinity. An lse of NaN or +infinity makes both NaN.
+// Empty      A part whose lse is -infinity, or +infinity as FlashAttention 2 marks an empty one, is
+//            left out, whatever it holds. With none left, out is zeros and lse is -infinity. An lse
+//            of NaN makes both NaN.
 // Precision  Sums are f32, in the order of the parts. A finite result saturates in `out`.
 // Same bits  A row's results depend on its own parts only, not on strides or the other rows. The
 //            CPU's exponential differs from a GPU's in the last bits.

@@ -40,9 +40,12 @@ NBK_INLINE int64_t nbk_first_lse(const nbk_merge_plan *plan, int64_t token, int6
   return nbk_row_start(&plan->part_lses, 0, 0, token) + head * plan->part_lses.part.step;
 }
 
+// -infinity for an empty part, however it is marked.
 NBK_INLINE float nbk_part_lse(const nbk_merge_plan *plan, const nbk_merge_row *row, int64_t part) {
   const nbk_strided *lses = &plan->part_lses;
-  return nbk_f32_from_bits(nbk_load_word(lses->part.data, row->lses + part * lses->steps[1]));
+  const float lse =
+      nbk_f32_from_bits(nbk_load_word(lses->part.data, row->lses + part * lses->steps[1]));
+  return lse == INFINITY ? -INFINITY : lse;
 }
 
 NBK_INLINE float nbk_part_weight(const nbk_merge_plan *plan, const nbk_merge_row *row, float lse) {
