@@ -58,7 +58,8 @@ static nbk_status upload(const exchange *self, const nbk_piece *piece) {
   const nbk_view to = nbk_bytes_of(&piece->wire);
   const nbk_view from = nbk_bytes_of(&packed);
   NBK_TRY(nbk_copy(&exec, &to, &from));
-  return nbk_synchronize(to.device, exec.stream);
+  // Not nbk_synchronize, which would fail this rank alone for another op's fault.
+  return nbk_runtime_synchronize((nbk_queue){self->link->queue.op, exec.stream, to.device.index});
 }
 
 static nbk_status pack(const exchange *self) {

@@ -22,6 +22,8 @@ nbk_status nbk_warm_up(nbk_device device) {
   NBK_TRY(nbk_check_device(__func__, "device", device));
   if (device.kind != NBK_DEVICE_CUDA) return NBK_OK;
   const nbk_queue queue = {__func__, NULL, device.index};
+  uint32_t *fault_word;
+  NBK_TRY(nbk_find_fault_word(queue, &fault_word));
   NBK_TRY(nbk_cast_cuda_load(queue));
   NBK_TRY(nbk_fill_cuda_load(queue));
   NBK_TRY(nbk_quantize_cuda_load(queue));

@@ -153,6 +153,36 @@ void nbk_runtime_release(nbk_queue queue, nbk_memory memory, void *data) {
   if (error != cudaSuccess) (void)cudaGetLastError();
 }
 
+// The runtime is asked each time, because cudaDeviceReset undoes the registration.
+static cudaError_t pin(void *data, uint64_t bytes, void **on_device) {
+  struct cudaPointerAttributes attributes;
+  cudaError_t error = cudaPointerGetAttributes(&attributes, data);
+  if (error != cudaSuccess) return error;
+  *on_device = attributes.devicePointer;
+  if (attributes.type == cudaMemoryTypeHost) return cudaSuccess;
+  enum cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
+  error = cudaThreadExchangeStreamCaptureMode(&mode);
+  if (error != cudaSuccess) return error;
+  error = cudaHostRegister(data, bytes, cudaHostRegisterMapped);
+  (void)cudaThreadExchangeStreamCaptureMode(&mode);
+  return error != cudaSuccess ? error : cudaHostGetDevicePointer(on_device, data, 0);
+}
+
+nbk_status nbk_runtime_pin(nbk_queue queue, void *data, uint64_t bytes, void **on_device) {
+  RETURN_ON_DEVICE(queue, pin(data, bytes, on_device));
+}
+
+nbk_status nbk_runtime_device_of(const char *op, const void *data, nbk_device *device) {
+  struct cudaPointerAttributes attributes;
+  NBK_TRY(report((nbk_queue){.op = op}, cudaPointerGetAttributes(&attributes, data)));
+  switch (attributes.type) {
+    case cudaMemoryTypeUnregistered: *device = nbk_cpu(); break;
+    case cudaMemoryTypeHost: *device = nbk_pinned(); break;
+    default: *device = nbk_cuda(attributes.device); break;
+  }
+  return NBK_OK;
+}
+
 static cudaError_t copy_block(const nbk_block_copy *copy, cudaStream_t stream) {
   // A two-dimensional copy takes pitches of 31 bits.
   if (copy->rows > 1 && copy->out_pitch <= INT32_MAX && copy->in_pitch <= INT32_MAX) {

@@ -48,12 +48,16 @@ static nbk_status import_dtype(const char *op, DLDataType type, nbk_dtype *dtype
                   type.code, type.bits, type.lanes);
 }
 
-static nbk_status import_device(const char *op, DLDevice given, nbk_device *device) {
+static nbk_status import_device(const char *op, const DLTensor *in, nbk_device *device) {
+  const DLDevice given = in->device;
   switch (given.device_type) {
     case kDLCPU: *device = nbk_cpu(); return NBK_OK;
     case kDLCUDAHost: *device = nbk_pinned(); return NBK_OK;
-    case kDLCUDA:
-    case kDLCUDAManaged: *device = nbk_cuda(given.device_id); return NBK_OK;
+    case kDLCUDA: *device = nbk_cuda(given.device_id); return NBK_OK;
+    case kDLCUDAManaged:
+      // DLPack gives managed memory a device_id of 0, whichever GPU it was allocated for.
+      *device = nbk_cuda(given.device_id);
+      return in->data ? nbk_device_of(device, in->data) : NBK_OK;
     default:
       return NBK_FAIL(NBK_UNSUPPORTED, op, "in has DLPack device type %d, not a CPU or CUDA one",
                       (int)given.device_type);
@@ -78,7 +82,7 @@ static nbk_status import_view(const char *op, nbk_view *out, const DLTensor *in)
   nbk_device device;
   nbk_view view;
   NBK_TRY(import_dtype(op, in->dtype, &dtype));
-  NBK_TRY(import_device(op, in->device, &device));
+  NBK_TRY(import_device(op, in, &device));
   NBK_TRY(nbk_contiguous_layout(op, &view, dtype, device, in->ndim, in->shape));
   for (int32_t axis = 0; in->strides && axis < in->ndim; ++axis) {
     view.strides[axis] = in->strides[axis];

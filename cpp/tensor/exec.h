@@ -13,7 +13,13 @@ enum {
   NBK_EXEC_OVERLAP = 1,
 };
 
-// Bits that ops set in *device_status, and never clear.
+// Faults are bad values that an op finds in memory. None makes it touch memory outside its views.
+//
+// With a status word   The op sets one of these bits in *device_status, and never clears any. Each
+//                      op's header says what it writes, and what the CPU refuses all the same.
+// Without, on the CPU  The call fails with NBK_INVALID before it writes anything.
+// Without, on a GPU    Floating-point outputs that used a bad index are NaN, and the next
+//                      nbk_synchronize or nbk_check_faults for that GPU fails with NBK_INVALID.
 enum {
   NBK_FAULT_INDEX = 1,       // A page, slot, position, length, token id or group is out of range.
   NBK_FAULT_CODE_TABLE = 2,  // A table of levels is not one that the op can use.
@@ -26,7 +32,7 @@ typedef struct nbk_exec {
   void *stream;  // A cudaStream_t of the views' GPU. NULL for its default stream, and on the CPU.
   void *workspace;  // For ops that have a workspace query; the others leave it alone.
   uint64_t workspace_bytes;
-  uint32_t *device_status;  // Optional. Ops that read indices on the device set it for a bad one.
+  uint32_t *device_status;  // Optional: the status word, in memory that the op can write.
 } nbk_exec;
 
 // An nbk_exec for a stream, with everything else zero.

@@ -35,6 +35,14 @@ nbk_status nbk_runtime_allocate(nbk_queue queue, nbk_memory memory, uint64_t byt
 
 void nbk_runtime_release(nbk_queue queue, nbk_memory memory, void *data) {}
 
+nbk_status nbk_runtime_pin(nbk_queue queue, void *data, uint64_t bytes, void **on_device) {
+  return unavailable(queue.op);
+}
+
+nbk_status nbk_runtime_device_of(const char *op, const void *data, nbk_device *device) {
+  return unavailable(op);
+}
+
 nbk_status nbk_runtime_copy(nbk_queue queue, const nbk_block_copy *copy) {
   return unavailable(queue.op);
 }

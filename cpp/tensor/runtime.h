@@ -63,6 +63,10 @@ nbk_status nbk_runtime_create_stream(nbk_queue queue, void **stream);
 void nbk_runtime_destroy_stream(void *stream);
 nbk_status nbk_runtime_allocate(nbk_queue queue, nbk_memory memory, uint64_t bytes, void **data);
 void nbk_runtime_release(nbk_queue queue, nbk_memory memory, void *data);
+// Page-locks host memory unless that is done, and gives the GPU's address for it. Safe in a
+// capture.
+nbk_status nbk_runtime_pin(nbk_queue queue, void *data, uint64_t bytes, void **on_device);
+nbk_status nbk_runtime_device_of(const char *op, const void *data, nbk_device *device);
 nbk_status nbk_runtime_copy(nbk_queue queue, const nbk_block_copy *copy);
 nbk_status nbk_runtime_load(nbk_queue queue, const void *kernel);
 nbk_status nbk_runtime_resources(nbk_queue queue, const void *kernel, nbk_favour favour,

@@ -56,10 +56,12 @@ static void predict(const test_call *call) {
     test_set(&self->out.expected, row, 0);
     for (int64_t i = 0; i < self->which.columns; ++i) {
       const double logit = value_at(&self->logits.expected, row, i);
+      if (isnan(logit)) test_predict_fault(NBK_FAULT_LOGITS);
       if (!(logit > peak)) continue;
       peak = logit;
       test_set(&self->out.expected, row, (uint64_t)i);
     }
+    if (peak == -INFINITY) test_predict_fault(NBK_FAULT_LOGITS);
   }
 }
 

@@ -22,6 +22,7 @@ static void predict(const test_call *call) {
   const uint32_t status = oracle_attention(self);
   REQUIRE((status != 0) == (self->which.fault != SOUND), "%s: the oracle's status is %u",
           call->label, status);
+  test_predict_fault(status);
 }
 
 static nbk_status run(const test_call *call, const nbk_exec *given) {
@@ -30,7 +31,6 @@ static nbk_status run(const test_call *call, const nbk_exec *given) {
   nbk_exec exec = given ? *given : nbk_exec_on(NULL);
   exec.workspace = workspace->data;
   exec.workspace_bytes = (uint64_t)workspace->shape[0];
-  exec.device_status = self->status.view.data;
   return nbk_attention(&exec, &self->out.view, &self->q.view, &self->k.cache, &self->v.cache,
                        &self->table, &self->options);
 }
@@ -191,20 +191,13 @@ void attention_call_init(attention_call *self, attention_case which) {
           "%s: %s", self->call.label, nbk_last_error());
   if (bytes)
     self->workspace = create_filled(NBK_U8, (int64_t)bytes, (int32_t)(which.seed % 4), 0xFF);
-  self->status = create_filled(NBK_U32, 1, 0, NBK_FAULT_CODE_TABLE);
 }
 
 void attention_call_destroy(attention_call *self) {
   const char *label = self->call.label;
-  const uint64_t wanted =
-      test_get(&self->status.expected, 0) | (self->which.fault ? NBK_FAULT_INDEX : 0);
-  test_tensor_verify_guards(&self->status, label);
-  const uint64_t status = test_get(&self->status.expected, 0);
-  EXPECT(status == wanted, "%s: the status is 0x%" PRIx64 ", not 0x%" PRIx64, label, status,
-         wanted);
   if (self->workspace.view.data) test_tensor_verify_guards(&self->workspace, label);
   for (test_tensor **input = self->call.inputs; *input; ++input) test_tensor_destroy(*input);
-  test_tensor *rest[] = {&self->out, &self->lse, &self->workspace, &self->status};
+  test_tensor *rest[] = {&self->out, &self->lse, &self->workspace};
   for (int i = 0; i < COUNT_OF(rest); ++i) test_tensor_destroy(rest[i]);
   free(self->requests);
 }

@@ -125,7 +125,7 @@ struct attention_call {
   int64_t batch;
   int64_t pages;
   attention_side k, v;
-  test_tensor q, out, lse, entries, lengths, indptr, starts, sinks, slopes, workspace, status;
+  test_tensor q, out, lse, entries, lengths, indptr, starts, sinks, slopes, workspace;
   nbk_page_table table;
   nbk_attention_options options;
   uint64_t fills;
@@ -133,7 +133,7 @@ struct attention_call {
 };
 
 void attention_call_init(attention_call *self, attention_case which);
-// Checks the status word and the workspace's guards too.
+// Checks the workspace's guards too.
 void attention_call_destroy(attention_call *self);
 
 // Makes later runs pass only with the results of the last one.

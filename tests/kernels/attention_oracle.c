@@ -162,14 +162,18 @@ static int64_t window_start(const attention_call *call, int64_t position) {
 }
 
 // `row` counts the query heads of all tokens.
+static span seen_from(const context *self, int64_t position) {
+  return (span){window_start(self->call, position),
+                self->call->which.flags & NOT_CAUSAL ? self->length : nbk_max(position + 1, 0)};
+}
+
 static void estimate_row(const context *self, int64_t row, int64_t position) {
   const attention_call *call = self->call;
   const int64_t head = row % call->q.view.shape[1];
   const double sink =
       call->options.sinks ? attention_value(&call->sinks.expected, head) : -INFINITY;
   const double slope = call->options.slopes ? attention_value(&call->slopes.expected, head) : 0;
-  const span seen = {window_start(call, position),
-                     call->which.flags & NOT_CAUSAL ? self->length : nbk_max(position + 1, 0)};
+  const span seen = seen_from(self, position);
   double query[LARGEST_HEAD] = {0};
   for (int64_t i = 0; i < call->k.size; ++i)
     query[i] = attention_value(&call->q.expected, row * call->k.size + i);
@@ -220,6 +224,32 @@ static int64_t find_request(const attention_call *call, int64_t index, int64_t *
   return call->which.max_length && length > call->which.max_length ? -1 : length;
 }
 
+static void set_tokens(const attention_call *call, span tokens, test_estimate out,
+                       test_estimate lse) {
+  const int64_t heads = call->q.view.shape[1];
+  for (int64_t row = tokens.first * heads; row < tokens.end * heads; ++row) {
+    for (int64_t i = 0; i < call->v.size; ++i) call->out.estimates[row * call->v.size + i] = out;
+    if (call->options.lse) call->lse.estimates[row] = lse;
+  }
+}
+
+// To padding, or to anything at all.
+static void clear_tokens(const attention_call *call, span tokens, double bound) {
+  set_tokens(call, tokens, (test_estimate){0, bound}, (test_estimate){-INFINITY, bound});
+}
+
+static void poison_tokens(const attention_call *call, span tokens) {
+  if (test_poisons()) set_tokens(call, tokens, (test_estimate){NAN, 0}, (test_estimate){NAN, 0});
+}
+
+static bool sees_a_bad_page(const context *self, int64_t position) {
+  const span seen = seen_from(self, position);
+  for (int64_t t = seen.first; t < seen.end; ++t) {
+    if (self->tokens[t].slot < 0) return true;
+  }
+  return false;
+}
+
 // Returns whether its indices are sound.
 static bool estimate_request(const attention_call *call, int64_t index, span queries) {
   const attention_case *which = &call->which;
@@ -246,19 +276,13 @@ static bool estimate_request(const attention_call *call, int64_t index, span que
     for (int64_t i = queries.first; i < queries.end; ++i)
       estimate_row(&self, i * call->q.view.shape[1] + head, first_position + i - queries.first);
   }
+  for (int64_t i = queries.first; !is_sound && i < queries.end; ++i) {
+    if (length < 0 || sees_a_bad_page(&self, first_position + i - queries.first))
+      poison_tokens(call, (span){i, i + 1});
+  }
   free(self.tokens);
   free(self.keys);
   return is_sound;
-}
-
-// To padding, or to anything at all.
-static void set_tokens(const attention_call *call, span tokens, double bound) {
-  const int64_t heads = call->q.view.shape[1];
-  for (int64_t row = tokens.first * heads; row < tokens.end * heads; ++row) {
-    for (int64_t i = 0; i < call->v.size; ++i)
-      call->out.estimates[row * call->v.size + i] = (test_estimate){0, bound};
-    if (call->options.lse) call->lse.estimates[row] = (test_estimate){-INFINITY, bound};
-  }
 }
 
 // Returns whether the starts are sound.
@@ -276,14 +300,19 @@ uint32_t oracle_attention(const attention_call *self) {
   span queries;
   for (int64_t i = 0; i < self->batch; ++i) is_sound &= find_queries(self, i, &queries);
   const bool is_known = is_sound && !(self->which.flags & UNCHECKED);
-  set_tokens(self, (span){0, self->q.view.shape[0]}, is_known ? 0 : TEST_UNSPECIFIED);
+  const span all = {0, self->q.view.shape[0]};
+  clear_tokens(self, all, is_known ? 0 : TEST_UNSPECIFIED);
+  if (!is_sound) poison_tokens(self, all);
   span before = {0};
   for (int64_t i = 0; i < self->batch; ++i) {
     if (!find_queries(self, i, &queries)) continue;
     is_sound &= estimate_request(self, i, queries);
     // Two requests that claim one token are both in doubt.
     if (queries.first < before.end)
-      set_tokens(self, (span){before.first, queries.end}, TEST_UNSPECIFIED);
+      clear_tokens(self, (span){before.first, queries.end}, TEST_UNSPECIFIED);
+    for (int64_t other = nbk_max(i - 1, 0); other <= i + 1 && other < self->batch; ++other) {
+      if (!find_queries(self, other, &(span){0})) poison_tokens(self, queries);
+    }
     before = queries;
   }
   return is_sound ? 0 : NBK_FAULT_INDEX;

@@ -61,7 +61,7 @@ static void share_a_workspace(const char *requests, int32_t ratio) {
   for (int round = 0; round < (test_on_gpu() ? 20 : 1); ++round) {
     for (int i = 0; i < LAYERS; ++i) REQUIRE_OK(nbk_fill_constant(&exec, &layers[i].out.view, NAN));
     // This holds the stream up until all the layers are queued.
-    test_copy_late(stream, layers[0].status.view.data, layers[1].status.view.data, 1);
+    test_copy_late(stream, layers[0].q.view.data, layers[0].q.view.data, 0);
     for (const attention_call *own = layers; own < layers + LAYERS; ++own) {
       REQUIRE_OK(nbk_attention(&exec, &own->out.view, &own->q.view, &own->k.cache, &own->v.cache,
                                &own->table, &own->options));

@@ -126,6 +126,19 @@ Test(attention, bad_indices) {
   }
 }
 
+// Only the queries whose window reaches a bad page are lost.
+Test(attention, bad_indices_in_a_prefill_and_in_every_way) {
+  check_attention(
+      (attention_case){"20 150:140", "f16", NULL, 32, 1, 2, .window = 24, .fault = PAGE_PAST_END},
+      test_directly);
+  const attention_fault faults[] = {PAGE_PAST_END, LENGTH_PAST_END, START_PAST_END};
+  for (int i = 0; i < COUNT_OF(faults); ++i) {
+    check_attention(
+        (attention_case){"20 300 9 30 5", "bf16", NULL, 32, 1, 2, RAGGED, .fault = faults[i]},
+        test_every_way);
+  }
+}
+
 static void leave_no_pages(attention_call *self) {
   self->k.cache.data.shape[0] = self->v.cache.data.shape[0] = 0;
   self->k.cache.data.data = self->v.cache.data.data = NULL;

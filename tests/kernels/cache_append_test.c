@@ -117,8 +117,12 @@ static void predict(const test_call *call) {
     const nbk_view q = test_index(&queries, t);
     const nbk_view q_out = test_index(&self->q_out.expected, t);
     test_cast(&q_out, &q);
+    const bool is_past_end = slot >= shape.pages * shape.page_size;
+    const bool is_poisoned = slot >= 0 && !has_angles && test_poisons();
+    if (is_past_end || (slot >= 0 && !has_angles)) test_predict_fault(NBK_FAULT_INDEX);
     if (has_angles) rotate(self, &q_out, position);
-    if (!has_angles || slot < 0 || slot >= shape.pages * shape.page_size) continue;
+    if (is_poisoned) test_fill(&q_out, NAN);
+    if (!(has_angles || is_poisoned) || slot < 0 || is_past_end) continue;
     for (int i = 0; i < 2; ++i) {
       const nbk_view all = slice(&self->qkv.expected, Q_HEADS + i * shape.heads, shape.heads);
       const nbk_view given = test_index(&all, t);
@@ -126,7 +130,8 @@ static void predict(const test_call *call) {
       nbk_view heads;
       REQUIRE_OK(nbk_view_init(&heads, room, given.dtype, nbk_cpu(), 2, given.shape, NULL));
       test_cast(&heads, &given);
-      if (i == 0) rotate(self, &heads, position);
+      if (i == 0 && has_angles) rotate(self, &heads, position);
+      if (i == 0 && is_poisoned) test_fill(&heads, NAN);
       store(&self->sides[i], slot, &heads);
     }
   }
@@ -198,8 +203,7 @@ static void destroy(append *self) {
 static void check(append_case which) {
   append self;
   const test_call call = create(&self, which);
-  test_with_status(&call, which.flags & EVERY_WAY,
-                   which.flags & (BAD_SLOT | BAD_POSITION) ? NBK_FAULT_INDEX : 0);
+  (which.flags & EVERY_WAY ? test_every_way : test_directly)(&call, 1);
   destroy(&self);
 }
 

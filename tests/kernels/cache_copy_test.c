@@ -31,12 +31,15 @@ static void predict(const test_call *call) {
   for (int i = 0; i < COPIES; ++i) {
     const int64_t to = test_get_index(&self->out_pages.expected, i);
     const int64_t from = test_get_index(&self->in_pages.expected, i);
-    if (nbk_min(to, from) < 0 || nbk_max(to, from) >= PAGES) continue;
+    if (nbk_min(to, from) < 0) continue;
+    if (nbk_max(to, from) >= PAGES) test_predict_fault(NBK_FAULT_INDEX);
+    if (to >= PAGES || (from >= PAGES && !test_poisons())) continue;
     for (int64_t t = 0; t < size; ++t) test_cache_mark_written(self->out, to * size + t);
     for (int part = 0; part < self->out->paged; ++part) {
       const nbk_view out = test_index(&self->out->parts[part].expected, to);
-      const nbk_view in = test_index(&self->in->parts[part].expected, from);
-      for (int64_t j = 0; j < nbk_view_count(&out); ++j) test_set(&out, j, test_get(&in, j));
+      const nbk_view in = test_index(&self->in->parts[part].expected, from % PAGES);
+      for (int64_t j = 0; j < nbk_view_count(&out); ++j)
+        test_set(&out, j, from < PAGES ? test_get(&in, j) : UINT64_MAX);
     }
   }
 }
@@ -76,7 +79,7 @@ static void destroy(copy *self) {
 static void check(int scheme, int route, int32_t shift, bool is_bad, bool every_way) {
   copy self;
   const test_call call = create(&self, scheme, route, shift, is_bad);
-  test_with_status(&call, every_way, is_bad ? NBK_FAULT_INDEX : 0);
+  (every_way ? test_every_way : test_directly)(&call, 1);
   destroy(&self);
 }
 

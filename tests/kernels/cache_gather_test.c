@@ -5,7 +5,7 @@
 #include "tests/kernels/quantize_oracle.h"
 #include "tests/support/random.h"
 
-enum { BATCH = 4, TOKENS = 14 };
+enum { BATCH = 4, TOKENS = 14, PAST_THE_LENGTH = -1, LOST = -2 };
 enum { SOUND, BAD_PAGE, NEGATIVE_PAGE, NEGATIVE_LENGTH, TOO_LONG, PAST_THE_TABLE, FAULTS };
 
 static const int64_t lengths[BATCH] = {5, 0, 3, 13};
@@ -24,7 +24,7 @@ static void spoil(gather *self, int64_t first_entry) {
   if (self->fault == BAD_PAGE || self->fault == NEGATIVE_PAGE) {
     test_set(&self->pages.expected, first_entry,
              self->fault == BAD_PAGE ? (uint64_t)self->cache.shape.pages : UINT64_MAX);
-    lost = nbk_min(size, lost);
+    lost = nbk_min(size, lengths[BATCH - 1]);
   } else if (self->fault == PAST_THE_TABLE && self->is_csr) {
     test_set(&self->indptr.expected, BATCH, (uint64_t)nbk_view_count(&self->pages.view) + 1);
   } else {
@@ -33,7 +33,7 @@ static void spoil(gather *self, int64_t first_entry) {
              self->fault == NEGATIVE_LENGTH ? UINT64_MAX
                                             : (self->fault == TOO_LONG ? too_long : INT32_MAX));
   }
-  for (int64_t t = 0; t < lost; ++t) self->slots[BATCH - 1][t] = -1;
+  for (int64_t t = 0; t < lost; ++t) self->slots[BATCH - 1][t] = LOST;
 }
 
 static void fill(const test_call *call, uint64_t *random) {
@@ -50,7 +50,8 @@ static void fill(const test_call *call, uint64_t *random) {
         page = random_int(random, 0, (int32_t)shape.pages - 1);
         test_set(&self->pages.expected, entry++, (uint64_t)page);
       }
-      self->slots[b][t] = t < lengths[b] ? page * shape.page_size + t % shape.page_size : -1;
+      self->slots[b][t] =
+          t < lengths[b] ? page * shape.page_size + t % shape.page_size : PAST_THE_LENGTH;
     }
     test_set(&self->indptr.expected, b, (uint64_t)first);
     test_set(&self->indptr.expected, b + 1, (uint64_t)entry);
@@ -67,7 +68,8 @@ static void predict(const test_call *call) {
     const nbk_view request = test_index(&self->out.expected, b);
     for (int64_t t = 0; t < TOKENS; ++t) {
       const nbk_view heads = test_index(&request, t);
-      for (int64_t i = 0; i < nbk_view_count(&heads); ++i) test_set(&heads, i, 0);
+      if (self->slots[b][t] == LOST) test_predict_fault(NBK_FAULT_INDEX);
+      test_fill(&heads, self->slots[b][t] == LOST && test_poisons() ? NAN : 0);
       if (self->slots[b][t] < 0) continue;
       const nbk_quantized slot = test_cache_slot(&self->cache, self->slots[b][t]);
       if (slot.scales.dtype) {
@@ -118,7 +120,7 @@ static void check(int scheme, cache_shape shape, nbk_dtype plain, bool is_csr, i
                   bool every_way) {
   gather self;
   const test_call call = create(&self, scheme, shape, plain, is_csr, fault);
-  test_with_status(&call, every_way, fault ? NBK_FAULT_INDEX : 0);
+  (every_way ? test_every_way : test_directly)(&call, 1);
   destroy(&self);
 }
 

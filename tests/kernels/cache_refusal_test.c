@@ -133,7 +133,7 @@ Test(cache_refusal, fused_and_empty_views_are_accepted) {
                         &a.table.pages,
                         &a.table.lengths};
   for (int i = 0; i < COUNT_OF(paged); ++i) paged[i]->shape[0] = 0;
-  REQUIRE_OK(append(&a));
+  EXPECT_REFUSAL(append(&a), NBK_INVALID, "slots[0] is 0, and there are 0 slots");
   REQUIRE_OK(gather(&a));
   for (int i = 0; i < COUNT_OF(tokens); ++i) tokens[i]->shape[0] = 0;
   REQUIRE_OK(append(&a));

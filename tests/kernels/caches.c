@@ -104,6 +104,10 @@ void test_set_value(const nbk_view *view, int64_t index, double value) {
            oracle_code(view->dtype, value, NBK_OVERFLOW_DEFAULT, NBK_ROUND_NEAREST_EVEN));
 }
 
+void test_fill(const nbk_view *view, double value) {
+  for (int64_t i = 0; i < nbk_view_count(view); ++i) test_set_value(view, i, value);
+}
+
 int64_t test_get_index(const nbk_view *view, int64_t index) {
   return (int64_t)oracle_value(view->dtype, test_get(view, index));
 }
@@ -116,19 +120,4 @@ void test_cast(const nbk_view *out, const nbk_view *in) {
 void test_list(test_tensor **list, test_tensor *tensor) {
   while (*list) ++list;
   *list = tensor;
-}
-
-void test_with_status(const test_call *call, bool every_way, uint32_t status) {
-  (every_way ? test_every_way : test_directly)(call, 1);
-  test_tensor word = test_tensor_create(NBK_U32, CONTIGUOUS(1));
-  uint64_t random = 0;
-  test_tensor_scramble(&word, &random);
-  test_set(&word.expected, 0, NBK_FAULT_CODE_TABLE);
-  test_tensor_upload(&word);
-  nbk_exec exec = nbk_exec_on(NULL);
-  exec.device_status = word.view.data;
-  REQUIRE_OK(call->run(call, &exec));
-  test_set(&word.expected, 0, NBK_FAULT_CODE_TABLE | status);
-  test_tensor_verify(&word, call->label);
-  test_tensor_destroy(&word);
 }

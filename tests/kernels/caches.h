@@ -52,11 +52,9 @@ void test_cache_draw_scales(const test_cache *self, uint64_t *random);
 nbk_view test_index(const nbk_view *view, int64_t index);
 
 void test_set_value(const nbk_view *view, int64_t index, double value);
+void test_fill(const nbk_view *view, double value);
 int64_t test_get_index(const nbk_view *view, int64_t index);
 void test_cast(const nbk_view *out, const nbk_view *in);
 void test_list(test_tensor **list, test_tensor *tensor);
-
-// Runs the call once or in every way, and then again to see its status word.
-void test_with_status(const test_call *call, bool every_way, uint32_t status);
 
 #endif  // TESTS_KERNELS_CACHES_H

@@ -43,10 +43,13 @@ static void predict(const test_call *call) {
   for (int64_t i = 0; i < self->which.tokens; ++i) {
     const uint64_t id = test_get(&self->ids.expected, i);
     for (int64_t column = 0; column < self->which.columns; ++column) {
-      set_code_at(&self->out.expected, i, column,
-                  id < (uint64_t)self->which.rows
-                      ? code_at(&self->whole.expected, (int64_t)id, column)
-                      : 0);
+      if (id < (uint64_t)self->which.rows) {
+        set_code_at(&self->out.expected, i, column,
+                    code_at(&self->whole.expected, (int64_t)id, column));
+      } else {
+        test_predict_fault(NBK_FAULT_INDEX);
+        set_value_at(&self->out.expected, i, column, test_poisons() ? NAN : 0);
+      }
     }
   }
 }
@@ -135,23 +138,10 @@ Test(embed, extents_of_zero_and_one) {
   }
 }
 
-Test(embed, only_a_bad_id_sets_the_status) {
-  for (int64_t tokens = 2; tokens <= 3; ++tokens) {
-    embed self;
-    const test_call call = create(&self, (embed_case){"i4 g32", 5, 64, tokens, .out = NBK_F32});
-    test_directly(&call, 1);
-    test_tensor status = test_tensor_create(NBK_U32, CONTIGUOUS(1));
-    surround(&status, 0);
-    test_set(&status.expected, 0, NBK_FAULT_CODE_TABLE);
-    test_tensor_upload(&status);
-    nbk_exec exec = nbk_exec_on(NULL);
-    exec.device_status = (uint32_t *)status.view.data + status.view.offset;
-    REQUIRE_OK(run(&call, &exec));
-    if (tokens == 3) test_set(&status.expected, 0, NBK_FAULT_CODE_TABLE | NBK_FAULT_INDEX);
-    test_tensor_verify(&status, call.label);
-    test_tensor_destroy(&status);
-    destroy(&self);
-  }
+// The third id is the first bad one.
+Test(embed, only_a_bad_id_is_a_fault) {
+  for (int64_t tokens = 2; tokens <= 3; ++tokens)
+    check((embed_case){"i4 g32", 5, 64, tokens, .out = NBK_F32}, test_every_way);
 }
 
 Test(embed, refusals) {

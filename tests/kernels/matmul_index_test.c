@@ -56,6 +56,7 @@ static void check_bad_index(int32_t group, const char *words) {
     test_tensor plain = test_tensor_create(NBK_F32, CONTIGUOUS(call.which.n, call.which.k));
     surround(&plain, 1);
     test_tensor_upload(&plain);
+    EXPECT_REFUSAL(test_weight_make(weight, false, NULL), NBK_INVALID, "a group index");
     REQUIRE_OK(test_weight_make(weight, false, &seen.exec));
     REQUIRE_OK(call.call.run(&call.call, NULL));
     REQUIRE_OK(nbk_weight_dequantize(NULL, &plain.view, &weight->weight, NULL));
@@ -87,6 +88,9 @@ static void check_unequal(const char *scheme, unsigned flags, int part) {
   if (test_on_gpu()) {
     REQUIRE_OK(call.call.run(&call.call, &seen.exec));
     expect_nan(&call.out, call.call.label);
+    REQUIRE_OK(call.call.run(&call.call, NULL));
+    EXPECT_REFUSAL(nbk_synchronize(test_device(), NULL), NBK_INVALID,
+                   part == TABLE ? "a code table" : "a group index");
   } else {
     EXPECT_REFUSAL(call.call.run(&call.call, &seen.exec), NBK_INVALID,
                    part == TABLE ? "tables of weight and options->up differ"

@@ -157,6 +157,8 @@ Test(quantize_cases, a_bad_group_index_touches_no_other_memory) {
     download(PLAIN);
     cr_expect(value_of(PLAIN, 0) == 4 && isnan(value_of(PLAIN, 1)) && isnan(value_of(PLAIN, 2)));
     test_set(&status.expected, 0, NBK_FAULT_INDEX);
+    REQUIRE_OK(as_dequantize(&tensors)->run(&tensors.call, NULL));
+    EXPECT_REFUSAL(nbk_synchronize(test_device(), NULL), NBK_INVALID, "a group index");
   } else {
     EXPECT_REFUSAL(as_dequantize(&tensors)->run(&tensors.call, &exec), NBK_INVALID,
                    "in->group_index[1] is 2000000000");
@@ -262,6 +264,10 @@ Test(quantize_cases, a_table_must_ascend) {
   exec.device_status = status.view.data;
   cr_expect_eq(as_quantize(&tensors)->run(&tensors.call, &exec),
                test_on_gpu() ? NBK_OK : NBK_INVALID);
+  if (test_on_gpu()) {
+    REQUIRE_OK(as_quantize(&tensors)->run(&tensors.call, NULL));
+    EXPECT_REFUSAL(nbk_synchronize(test_device(), NULL), NBK_INVALID, "a code table");
+  }
   test_set(&status.expected, 0, test_on_gpu() ? NBK_FAULT_CODE_TABLE : 0);
   test_tensor_verify(&status, "the status word");
   test_tensor_destroy(&status);

@@ -73,6 +73,7 @@ static double setting(const sample *self, int input, int64_t row) {
 
 static double logit_at(const sample *self, int64_t row, int64_t token) {
   const double logit = value_at(&self->inputs[LOGITS].expected, row, token);
+  if (isnan(logit)) test_predict_fault(NBK_FAULT_LOGITS);
   return isnan(logit) ? -INFINITY : logit;
 }
 
@@ -127,6 +128,7 @@ static double uniform_of(const sample *self, int64_t row) {
 static test_estimate estimate(const sample *self, int64_t row) {
   const law rule = find_law(self, row);
   const int64_t count = self->which.columns;
+  if (rule.peak == -INFINITY) test_predict_fault(NBK_FAULT_LOGITS);
   if (!(rule.temperature > 0) || rule.peak == -INFINITY) {
     int64_t first = 0;
     while (logit_at(self, row, first) != rule.peak) ++first;

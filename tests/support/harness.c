@@ -9,7 +9,35 @@
        ++tensor)
 // NOLINTEND(bugprone-macro-parentheses)
 
-enum { THREAD_REPEATS = 50 };
+// No op sets this bit of the status word, and none may clear it.
+enum { THREAD_REPEATS = 50, FOREIGN_BIT = 1 << 20 };
+
+// Of the runs that have been prepared since the status word was last checked.
+static uint32_t predicted_faults;
+static bool is_without_word;
+
+void test_predict_fault(uint32_t bits) { predicted_faults |= bits; }
+
+bool test_poisons(void) { return is_without_word && test_on_gpu(); }
+
+static test_tensor create_word(void) {
+  test_tensor word = test_tensor_create(NBK_U32, CONTIGUOUS(1));
+  test_tensor_scramble(&word, &(uint64_t){0});
+  test_set(&word.expected, 0, FOREIGN_BIT);
+  test_tensor_upload(&word);
+  return word;
+}
+
+// Also clears it.
+static void verify_word(test_tensor *word, const char *label) {
+  char about[sizeof(test_call){0}.label + 32];
+  snprintf(about, sizeof about, "the status word of %s", label);
+  test_set(&word->expected, 0, FOREIGN_BIT | predicted_faults);
+  test_tensor_verify(word, about);
+  test_set(&word->expected, 0, FOREIGN_BIT);
+  test_tensor_upload(word);
+  predicted_faults = 0;
+}
 
 static void complement_elements(const test_tensor *output) {
   const nbk_view *view = &output->expected;
@@ -51,12 +79,6 @@ static void verify(const test_call *call, void *stream) {
   EACH(input, call->inputs) test_tensor_verify(*input, call->label);
 }
 
-void test_directly(const test_call *call, uint64_t seed) {
-  prepare(call, seed);
-  run(call, NULL);
-  verify(call, NULL);
-}
-
 // The same call, with a label that says how it is run.
 static test_call with_note(const test_call *call, const char *note) {
   test_call noted = *call;
@@ -65,30 +87,91 @@ static test_call with_note(const test_call *call, const char *note) {
   return noted;
 }
 
+// Makes `late` hold noise until the next kernel but one on the stream. The caller destroys `saved`.
+static void make_late(test_tensor *late, nbk_tensor *saved, uint64_t seed, const nbk_exec *exec) {
+  const nbk_view *buffer = &late->buffer.view;
+  test_tensor noise = test_tensor_create_on(nbk_cpu(), NBK_U8, CONTIGUOUS(buffer->shape[0]));
+  test_tensor_scramble(&noise, &seed);
+  REQUIRE_OK(nbk_tensor_create(saved, NBK_U8, test_device(), 1, buffer->shape, NULL));
+  REQUIRE_OK(nbk_copy(exec, &saved->view, buffer));
+  REQUIRE_OK(nbk_copy(exec, buffer, &noise.expected));
+  REQUIRE_OK(nbk_synchronize(test_device(), exec->stream));
+  test_tensor_destroy(&noise);
+  test_copy_late(exec->stream, buffer->data, saved->view.data, buffer->shape[0]);
+}
+
+static void expect_refusal_on_cpu(const test_call *call, const nbk_exec *exec) {
+  EACH(output, call->outputs) {
+    const nbk_view *buffer = &(*output)->buffer.view;
+    REQUIRE_OK(nbk_copy(NULL, &(*output)->expected_buffer.view, buffer));
+  }
+  EXPECT(call->run(call, exec) == NBK_INVALID, "%s is not refused", call->label);
+  EACH(output, call->outputs) {
+    const nbk_view *buffer = &(*output)->buffer.view;
+    EXPECT(
+        memcmp(buffer->data, (*output)->expected_buffer.view.data, (size_t)buffer->shape[0]) == 0,
+        "%s wrote before it refused", call->label);
+  }
+}
+
+// Runs a prepared call. `exec` may be NULL, unless there is a `late`.
+static void run_and_verify(const test_call *call, const nbk_exec *exec, test_tensor *late,
+                           uint64_t seed) {
+  void *stream = exec ? exec->stream : NULL;
+  nbk_tensor saved = {0};
+  if (late) make_late(late, &saved, seed, exec);
+  if (is_without_word && !test_on_gpu()) {
+    expect_refusal_on_cpu(call, exec);
+  } else {
+    run(call, exec);
+    if (is_without_word) {
+      EXPECT(nbk_synchronize(test_device(), stream) == NBK_INVALID, "%s is not reported",
+             call->label);
+    }
+    verify(call, stream);
+  }
+  nbk_tensor_destroy(&saved);
+}
+
+// A sound call gets no status word. One with a fault runs without and then with one.
+static void test_launched(const test_call *call, const nbk_exec *exec, test_tensor *late,
+                          uint64_t seed) {
+  prepare(call, seed);
+  if (!predicted_faults) {
+    run_and_verify(call, exec, late, seed);
+    return;
+  }
+  const test_call noted = with_note(call, "with no status word");
+  is_without_word = true;
+  prepare(call, seed);
+  run_and_verify(&noted, exec, late, seed);
+  is_without_word = false;
+
+  test_tensor word = create_word();
+  nbk_exec watched = exec ? *exec : nbk_exec_on(NULL);
+  watched.device_status = word.view.data;
+  prepare(call, seed);
+  run_and_verify(call, &watched, late, seed);
+  verify_word(&word, call->label);
+  test_tensor_destroy(&word);
+}
+
+void test_directly(const test_call *call, uint64_t seed) { test_launched(call, NULL, NULL, seed); }
+
 void test_overlapped(const test_call *call, test_tensor *late, uint64_t seed, void *stream) {
   nbk_exec exec = nbk_exec_on(stream);
   exec.flags = NBK_EXEC_OVERLAP;
-  prepare(call, seed);
-  const nbk_view *buffer = &late->buffer.view;
-  test_tensor noise = test_tensor_create_on(nbk_cpu(), NBK_U8, CONTIGUOUS(buffer->shape[0]));
-  nbk_tensor saved;
-  test_tensor_scramble(&noise, &seed);
-  REQUIRE_OK(nbk_tensor_create(&saved, NBK_U8, test_device(), 1, buffer->shape, NULL));
-  REQUIRE_OK(nbk_copy(&exec, &saved.view, buffer));
-  REQUIRE_OK(nbk_copy(&exec, buffer, &noise.expected));
-  test_copy_late(stream, buffer->data, saved.view.data, buffer->shape[0]);
   char note[64];
   snprintf(note, sizeof note, "overlapped with a late %s of %lld elements",
            nbk_dtype_name(late->view.dtype), (long long)nbk_view_count(&late->view));
   const test_call noted = with_note(call, note);
-  run(&noted, &exec);
-  verify(&noted, stream);
-  nbk_tensor_destroy(&saved);
-  test_tensor_destroy(&noise);
+  test_launched(&noted, &exec, late, seed);
 }
 
 static void test_replayed(const test_call *call, uint64_t seed, void *stream) {
-  const nbk_exec exec = nbk_exec_on(stream);
+  test_tensor word = create_word();
+  nbk_exec exec = nbk_exec_on(stream);
+  exec.device_status = word.view.data;
   int nodes;
   test_capture_begin(stream);
   run(call, &exec);
@@ -99,8 +182,10 @@ static void test_replayed(const test_call *call, uint64_t seed, void *stream) {
     prepare(call, seed + replay);
     test_graph_launch(graph, stream);
     verify(call, stream);
+    verify_word(&word, call->label);
   }
   test_graph_destroy(graph);
+  test_tensor_destroy(&word);
 }
 
 void test_every_way(const test_call *call, uint64_t seed) {
@@ -114,10 +199,17 @@ void test_every_way(const test_call *call, uint64_t seed) {
   test_stream_destroy(stream);
 }
 
+typedef struct thread_call {
+  const test_call *call;
+  uint32_t *word;
+} thread_call;
+
 // Returns NULL on success. Criterion's assertions belong to the main thread.
 static void *repeat(void *argument) {
-  const test_call *call = argument;
-  const nbk_exec exec = nbk_exec_on(test_stream_create());
+  const thread_call *own = argument;
+  const test_call *call = own->call;
+  nbk_exec exec = nbk_exec_on(test_stream_create());
+  exec.device_status = own->word;
   bool good = true;
   for (int i = 0; i < THREAD_REPEATS; ++i) good &= call->run(call, &exec) == NBK_OK;
   good &= nbk_synchronize(test_device(), exec.stream) == NBK_OK;
@@ -126,15 +218,17 @@ static void *repeat(void *argument) {
 }
 
 void test_in_two_threads(const test_call *first, const test_call *second) {
-  const test_call *calls[] = {first, second};
+  test_tensor word = create_word();
+  thread_call both[] = {{first, word.view.data}, {second, word.view.data}};
   pthread_t threads[2];
-  for (int i = 0; i < 2; ++i) prepare(calls[i], (uint64_t)i);
-  for (int i = 0; i < 2; ++i)
-    cr_assert_eq(pthread_create(&threads[i], NULL, repeat, (void *)calls[i]), 0);
+  for (int i = 0; i < 2; ++i) prepare(both[i].call, (uint64_t)i);
+  for (int i = 0; i < 2; ++i) cr_assert_eq(pthread_create(&threads[i], NULL, repeat, &both[i]), 0);
   for (int i = 0; i < 2; ++i) {
     void *failed;
     cr_assert_eq(pthread_join(threads[i], &failed), 0);
-    cr_assert_null(failed, "%s failed in a thread", calls[i]->label);
+    cr_assert_null(failed, "%s failed in a thread", both[i].call->label);
   }
-  for (int i = 0; i < 2; ++i) verify(calls[i], NULL);
+  for (int i = 0; i < 2; ++i) verify(both[i].call, NULL);
+  verify_word(&word, first->label);
+  test_tensor_destroy(&word);
 }

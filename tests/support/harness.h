@@ -69,6 +69,13 @@ typedef struct test_call {
   nbk_status (*run)(const struct test_call *call, const nbk_exec *exec);
 } test_call;
 
+// For `predict`: the call meets a fault with these NBK_FAULT bits. The harness then checks them in
+// a status word, and also runs the call without one, which the CPU must refuse and a GPU report.
+void test_predict_fault(uint32_t bits);
+
+// For `predict`: whether this is that run on a GPU, where results that used a bad index are NaN.
+bool test_poisons(void);
+
 // Once, on the default stream. Every output element starts as the complement of its right value, or
 // as NaN if it has an estimate.
 void test_directly(const test_call *call, uint64_t seed);

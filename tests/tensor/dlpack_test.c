@@ -74,7 +74,7 @@ Test(dlpack, lanes_bools_and_device_kinds) {
   EXPECT_REFUSAL(nbk_dlpack_view(&view, &transposed), NBK_UNSUPPORTED,
                  "last axis must be contiguous");
   given.dtype = (DLDataType){kDLBool, 8, 1};
-  given.device = (DLDevice){kDLCUDAManaged, 0};
+  given.device = (DLDevice){kDLCUDA, 0};
   REQUIRE_OK(nbk_dlpack_view(&view, &given));
   cr_expect(view.dtype == NBK_U8 && view.device.kind == NBK_DEVICE_CUDA);
 }

@@ -82,6 +82,21 @@ static nbk_status read_rope(nbk_operands *operands, const nbk_rope *given, const
   return read_queries(operands, rope, k, rotation);
 }
 
+static nbk_status check_indices(const char *op, const nbk_append_plan *plan) {
+  const nbk_rotation *rope = &plan->rope;
+  for (int64_t token = 0; token < plan->tokens; ++token) {
+    const int64_t slot = nbk_load_index(&plan->slots, 0, token);
+    if (slot >= plan->capacity)
+      return nbk_refuse_index(op, "slots", &plan->slots, token, plan->capacity, "slots");
+    if (slot < 0 || rope->pairs == 0) continue;
+    const int64_t position = nbk_load_index(&rope->positions, 0, token);
+    if (position >= 0 && position < rope->table_rows) continue;
+    return nbk_refuse_index(op, "rope->positions", &rope->positions, token, rope->table_rows,
+                            "rows in rope->cos");
+  }
+  return NBK_OK;
+}
+
 nbk_status nbk_cache_append(const nbk_exec *exec, const nbk_cache *k_cache,
                             const nbk_cache *v_cache, const nbk_view *k, const nbk_view *v,
                             const nbk_view *slots, const nbk_cache_append_options *options) {
@@ -118,8 +133,9 @@ nbk_status nbk_cache_append(const nbk_exec *exec, const nbk_cache *k_cache,
   plan.slots = nbk_strided_of(slots);
   plan.capacity = keys->cache.pages * keys->cache.page_size;
   plan.has_constant_indices = known_options.flags & NBK_APPEND_CONSTANT_INDICES;
-  plan.status = site.device_status;
+  NBK_TRY(nbk_find_faults(&site, &plan.faults));
   if (site.on_gpu) return nbk_append_cuda(&plan, &site);
+  if (!plan.faults.word) NBK_TRY(check_indices(__func__, &plan));
   nbk_append_cpu(&plan);
   return NBK_OK;
 }

@@ -4,16 +4,17 @@
 // Shapes     k and v are [tokens, heads, head size], each as its cache has them, and both f32, both
 //            f16 or both bf16. Any strides and alignment. The caches agree in pages and page size.
 // Slots      [tokens]. Slot s is place s % page size of page s / page size. A negative one is
-//            skipped; one past the end is skipped and sets the status word. A slot that is named
-//            twice ends up with an unspecified mix of its tokens.
+//            skipped. One past the end is a fault (see exec.h), and its token is not stored. A slot
+//            that is named twice ends up with an unspecified mix of its tokens.
 // Values     Per-token scales, zero points and codes are those of nbk_quantize by its default rule.
 //            With per-tensor or per-head scales, the codes are those of NBK_SCALE_SUPPLIED. f16 and
 //            bf16 data is converted as by nbk_cast.
 // RoPE       A pair (x, y) becomes (x * cos - y * sin, y * cos + x * sin). Each product and sum is
 //            rounded to f32 and the result to k's format, so the cache gets what it would from a
 //            separate rotation. k itself is not changed.
-// Positions  A token whose position is outside the table is not stored, and its q is copied as it
-//            is. That sets the status word, unless its slot is negative.
+// Positions  One outside the table is a fault, unless its slot is negative. With a status word the
+//            token is not stored, and its q is copied as it is. Without, a GPU takes its q and k to
+//            be NaN.
 // Overlap    Views may interleave, as slices of one tensor do. Outputs share no element with any
 //            other view, except that q_out may be q.
 // Workspace  None.

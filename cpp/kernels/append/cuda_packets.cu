@@ -54,7 +54,7 @@ __device__ __forceinline__ void prefetch_index(const nbk_strided &array, uint32_
 // rehearsal reads that and the angles, and nothing else.
 template <bool kRope, bool kRehearses, class Run>
 __device__ __forceinline__ void with_token(const Job &job, Seat seat, Run run) {
-  nbk_token token = {0, -1, -1};
+  nbk_token token = {0, -1, NBK_NO_POSITION};
   constexpr bool kHasTwoPasses = kRehearses && kCanOverlap;
   rehearse_and_run<kHasTwoPasses>(wait_for_earlier_kernels, [&](bool is_live) {
     run(is_live, [&] {
@@ -88,6 +88,7 @@ __device__ __forceinline__ void rotate_queries(const Job &job) {
       y = rotate<kPlain>(rope, position, second, y, x);
       x = turned;
     }
+    if (position == NBK_POISONED_POSITION) x = y = poison();
     if (is_live) x.store(head_of(rope.q_out, seat) + first);
     if (is_live && has_second) y.store(head_of(rope.q_out, seat) + second);
   });
@@ -213,9 +214,10 @@ __device__ __forceinline__ void store_side(const Job &job, int which) {
     const nbk_token token = find_token();
 #pragma unroll
     for (int i = 0; i < kOwned; ++i) {
-      if (kRope && token.slot >= 0 && share.columns[i] < min(end, 2 * pairs))
+      if (kRope && token.position >= 0 && share.columns[i] < min(end, 2 * pairs))
         packets[i] =
             rotate<kPlain>(rope, token.position, share.columns[i], packets[i], partners[i]);
+      if (kRope && token.position == NBK_POISONED_POSITION && pairs > 0) packets[i] = poison();
     }
     store_packets<kPlain>(job, side, share, packets, group, token.slot, is_live);
   });

@@ -33,7 +33,7 @@ typedef struct nbk_append_plan {
   nbk_strided slots;
   int64_t tokens;
   int64_t capacity;  // In slots.
-  uint32_t *status;
+  nbk_faults faults;
   bool has_constant_indices;
   nbk_append_side sides[NBK_SIDES];
   nbk_rotation rope;

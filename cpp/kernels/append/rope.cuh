@@ -10,6 +10,14 @@ namespace nbk::append {
 constexpr int kPacket = 8;
 using Halves = Packet<16, kPacket>;
 
+// NaN in f16 and in bf16.
+__device__ __forceinline__ Halves poison() {
+  Halves packet;
+#pragma unroll
+  for (uint32_t &word : packet.words) word = 0x7FFF7FFF;
+  return packet;
+}
+
 // The table is f32 or kPlain.
 template <nbk_dtype kPlain, int kCount>
 __device__ __forceinline__ void load_angles(const nbk_strided &table, int64_t position, int pair,

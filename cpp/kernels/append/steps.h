@@ -8,10 +8,13 @@
 #include "cpp/kernels/append/plan.h"
 #include "cpp/kernels/quantize/rules.h"
 
+// Positions with which a token is not rotated: it stays as it is, or its q and k become NaN.
+enum { NBK_NO_POSITION = -1, NBK_POISONED_POSITION = -2 };
+
 typedef struct nbk_token {
   int64_t index;
-  int64_t slot;      // Negative if it is not stored.
-  int64_t position;  // Negative if it is not rotated.
+  int64_t slot;  // Negative if it is not stored.
+  int64_t position;
 } nbk_token;
 
 // What one lane does of one group of one head.
@@ -24,12 +27,16 @@ typedef struct nbk_task {
 } nbk_task;
 
 NBK_INLINE nbk_token nbk_find_token(const nbk_append_plan *plan, int64_t index, bool has_rope) {
-  nbk_token token = {index, nbk_load_index(&plan->slots, 0, index), -1};
+  nbk_token token = {index, nbk_load_index(&plan->slots, 0, index), NBK_NO_POSITION};
   if (has_rope) token.position = nbk_load_index(&plan->rope.positions, 0, index);
-  if (has_rope && token.position >= plan->rope.table_rows) token.position = -1;
-  if (token.slot >= plan->capacity || (token.slot >= 0 && has_rope && token.position < 0)) {
-    nbk_report_bad_index(plan->status);
-    token.slot = -1;
+  const bool lacks_position =
+      has_rope && (uint64_t)token.position >= (uint64_t)plan->rope.table_rows;
+  if (lacks_position) token.position = NBK_NO_POSITION;
+  if (token.slot >= plan->capacity || (token.slot >= 0 && lacks_position)) {
+    const bool lacks_slot = token.slot >= plan->capacity;
+    nbk_report_fault(plan->faults, lacks_slot ? NBK_BAD_SLOT : NBK_BAD_POSITION);
+    if (lacks_position && plan->faults.poisons) token.position = NBK_POISONED_POSITION;
+    if (lacks_slot || !plan->faults.poisons) token.slot = -1;
   }
   return token;
 }
@@ -65,6 +72,7 @@ NBK_INLINE float nbk_turn(float own, float partner, float cosine, float sine, bo
 NBK_INLINE float nbk_rotated(const nbk_rotation *rope, const nbk_part *in, int64_t start,
                              int64_t column, int64_t position) {
   const float own = nbk_load_float(in, start + column * in->step);
+  if (position == NBK_POISONED_POSITION) return NAN;
   if (position < 0 || column >= 2 * rope->pairs) return own;
   const bool is_first = rope->interleaves ? column % 2 == 0 : column < rope->pairs;
   const int64_t apart = rope->interleaves ? 1 : rope->pairs;
@@ -81,7 +89,7 @@ NBK_INLINE float nbk_task_value(const nbk_append_plan *plan, int side, nbk_task 
                                 int64_t column) {
   const nbk_strided *in = &plan->sides[side].in;
   return nbk_rotated(&plan->rope, &in->part, nbk_row_start(in, 0, task.token.index, task.head),
-                     column, side == NBK_SIDE_K ? task.token.position : -1);
+                     column, side == NBK_SIDE_K ? task.token.position : (int64_t)NBK_NO_POSITION);
 }
 
 NBK_INLINE nbk_range nbk_task_range(const nbk_append_plan *plan, int side, nbk_task task) {

@@ -47,15 +47,14 @@ nbk_status nbk_argmax(const nbk_exec *exec, const nbk_view *out, const nbk_view 
   nbk_site site;
   NBK_TRY(nbk_place_operands(&operands, exec, &site));
   if (plan.choice.rows == 0) return NBK_OK;
-  if (!site.on_gpu) {
-    nbk_argmax_cpu(&plan);
-    return NBK_OK;
-  }
-  plan.parts = count_parts(plan.choice.vocabulary);
+  plan.parts = site.on_gpu ? count_parts(plan.choice.vocabulary) : 1;
   if (plan.parts > 1) {
     NBK_TRY(nbk_check_workspace(&site, workspace_bytes(plan.choice.rows, plan.parts), operands.list,
                                 operands.count));
     plan.ranks = (void *)((uint8_t *)site.workspace + -(uintptr_t)site.workspace % RANK_BYTES);
   }
-  return nbk_argmax_cuda(&plan, &site);
+  NBK_TRY(nbk_watch_choice(&site, &plan.choice));
+  if (site.on_gpu) return nbk_argmax_cuda(&plan, &site);
+  nbk_argmax_cpu(&plan);
+  return NBK_OK;
 }

@@ -2,7 +2,10 @@
 //
 // Shapes     logits is [rows, vocabulary] of f32, f16 or bf16, and out is [rows] of i32 or i64. The
 //            vocabulary is from 1 to 2^30; with no rows it may be 0.
-// Order      NaN counts as -infinity, and -0 as +0. A row with nothing above -infinity gives 0.
+// Order      -infinity masks a token, +infinity forces one, and -0 counts as +0.
+// Faults     A NaN, and a row with nothing above -infinity, are NBK_FAULT_LOGITS (see exec.h). If
+//            the call runs, NaN counts as -infinity and such a row gives 0, so the token is in
+//            range.
 // Strides    Any, and any alignment. `out` overlaps nothing.
 // Workspace  On a GPU, where several blocks share a long row.
 #ifndef NIBKERN_KERNELS_ARGMAX_ARGMAX_H

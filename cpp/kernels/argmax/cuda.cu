@@ -25,7 +25,7 @@ __global__ void __launch_bounds__(kThreads) search_parts(const __grid_constant__
   const uint64_t best = block_best<kThreads>(plan.choice, row, first, plan.parts * NBK_ARGMAX_RUN);
   if (threadIdx.x != 0) return;
   if (plan.parts == 1) {
-    nbk_write_choice(&plan.choice, row, nbk_token_of(best));
+    nbk_write_choice(&plan.choice, row, nbk_best_token(&plan.choice, best));
   } else {
     plan.ranks[row * plan.parts + part] = best;
   }
@@ -43,7 +43,7 @@ __global__ void __launch_bounds__(kWarp) join_parts(const __grid_constant__ Job 
     if (part < plan.parts) best = better(best, plan.ranks[row * plan.parts + part]);
   }
   best = warp_best(best);
-  if (threadIdx.x == 0) nbk_write_choice(&plan.choice, row, nbk_token_of(best));
+  if (threadIdx.x == 0) nbk_write_choice(&plan.choice, row, nbk_best_token(&plan.choice, best));
 }
 
 constexpr Kernel<Job> kSearchKernel = search_parts;

@@ -180,6 +180,26 @@ nbk_status nbk_attention_workspace(uint64_t *bytes, const nbk_view *q, const nbk
   return NBK_OK;
 }
 
+static nbk_status check_indices(const char *op, const nbk_attention_plan *plan) {
+  const nbk_table_layout *table = &plan->table;
+  for (int32_t index = 0; index < table->batch; ++index) {
+    const nbk_queries queries = nbk_find_queries(plan, index);
+    if (queries.is_bad) {
+      return NBK_FAIL(NBK_INVALID, op,
+                      "options->query_starts gives request %d the tokens from %" PRId64
+                      " up to %" PRId64 ", and q has %d",
+                      index, nbk_load_index(&plan->query_starts, 0, index),
+                      nbk_load_index(&plan->query_starts, 0, index + 1), plan->tokens);
+    }
+    const nbk_request request = nbk_find_request(table, plan->k.page_size, plan->longest, index);
+    NBK_TRY(nbk_check_request(op, table, plan->k.page_size, plan->longest, request));
+    if (queries.count == 0) continue;
+    const int32_t first_seen = nbk_window_start(plan, (int32_t)request.length - queries.count);
+    NBK_TRY(nbk_check_pages(op, table, &plan->k, request, first_seen));
+  }
+  return NBK_OK;
+}
+
 static nbk_status attend(const char *op, const nbk_exec *exec, const nbk_view *out,
                          const nbk_view *q, const nbk_cache *k_cache, const nbk_cache *v_cache,
                          const nbk_page_table *table, const nbk_attention_options *options) {
@@ -190,14 +210,15 @@ static nbk_status attend(const char *op, const nbk_exec *exec, const nbk_view *o
   NBK_TRY(nbk_place_operands(&self.operands, exec, &site));
   if (self.plan.tokens == 0) return NBK_OK;
 
-  self.plan.table.status = site.device_status;
-  if (!site.on_gpu) {
-    nbk_attention_cpu(&self.plan);
-    return NBK_OK;
+  if (site.on_gpu) {
+    NBK_TRY(nbk_check_workspace(&site, nbk_attention_workspace_bytes(&self.plan),
+                                self.operands.list, self.operands.count));
   }
-  NBK_TRY(nbk_check_workspace(&site, nbk_attention_workspace_bytes(&self.plan), self.operands.list,
-                              self.operands.count));
-  return nbk_attention_cuda(&self.plan, &site);
+  NBK_TRY(nbk_find_faults(&site, &self.plan.table.faults));
+  if (site.on_gpu) return nbk_attention_cuda(&self.plan, &site);
+  if (!self.plan.table.faults.word) NBK_TRY(check_indices(op, &self.plan));
+  nbk_attention_cpu(&self.plan);
+  return NBK_OK;
 }
 
 // The scales are worked out on the host, so the caller's rounding mode could reach a GPU's bits

@@ -27,11 +27,14 @@
 //            has its own order of summation.
 // Unused     A slot or table entry that no query of its request sees is not used, and may hold
 //            anything. On a GPU, an infinity or NaN in V that one query sees can spoil the others.
-// Indices    A request whose length or indptr is negative, or more than the table or `max_length`
-//            allows, is empty. The tokens of a page that the cache lacks are left out. A request
-//            whose query_starts are outside q or in the wrong order has no queries, and the
-//            rows of requests that then overlap are unspecified. Each of these sets the status
-//            word, unless q has no tokens.
+// Indices    These are faults (see exec.h), unless q has no tokens. With a status word:
+//            - A request whose length or indptr is negative, or more than the table or `max_length`
+//              allows, is empty.
+//            - The tokens of a page that the cache lacks are left out.
+//            - A request whose query_starts are outside q or in the wrong order has no queries, and
+//              the rows of requests that then overlap are unspecified.
+//            Without one, a GPU gives NaN for the bad request's queries, or those that see the bad
+//            page. Bad query_starts make NaN of the requests on either side, and of all padding.
 // Limits     2^30 tokens in a request, 2^30 for tokens * query heads, 2^30 requests and 2^31 - 1
 //            pages.
 // Workspace  On a GPU, for the partial sums of long requests. The call leaves it undefined.

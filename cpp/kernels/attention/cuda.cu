@@ -76,6 +76,7 @@ Job job_of(const nbk_attention_plan &plan, void *workspace) {
   job.ratio = Divisor(plan.ratio);
   job.heads = Divisor(plan.k.heads);
   job.cap = plan.soft_cap * kLog2E;
+  job.missing_score = plan.table.faults.poisons ? NAN : -INFINITY;
   job.inverse_cap = plan.soft_cap != 0 ? 1 / job.cap : 0;
   const nbk_part &pages = plan.table.pages.part;
   job.has_plain_table = pages.format.bits == 32 && (pages.step == 1 || plan.table.entries == 1) &&

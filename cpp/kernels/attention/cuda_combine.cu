@@ -16,7 +16,11 @@ struct Combination {
   int lane_bits;  // A strand has 2^lane_bits lanes.
 };
 
-// The request that has a token, or -1.
+// What find_request_of gives for a token of no request.
+constexpr int kPadding = -1;
+constexpr int kPaddingAmongBadStarts = -2;
+
+// The request that has a token.
 __device__ __forceinline__ int find_request_of(const nbk_attention_plan &plan, int token) {
   const auto batch = static_cast<int>(plan.table.batch);
   int first = 0;
@@ -30,16 +34,25 @@ __device__ __forceinline__ int find_request_of(const nbk_attention_plan &plan, i
     count = min(step, count - skipped);
   }
   // The first try finds it, unless it is padding or some starts are bad.
+  bool has_bad = false;
   for (int tried = 0; tried < batch; tried += kWarp) {
     int request = first + tried + lane_index();
     if (request >= batch) request -= batch;
     nbk_queries queries = {};
     if (tried + lane_index() < batch) queries = nbk_find_queries(&plan, request);
+    has_bad |= queries.is_bad;
     const uint32_t owners =
         __ballot_sync(~0U, token >= queries.first && token < queries.first + queries.count);
     if (owners) return __shfl_sync(~0U, request, __ffs(static_cast<int>(owners)) - 1);
   }
-  return -1;
+  return __any_sync(~0U, has_bad) ? kPaddingAmongBadStarts : kPadding;
+}
+
+// For a whole warp. Requests share a start, and of two in the wrong order either may be at fault.
+__device__ __forceinline__ bool has_bad_neighbour(const nbk_attention_plan &plan, int request) {
+  const int other = request + (lane_index() % 2 ? 1 : -1);
+  return __any_sync(
+      ~0U, other >= 0 && other < plan.table.batch && nbk_find_queries(&plan, other).is_bad);
 }
 
 // Each of eight lanes works out the weight of one chunk for the others.
@@ -115,6 +128,7 @@ struct Owner {
   int request;
   nbk_queries queries;
   int chunks;
+  bool is_poisoned;  // By query_starts. It then counts as padding.
 };
 
 __device__ __forceinline__ Owner owner_of(const Combination &task, uint32_t token) {
@@ -123,12 +137,14 @@ __device__ __forceinline__ Owner owner_of(const Combination &task, uint32_t toke
   task.tokens_each.split(even);
   const int request = plan.query_starts.part.data ? find_request_of(plan, static_cast<int>(token))
                                                   : static_cast<int>(even);
-  if (request < 0) return {};
+  const bool poisons = plan.table.faults.poisons && plan.query_starts.part.data;
+  if (request < 0) return {0, {}, 0, poisons && request == kPaddingAmongBadStarts};
+  if (poisons && has_bad_neighbour(plan, request)) return {0, {}, 0, true};
   const nbk_queries queries = nbk_find_queries(&plan, request);
   const int64_t length =
       nbk_find_request(&plan.table, plan.k.page_size, plan.longest, request).length;
   return {request, queries,
-          nbk_split_request(&plan, static_cast<int>(length), queries.count).chunks};
+          nbk_split_request(&plan, static_cast<int>(length), queries.count).chunks, false};
 }
 
 // The kernel before it lets it start only when the tables can be read.
@@ -156,7 +172,8 @@ __global__ void __launch_bounds__(kThreads, 4)
   rehearse_and_run<kRehearses && kCanOverlap>(wait_for_earlier_kernels, [&](bool is_live) {
     if (chunks == 1 || head >= job.plan.query_heads) return;
     const Partial whole = add_chunks(task, first, chunks, column, is_live);
-    const float sink = is_live && chunks ? sink_of(job, static_cast<int>(head)) : -INFINITY;
+    const float of_padding = owner.is_poisoned ? kPoison : -INFINITY;
+    const float sink = is_live && chunks ? sink_of(job, static_cast<int>(head)) : of_padding;
     if (lane_index() >> task.lane_bits == 0 && column < job.plan.v.head_size)
       write_result(job, static_cast<int>(token), static_cast<int>(head), column, whole, sink,
                    is_live);

@@ -85,7 +85,8 @@ class Finisher {
     whole.add(warps);
     if (unit.partial < 0) {
       const Row row = Row::of(job, unit, index);
-      write_result(job, row.token, row.head, column, whole, sink_of(job, row.head));
+      write_result(job, row.token, row.head, column, whole,
+                   unit.is_poisoned ? kPoison : sink_of(job, row.head));
       return;
     }
     const int64_t partial = unit.partial + int64_t{index} * unit.chunks;

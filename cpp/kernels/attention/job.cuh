@@ -89,6 +89,7 @@ struct Job {
   Divisor heads;
   float cap;  // In base 2.
   float inverse_cap;
+  float missing_score;  // Of a token whose page the cache lacks: -infinity, or NaN to poison.
   int leg_rounds;
   int stages_at;    // In a warp's shared memory.
   int levels_step;  // From one group to the next.
@@ -124,6 +125,7 @@ struct alignas(16) Unit {
   int first_token;  // The request's, in q,
   int position;     // and where that query is.
   int chunks;
+  bool is_poisoned;  // By its length. It then has one chunk.
 };
 
 constexpr int kDealtUnits = kWarp;

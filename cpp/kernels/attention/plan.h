@@ -36,11 +36,12 @@ typedef struct nbk_attention_plan {
 typedef struct nbk_queries {
   int32_t first;
   int32_t count;
+  bool is_bad;
 } nbk_queries;
 
 // Starts that are outside q or in the wrong order are reported, and give none.
 NBK_INLINE nbk_queries nbk_find_queries(const nbk_attention_plan *plan, int32_t request) {
-  nbk_queries queries = {request * plan->tokens_each, plan->tokens_each};
+  nbk_queries queries = {request * plan->tokens_each, plan->tokens_each, false};
   if (!plan->query_starts.part.data) return queries;
   const int64_t first = nbk_load_index(&plan->query_starts, 0, request);
   const int64_t end = nbk_load_index(&plan->query_starts, 0, request + 1);
@@ -48,7 +49,8 @@ NBK_INLINE nbk_queries nbk_find_queries(const nbk_attention_plan *plan, int32_t 
     queries.first = (int32_t)first;
     queries.count = (int32_t)(end - first);
   } else {
-    nbk_report_bad_index(plan->table.status);
+    queries.is_bad = true;
+    nbk_report_fault(plan->table.faults, NBK_BAD_QUERY_START);
   }
   return queries;
 }

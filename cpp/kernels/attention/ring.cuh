@@ -132,7 +132,7 @@ class Ring {
       has_bad |= tokens[i] >= 0 && !is_cached;
       slots[i].page = tokens[i] >= 0 && is_cached ? static_cast<int>(pages[i]) : -1;
     }
-    if (has_bad) nbk_report_bad_index(job.plan.table.status);
+    if (has_bad) nbk_report_fault(job.plan.table.faults, NBK_BAD_PAGE);
   }
 
   uint32_t at_;

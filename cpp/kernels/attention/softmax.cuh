@@ -11,6 +11,9 @@ namespace nbk::attention {
 // The largest of no scores. It is finite so that a masked score of -infinity gives 0, not NaN.
 constexpr float kNoScore = -FLT_MAX;
 
+// As a sink, it makes all of a row's results NaN.
+constexpr float kPoison = NAN;
+
 // 1 for 0.
 __device__ __forceinline__ float exp2_of(float value) {
   asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(value));

@@ -209,11 +209,11 @@ class Tile {
     for (int i = 0; i < 4; ++i) {
       const int token = lane_index() / 4 + i / 2 * 8;
       const uint32_t age = static_cast<uint32_t>(facts.positions[row(tile, i)]) - (first + token);
-      const bool is_seen = age < static_cast<uint32_t>(job_.plan.window) &&
-                           shared<const uint8_t *>(ring.heads_at(0, 0) + token * 8) != nothing();
+      const bool is_seen = age < static_cast<uint32_t>(job_.plan.window);
+      const bool is_cached = shared<const uint8_t *>(ring.heads_at(0, 0) + token * 8) != nothing();
       const float biased =
           fmaf(-facts.slopes[row(tile, i)], static_cast<float>(age), scores_[tile][i]);
-      scores_[tile][i] = is_seen ? biased : -INFINITY;
+      scores_[tile][i] = is_seen ? (is_cached ? biased : job_.missing_score) : -INFINITY;
     }
   }
 

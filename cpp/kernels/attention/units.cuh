@@ -10,7 +10,7 @@ namespace nbk::attention {
 struct Counted {
   int64_t units_end;  // With those of the requests before it in the list.
   int64_t first_entry;
-  int length;
+  int length;  // -1 for a bad one that poisons. Like 0, it gives one chunk with no tokens.
   int row_blocks;
   nbk_queries queries;
   nbk_chunks split;
@@ -70,7 +70,8 @@ class Dealer {
       const nbk_request request =
           nbk_find_request(&plan.table, plan.k.page_size, plan.longest, index);
       own.first_entry = request.first_entry;
-      own.length = static_cast<int>(request.length);
+      own.length =
+          request.is_bad && plan.table.faults.poisons ? -1 : static_cast<int>(request.length);
     }
     if (own.queries.count) {
       own.split = nbk_split_request(&plan, own.length, own.queries.count);
@@ -121,6 +122,7 @@ class Dealer {
     unit.first_token = request.queries.first;
     unit.position = request.length - (job.plan.is_causal ? request.queries.count : 1);
     unit.chunks = request.split.chunks;
+    unit.is_poisoned = request.length < 0;
     unit.partial = unit.chunks == 1
                        ? -1
                        : chunk + first_partial(job, first_request_ + index, request.queries,

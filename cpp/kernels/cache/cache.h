@@ -2,8 +2,8 @@
 // do, and a zeroed view in them is absent.
 //
 // Indices (slots, positions, pages, lengths) are i32 or i64 with any strides. They are read where
-// the op runs, so one captured graph serves any values. On either back end a bad one touches no
-// foreign memory, and sets NBK_FAULT_INDEX in exec->device_status if there is one.
+// the op runs, so one captured graph serves any values. A bad one is a fault, NBK_FAULT_INDEX
+// (see exec.h).
 #ifndef NIBKERN_KERNELS_CACHE_CACHE_H
 #define NIBKERN_KERNELS_CACHE_CACHE_H
 

@@ -1,5 +1,7 @@
 #include "cpp/kernels/cache/strided.h"
 
+#include <inttypes.h>
+
 nbk_strided nbk_strided_of(const nbk_view *view) {
   if (!view) return (nbk_strided){0};
   const nbk_format format = nbk_format_of(view->dtype);
@@ -16,4 +18,10 @@ bool nbk_rows_align(const nbk_strided *array, int32_t bytes) {
   uint64_t starts = (uintptr_t)array->part.data * 8 + (uint64_t)array->part.start * bits;
   for (int i = 0; i < 3; ++i) starts |= (uint64_t)array->steps[i] * bits;
   return array->part.step == 1 && starts % ((uint64_t)bytes * 8) == 0;
+}
+
+nbk_status nbk_refuse_index(const char *op, const char *name, const nbk_strided *list,
+                            int64_t index, int64_t limit, const char *of) {
+  return NBK_FAIL(NBK_INVALID, op, "%s[%" PRId64 "] is %" PRId64 ", and there are %" PRId64 " %s",
+                  name, index, nbk_load_index(list, 0, index), limit, of);
 }

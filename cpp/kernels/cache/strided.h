@@ -49,14 +49,9 @@ NBK_INLINE int64_t nbk_load_index(const nbk_strided *array, int64_t row, int64_t
                            nbk_row_start(array, 0, 0, row) + column * array->part.step);
 }
 
-NBK_INLINE void nbk_report_bad_index(uint32_t *status) {
-  if (!status) return;
-#ifdef __CUDA_ARCH__
-  atomicOr(status, NBK_FAULT_INDEX);
-#else
-  __atomic_fetch_or(status, NBK_FAULT_INDEX, __ATOMIC_RELAXED);
-#endif
-}
+// Refuses element `index` of a list of indices, which must be below `limit`.
+nbk_status nbk_refuse_index(const char *op, const char *name, const nbk_strided *list,
+                            int64_t index, int64_t limit, const char *of);
 
 NBK_END_C
 

@@ -1,6 +1,9 @@
 #include "cpp/kernels/cache/table.h"
 
 #include <inttypes.h>
+#include <nibkern/types/arithmetic.h>
+
+#include <inttypes.h>
 
 enum { FIRST_TABLE_SIZE = 488 };
 
@@ -31,5 +34,48 @@ nbk_status nbk_read_page_table(nbk_operands *operands, const nbk_page_table *giv
                                .indptr = nbk_strided_of(indptr),
                                .batch = batch,
                                .entries = entries};
+  return NBK_OK;
+}
+
+nbk_status nbk_check_request(const char *op, const nbk_table_layout *table, int64_t page_size,
+                             int64_t longest, nbk_request request) {
+  if (!request.is_bad) return NBK_OK;
+  const int64_t index = request.index;
+  const int64_t length = nbk_load_index(&table->lengths, 0, index);
+  if (!table->indptr.part.data) {
+    return NBK_FAIL(NBK_INVALID, op,
+                    "table->lengths[%" PRId64 "] is %" PRId64 "; the range is 0 to %" PRId64, index,
+                    length, nbk_min(table->entries * page_size, longest));
+  }
+  const int64_t first = nbk_load_index(&table->indptr, 0, index);
+  const int64_t end = nbk_load_index(&table->indptr, 0, index + 1);
+  if (first < 0 || first > end || end > table->entries) {
+    return NBK_FAIL(NBK_INVALID, op,
+                    "table->indptr gives request %" PRId64 " the entries from %" PRId64
+                    " up to %" PRId64 ", and there are %" PRId64,
+                    index, first, end, table->entries);
+  }
+  if (length < 0 || length > page_size) {
+    return NBK_FAIL(NBK_INVALID, op,
+                    "table->lengths[%" PRId64 "] is %" PRId64
+                    "; with indptr it counts the tokens in the last page only, 0 to %" PRId64,
+                    index, length, page_size);
+  }
+  return NBK_FAIL(NBK_INVALID, op,
+                  "request %" PRId64 " has %" PRId64 " tokens, and this call takes up to %" PRId64,
+                  index, (end - first - 1) * page_size + length, longest);
+}
+
+nbk_status nbk_check_pages(const char *op, const nbk_table_layout *table,
+                           const nbk_cache_layout *cache, nbk_request request, int64_t first) {
+  const int64_t end = nbk_div_ceil(request.length, cache->page_size);
+  for (int64_t number = first / cache->page_size; number < end; ++number) {
+    if (nbk_find_page(table, request, number, cache->pages) >= 0) continue;
+    return NBK_FAIL(NBK_INVALID, op,
+                    "table->pages has %" PRId64 " as page %" PRId64 " of request %" PRId64
+                    ", and there are %" PRId64 " pages",
+                    nbk_load_index(&table->pages, request.index, request.first_entry + number),
+                    number, request.index, cache->pages);
+  }
   return NBK_OK;
 }

@@ -33,6 +33,11 @@ nbk_status nbk_find_site(const char *op, const nbk_exec *exec, const nbk_operand
   return NBK_OK;
 }
 
+nbk_status nbk_find_faults(const nbk_site *site, nbk_faults *faults) {
+  *faults = (nbk_faults){site->device_status, site->on_gpu && !site->device_status};
+  return faults->poisons ? nbk_find_fault_word(site->queue, &faults->word) : NBK_OK;
+}
+
 nbk_status nbk_check_output(const char *op, const nbk_operand *operands, int count) {
   NBK_TRY(nbk_check_writable(op, operands[0].name, operands[0].view));
   for (int i = 1; i < count; ++i) {

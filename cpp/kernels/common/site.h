@@ -3,7 +3,7 @@
 #define CPP_KERNELS_COMMON_SITE_H
 
 #include "cpp/tensor/check.h"
-#include "cpp/tensor/runtime.h"
+#include "cpp/tensor/faults.h"
 
 NBK_BEGIN_C
 
@@ -24,6 +24,9 @@ typedef struct nbk_site {
 // Also checks `exec` and each view, so an op calls this first.
 nbk_status nbk_find_site(const char *op, const nbk_exec *exec, const nbk_operand *operands,
                          int count, nbk_site *site);
+
+// For an op that can meet a fault, once it has checked its arguments.
+nbk_status nbk_find_faults(const nbk_site *site, nbk_faults *faults);
 
 // That the first operand can be written, and overlaps none of the others.
 nbk_status nbk_check_output(const char *op, const nbk_operand *operands, int count);

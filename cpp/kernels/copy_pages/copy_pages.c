@@ -48,6 +48,18 @@ static void add_part(nbk_copy_pages_plan *plan, const nbk_strided *out, const nb
   plan->parts[plan->part_count++] = (nbk_page_part){bytes_of(out), bytes_of(in), runs, width};
 }
 
+static nbk_status check_pages(const char *op, const nbk_copy_pages_plan *plan) {
+  for (int64_t copy = 0; copy < plan->copies; ++copy) {
+    int64_t out;
+    int64_t in;
+    if (nbk_find_pages(plan, copy, &out, &in) == NBK_COPY_PAGE || out < 0 || in < 0) continue;
+    return out >= plan->out_limit
+               ? nbk_refuse_index(op, "out_pages", &plan->out_pages, copy, plan->out_limit, "pages")
+               : nbk_refuse_index(op, "in_pages", &plan->in_pages, copy, plan->in_limit, "pages");
+  }
+  return NBK_OK;
+}
+
 nbk_status nbk_cache_copy_pages(const nbk_exec *exec, const nbk_cache *out, const nbk_cache *in,
                                 const nbk_view *out_pages, const nbk_view *in_pages,
                                 const nbk_cache_copy_pages_options *options) {
@@ -87,12 +99,13 @@ nbk_status nbk_cache_copy_pages(const nbk_exec *exec, const nbk_cache *out, cons
                               .in_limit = from.pages,
                               .copies = copies,
                               .page_size = to.page_size,
-                              .heads = to.heads,
-                              .status = site.device_status};
+                              .heads = to.heads};
   add_part(&plan, &to.data, &from.data, to.head_size);
   if (to.is_per_token) add_part(&plan, &to.scales, &from.scales, to.groups);
   if (is_shifted) add_part(&plan, &to.zero_points, &from.zero_points, to.groups);
+  NBK_TRY(nbk_find_faults(&site, &plan.faults));
   if (site.on_gpu) return nbk_copy_pages_cuda(&plan, &site);
+  if (!plan.faults.word) NBK_TRY(check_pages(__func__, &plan));
   nbk_copy_pages_cpu(&plan);
   return NBK_OK;
 }

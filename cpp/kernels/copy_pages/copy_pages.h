@@ -4,8 +4,9 @@
 // Caches     They agree in all but their number of pages, strides and device. Per-tensor and
 //            per-head scales are the caller's, and are neither copied nor compared.
 // Devices    A cache may be in pinned host memory, which the GPU's kernel then reads or writes.
-// Indices    Both lists are [copies]. A copy with a negative page is skipped; one with a page past
-//            the end is skipped and sets the status word.
+// Indices    Both lists are [copies]. A copy with a negative page is skipped. A page past the end
+//            is a fault (see exec.h). With a status word, that copy is skipped too. Without, a GPU
+//            sets every bit of a page whose source is missing, which is NaN in each float format.
 // Overlap    `out` may be `in`. A page that one copy writes and another reads or writes gives
 //            unspecified contents.
 // Workspace  None.

@@ -18,7 +18,7 @@ void nbk_copy_pages_cpu(const nbk_copy_pages_plan *plan) {
   for (int64_t copy = 0; copy < plan->copies; ++copy) {
     int64_t out;
     int64_t in;
-    if (!nbk_find_pages(plan, copy, &out, &in)) continue;
+    if (nbk_find_pages(plan, copy, &out, &in) != NBK_COPY_PAGE) continue;
     for (int32_t i = 0; i < plan->part_count; ++i) copy_part(plan, &plan->parts[i], out, in);
   }
 }

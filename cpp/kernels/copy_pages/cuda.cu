@@ -43,8 +43,15 @@ __global__ void __launch_bounds__(kThreads) copy_units(const __grid_constant__ J
   wait_for_earlier_kernels();
   int64_t out_page;
   int64_t in_page;
-  if (index >= job.plan.copies || !nbk_find_pages(&job.plan, index, &out_page, &in_page)) return;
+  if (index >= job.plan.copies) return;
+  const nbk_page_action action = nbk_find_pages(&job.plan, index, &out_page, &in_page);
+  if (action == NBK_SKIP_PAGE) return;
   uint8_t *out = nbk_run_address(&part.out, out_page, token, head, run) + byte;
+  if (action == NBK_POISON_PAGE) {
+#pragma unroll 1
+    for (int i = 0; i < section.unit; ++i) out[i] = 0xFF;
+    return;
+  }
   const uint8_t *in = nbk_run_address(&part.in, in_page, token, head, run) + byte;
   switch (section.unit) {
     case 16: return move<16>(out, in);

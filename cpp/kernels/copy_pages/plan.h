@@ -30,19 +30,20 @@ typedef struct nbk_copy_pages_plan {
   int64_t copies;
   int64_t page_size;
   int64_t heads;
-  uint32_t *status;
+  nbk_faults faults;
   int32_t part_count;
 } nbk_copy_pages_plan;
 
-// False for a copy that is skipped.
-NBK_INLINE bool nbk_find_pages(const nbk_copy_pages_plan *plan, int64_t copy, int64_t *out,
-                               int64_t *in) {
+typedef enum nbk_page_action { NBK_SKIP_PAGE, NBK_COPY_PAGE, NBK_POISON_PAGE } nbk_page_action;
+
+NBK_INLINE nbk_page_action nbk_find_pages(const nbk_copy_pages_plan *plan, int64_t copy,
+                                          int64_t *out, int64_t *in) {
   *out = nbk_load_index(&plan->out_pages, 0, copy);
   *in = nbk_load_index(&plan->in_pages, 0, copy);
-  if (*out < 0 || *in < 0) return false;
-  if (*out < plan->out_limit && *in < plan->in_limit) return true;
-  nbk_report_bad_index(plan->status);
-  return false;
+  if (*out < 0 || *in < 0) return NBK_SKIP_PAGE;
+  if (*out < plan->out_limit && *in < plan->in_limit) return NBK_COPY_PAGE;
+  nbk_report_fault(plan->faults, NBK_BAD_PAGE);
+  return plan->faults.poisons && *out < plan->out_limit ? NBK_POISON_PAGE : NBK_SKIP_PAGE;
 }
 
 NBK_INLINE uint8_t *nbk_run_address(const nbk_page_bytes *bytes, int64_t page, int64_t token,

@@ -5,7 +5,7 @@
 // Strides    Any, and any alignment. `out` overlaps neither itself nor a view of `in`.
 // Overflow   Saturates by default, so finite codes and scales give finite values. NaN stays NaN.
 // Indices    A bad in->group_index is refused on the CPU. On a GPU it gives NaN for that column
-//            and sets NBK_FAULT_INDEX in exec->device_status.
+//            and is a fault, NBK_FAULT_INDEX (see exec.h).
 // Workspace  None.
 #ifndef NIBKERN_KERNELS_DEQUANTIZE_DEQUANTIZE_H
 #define NIBKERN_KERNELS_DEQUANTIZE_DEQUANTIZE_H

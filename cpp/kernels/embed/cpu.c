@@ -7,7 +7,7 @@ void nbk_embed_cpu(const nbk_embed_plan *plan) {
   const nbk_quantized_layout *layout = &plan->unpack.in.layout;
   for (int64_t token = 0; token < plan->tokens; ++token) {
     const int64_t row = nbk_embedded_row(plan, token);
-    if (row < 0) nbk_report_bad_index(plan->device_status);
+    if (row < 0) nbk_report_fault(plan->faults, NBK_BAD_TOKEN_ID);
     const nbk_row place = row < 0 ? nbk_first_row(layout) : nbk_row_at(layout, row);
     for (int64_t column = 0; column < plan->columns; ++column) {
       const float value = row < 0 ? 0.0F : nbk_embedded_value(layout, place, column);

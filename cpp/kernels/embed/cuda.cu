@@ -26,7 +26,8 @@ __global__ void __launch_bounds__(kThreads) look_up(const __grid_constant__ Job 
   const auto row = static_cast<int32_t>(nbk_embedded_row(&plan, token));
   Floats<1> value = {};
   if (row < 0) {
-    if (column == 0) nbk_report_bad_index(plan.device_status);
+    if (column == 0) nbk_report_fault(plan.faults, NBK_BAD_TOKEN_ID);
+    if (plan.faults.poisons) value.of[0] = NAN;
   } else if (unpack.in.records) {
     value.of[0] = read_value(unpack, job.codes, row / NBK_TILE, row % NBK_TILE, column);
   } else {

@@ -4,6 +4,14 @@
 
 enum { FIRST_OPTIONS_SIZE = 8 };
 
+static nbk_status check_ids(const char *op, const nbk_embed_plan *plan) {
+  for (int64_t token = 0; token < plan->tokens; ++token) {
+    if (nbk_embedded_row(plan, token) < 0)
+      return nbk_refuse_index(op, "ids", &plan->ids, token, plan->rows, "rows in the table");
+  }
+  return NBK_OK;
+}
+
 nbk_status nbk_embed(const nbk_exec *exec, const nbk_view *out, const nbk_weight *table,
                      const nbk_view *ids, const nbk_embed_options *options) {
   nbk_embed_options known;
@@ -24,11 +32,12 @@ nbk_status nbk_embed(const nbk_exec *exec, const nbk_view *out, const nbk_weight
       .ids = nbk_strided_of(ids),
       .tokens = ids->shape[0],
       .rows = table->rows,
-      .columns = table->columns,
-      .device_status = site.device_status};
+      .columns = table->columns};
   NBK_TRY(nbk_find_matrix(&site, "table", &form, &plan.unpack.in));
   if (nbk_view_count(out) == 0) return NBK_OK;
+  NBK_TRY(nbk_find_faults(&site, &plan.faults));
   if (site.on_gpu) return nbk_embed_cuda(&plan, &site);
+  if (!plan.faults.word) NBK_TRY(check_ids(__func__, &plan));
   nbk_embed_cpu(&plan);
   return NBK_OK;
 }

@@ -3,7 +3,7 @@
 // Shapes     table is [N, K], in place or packed. ids is [tokens] of i32 or i64, and out is
 //            [tokens, K] of f32, f16 or bf16.
 // Values     The bits of nbk_weight_dequantize with its default options, so overflow saturates.
-// Indices    An id outside [0, N) gives a row of zeros and sets NBK_FAULT_INDEX.
+// Indices    An id outside [0, N) is a fault (see exec.h). With a status word its row is zeros.
 // Strides    Any, and any alignment. `out` overlaps nothing.
 // Workspace  None.
 #ifndef NIBKERN_KERNELS_EMBED_EMBED_H

@@ -14,7 +14,7 @@ typedef struct nbk_embed_plan {
   int64_t tokens;
   int64_t rows;
   int64_t columns;
-  uint32_t *device_status;
+  nbk_faults faults;
 } nbk_embed_plan;
 
 // The token's row of the table, or -1.

@@ -11,7 +11,7 @@ static void gather_token(const nbk_gather_plan *plan, nbk_request request, int64
   for (; row.head < cache->heads; ++row.head) {
     const int64_t to = nbk_row_start(&plan->out, request.index, token, row.head);
     for (int64_t first = 0; first < cache->head_size; first += cache->group)
-      nbk_gather_elements(plan, to, row, first, nbk_min(first + cache->group, cache->head_size));
+      nbk_gather_elements(plan, to, row, first, nbk_min(first + cache->group, cache->head_size), 0);
   }
 }
 

@@ -75,12 +75,16 @@ __global__ void __launch_bounds__(kThreads) gather_heads(const __grid_constant__
   if (token < request.length)
     row.page = nbk_find_page(&plan.table, request, number, plan.cache.pages);
   const int64_t to = nbk_row_start(&plan.out, index, token, head);
+  const bool is_poisoned = plan.table.faults.poisons && (request.is_bad || token < request.length);
+  const float missing = is_poisoned ? NAN : 0.0F;
   if constexpr (kOut == NBK_DTYPE_NONE) {
-    nbk_gather_elements(&plan, to, row, first, nbk_min(first + kPacket, head_size));
+    nbk_gather_elements(&plan, to, row, first, nbk_min(first + kPacket, head_size), missing);
     if (second < head_size)
-      nbk_gather_elements(&plan, to, row, second, nbk_min(second + kPacket, head_size));
+      nbk_gather_elements(&plan, to, row, second, nbk_min(second + kPacket, head_size), missing);
   } else {
-    float values[kOwned][kPacket] = {};
+    float values[kOwned][kPacket];
+#pragma unroll
+    for (int i = 0; i < kPacket; ++i) values[0][i] = values[1][i] = missing;
     if (row.page >= 0) load_values(job, row, first, values[0]);
     if (row.page >= 0 && second < head_size) load_values(job, row, second, values[1]);
     store<kOut>(plan, to + first, values[0]);

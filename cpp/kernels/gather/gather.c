@@ -4,6 +4,17 @@
 
 enum { FIRST_OPTIONS_SIZE = 8 };
 
+static nbk_status check_table(const char *op, const nbk_gather_plan *plan) {
+  const nbk_table_layout *table = &plan->table;
+  const int64_t page_size = plan->cache.page_size;
+  for (int64_t index = 0; index < table->batch; ++index) {
+    const nbk_request request = nbk_find_request(table, page_size, plan->tokens, index);
+    NBK_TRY(nbk_check_request(op, table, page_size, plan->tokens, request));
+    NBK_TRY(nbk_check_pages(op, table, &plan->cache, request, 0));
+  }
+  return NBK_OK;
+}
+
 nbk_status nbk_cache_gather(const nbk_exec *exec, const nbk_view *out, const nbk_cache *cache,
                             const nbk_page_table *table, const nbk_cache_gather_options *options) {
   nbk_cache_gather_options known_options;
@@ -28,8 +39,9 @@ nbk_status nbk_cache_gather(const nbk_exec *exec, const nbk_view *out, const nbk
 
   plan.out = nbk_strided_of(out);
   plan.tokens = out->shape[1];
-  plan.table.status = site.device_status;
+  NBK_TRY(nbk_find_faults(&site, &plan.table.faults));
   if (site.on_gpu) return nbk_gather_cuda(&plan, &site);
+  if (!plan.table.faults.word) NBK_TRY(check_table(__func__, &plan));
   nbk_gather_cpu(&plan);
   return NBK_OK;
 }

@@ -6,7 +6,8 @@
 // Values     Those of nbk_dequantize, or for f16 and bf16 data those of nbk_cast. Slots past a
 //            request's length are not read.
 // Indices    A request whose length or indptr is negative, or more than the table or `out` holds,
-//            gives zeros. So does a page that the cache lacks. Both set the status word.
+//            is a fault (see exec.h), as is a page that the cache lacks. With a status word, their
+//            tokens are zeros.
 // Workspace  None.
 #ifndef NIBKERN_KERNELS_GATHER_GATHER_H
 #define NIBKERN_KERNELS_GATHER_GATHER_H

@@ -14,9 +14,9 @@ typedef struct nbk_gather_plan {
 } nbk_gather_plan;
 
 // Fills columns `first` up to `end`, which share a group, of the head that starts at `to`. A
-// negative page gives zeros.
+// negative page gives `missing`.
 NBK_INLINE void nbk_gather_elements(const nbk_gather_plan *plan, int64_t to, nbk_cache_row row,
-                                    int64_t first, int64_t end) {
+                                    int64_t first, int64_t end, float missing) {
   const nbk_cache_layout *cache = &plan->cache;
   const nbk_part out = plan->out.part;
   const nbk_part codes = cache->data.part;
@@ -26,7 +26,7 @@ NBK_INLINE void nbk_gather_elements(const nbk_gather_plan *plan, int64_t to, nbk
   const nbk_overflow overflow = nbk_cache_overflow(cache);
   for (int64_t column = first; column < end; ++column) {
     const float value =
-        row.page < 0 ? 0.0F : nbk_value_of(group, nbk_read_narrow(&codes, from + column));
+        row.page < 0 ? missing : nbk_value_of(group, nbk_read_narrow(&codes, from + column));
     nbk_write_bits(out.data, (to + column * out.step) * out.format.bits, out.format.bits,
                    nbk_encode(out.format, value, overflow, NBK_ROUND_NEAREST_EVEN));
   }

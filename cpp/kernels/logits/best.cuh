@@ -37,17 +37,21 @@ __device__ __forceinline__ uint64_t warp_best(uint64_t rank) {
 }
 
 // For a whole block, once in a kernel. Each thread names its first packet, and gets the result.
+// A NaN is reported.
 template <int kThreads>
 __device__ __forceinline__ uint64_t block_best(const nbk_choice &choice, int64_t row, int first,
                                                int stride) {
   constexpr int kWarps = kThreads / kWarp;
   __shared__ uint64_t of_warps[kWarps];
   uint64_t best = 0;
-  for_logits(choice, row, first, choice.vocabulary, stride,
-             [&](float logit, int token) { best = better(best, nbk_rank_of(logit, token)); });
+  bool has_nan = false;
+  for_logits(choice, row, first, choice.vocabulary, stride, [&](float logit, int token) {
+    best = better(best, nbk_rank_of(logit, token));
+    has_nan |= isnan(logit);
+  });
   best = warp_best(best);
   if (lane_index() == 0) of_warps[threadIdx.x / kWarp] = best;
-  __syncthreads();
+  if (__syncthreads_or(has_nan) && threadIdx.x == 0) nbk_report_fault(choice.faults, NBK_NAN_LOGIT);
   return warp_best(of_warps[lane_index() % kWarps]);
 }
 

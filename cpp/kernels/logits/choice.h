@@ -16,6 +16,7 @@ typedef struct nbk_choice {
   nbk_rows logits;
   int64_t rows;
   int32_t vocabulary;
+  nbk_faults faults;
 } nbk_choice;
 
 // Checks and lists both views.
@@ -45,6 +46,16 @@ NBK_INLINE void nbk_write_choice(const nbk_choice *choice, int64_t row, int32_t 
                  (uint64_t)token);
 }
 
+// The token of a row's best rank. A row in which all is masked is reported.
+NBK_INLINE int32_t nbk_best_token(const nbk_choice *choice, uint64_t best) {
+  if (best >> 32 == nbk_key_of(-INFINITY)) nbk_report_fault(choice->faults, NBK_NO_LOGIT);
+  return nbk_token_of(best);
+}
+
+// Sets choice->faults. On the CPU with no status word, refuses logits that would be a fault.
+nbk_status nbk_watch_choice(const nbk_site *site, nbk_choice *choice);
+
+// Reports a NaN.
 uint64_t nbk_best_rank_cpu(const nbk_choice *choice, int64_t row);
 
 NBK_END_C

@@ -70,8 +70,7 @@ void choose_factor_path(const nbk_matmul_plan &plan, Job &job) {
   job.gathers_factors = has_groups && !job.streams_scales;
 }
 
-Job job_of(const nbk_matmul_plan &plan, const nbk_site &site, const nbk_geometry &geometry,
-           int32_t architecture) {
+Job job_of(const nbk_matmul_plan &plan, const nbk_geometry &geometry, int32_t architecture) {
   Job job = {};
   job.geometry = geometry;
   job.tiling = plan.tiling;
@@ -92,7 +91,7 @@ Job job_of(const nbk_matmul_plan &plan, const nbk_site &site, const nbk_geometry
   job.out = plan.out;
   job.residual = plan.residual;
   job.codes = nbk_format_of(plan.tiling.codes);
-  job.device_status = site.device_status;
+  job.faults = plan.faults;
   for (int i = 0; i < plan.matrices; ++i) {
     job.matrix[i] = matrix_of(plan.matrix[i], plan.bias[i]);
     job.gathers_codes |= !job.matrix[i].source.has_packets;
@@ -123,7 +122,7 @@ nbk_status nbk_matmul_cuda(const nbk_matmul_plan *plan, const nbk_site *site) {
                     "CUDA device %d has too little shared memory, %d bytes for a block",
                     site->queue.device, resources.shared_bytes);
   }
-  Job job = job_of(*plan, *site, geometry, resources.architecture);
+  Job job = job_of(*plan, geometry, resources.architecture);
   const Kernel<Job> kernel =
       kernel_for(plan->x.dtype, 2 * geometry.variant + (nbk_codec_bits(plan->tiling.codec) == 4));
   NBK_TRY(find_resources(site->queue, kernel, &resources));

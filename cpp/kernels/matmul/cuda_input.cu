@@ -13,7 +13,7 @@ struct Preparation {
   nbk_rows out;
   int32_t slots;
   const int32_t *column_of_slot[2];  // Of both matrices, or twice of the one.
-  uint32_t *device_status;
+  nbk_faults faults;
 };
 
 template <nbk_dtype kX>
@@ -39,7 +39,7 @@ __device__ __forceinline__ uint4 gathered_piece(const Preparation &job, int64_t 
     const int32_t column = nbk_max(static_cast<int32_t>(columns[0].words[i]), 0);
     weights.of[i] = read_float(nbk_address_in(&input.norm, 0, column), input.norm.dtype);
   }
-  if (differs && job.device_status) atomicOr(job.device_status, NBK_FAULT_INDEX);
+  if (differs) nbk_report_fault(job.faults, NBK_BAD_GROUP);
   return normalise<kX>(values, differs ? NAN : inverse, weights, differs ? kPiece : count);
 }
 
@@ -86,7 +86,7 @@ nbk_status prepare_input(const nbk_matmul_plan &plan, const nbk_site &site, cons
                      to,
                      plan.tiling.steps * plan.tiling.step,
                      {plan.matrix[0].column_of_slot, plan.matrix[plan.matrices - 1].column_of_slot},
-                     site.device_status};
+                     plan.faults};
   for (int64_t done = 0; done < plan.tokens; done += INT32_MAX) {
     job.input.x.data = nbk_address_in(&plan.x, done, 0);
     job.out.data = nbk_address_in(&to, done, 0);

@@ -41,9 +41,9 @@ __device__ __forceinline__ bool tables_differ(const Job &job) {
     differs |= nbk_f32_bits(table_level(job.matrix[0], code)) !=
                nbk_f32_bits(table_level(job.matrix[1], code));
   }
-  if (differs && job.device_status) {
+  if (differs) {
     wait_for_earlier_kernels();  // One may be clearing the word.
-    atomicOr(job.device_status, NBK_FAULT_CODE_TABLE);
+    nbk_report_fault(job.faults, NBK_BAD_TABLE);
   }
   return __any_sync(~0U, differs);
 }

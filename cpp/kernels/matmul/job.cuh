@@ -65,7 +65,7 @@ struct Job {
   nbk_rows out;
   nbk_rows residual;
   nbk_format codes;
-  uint32_t *device_status;
+  nbk_faults faults;
   Matrix matrix[2];
   nbk_tile_map tile_maps[2];
 };

@@ -181,5 +181,6 @@ nbk_status nbk_matmul(const nbk_exec *exec, const nbk_view *out, const nbk_view 
   uint64_t workspace;
   NBK_TRY(find_workspace(op, &self, plan.tokens, &workspace));
   NBK_TRY(nbk_check_workspace(&site, workspace, operands, count));
+  if (plan.matrices > 1) NBK_TRY(nbk_find_faults(&site, &plan.faults));
   return nbk_matmul_cuda(&plan, &site);
 }

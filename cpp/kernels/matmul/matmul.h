@@ -42,7 +42,7 @@ typedef struct nbk_matmul_options {
   const nbk_view *residual;  // Shaped as `out`.
   // The second matrix of a gated pair, of the same shape and scheme as the first, and packed as
   // that is. Their tables, and their group indices, must be equal. The CPU refuses others; a GPU
-  // gives NaN and sets NBK_FAULT_CODE_TABLE or NBK_FAULT_INDEX.
+  // gives NaN and a fault, NBK_FAULT_CODE_TABLE or NBK_FAULT_INDEX (see exec.h).
   const nbk_weight *up;
   const nbk_view *up_bias;  // [N]
   const nbk_view *norm;     // [K]

@@ -23,6 +23,7 @@ typedef struct nbk_matmul_plan {
   nbk_rows bias[2];
   nbk_tiling tiling;  // Of both.
   bool constant_weights;
+  nbk_faults faults;  // Set only for a pair on a GPU.
 } nbk_matmul_plan;
 
 // Refuses a pair whose tables or group indices differ.

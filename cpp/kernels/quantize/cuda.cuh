@@ -25,9 +25,9 @@ nbk_status preload_elements(nbk_queue queue);
 nbk_status preload_scales(nbk_queue queue);
 
 __device__ __forceinline__ void report_bad_table(const nbk_quantized_layout &layout) {
-  if (layout.parts[NBK_PART_TABLE].data && layout.device_status && blockIdx.x == 0 &&
-      threadIdx.x == 0 && !nbk_table_ascends(&layout)) {
-    atomicOr(layout.device_status, NBK_FAULT_CODE_TABLE);
+  if (layout.parts[NBK_PART_TABLE].data && blockIdx.x == 0 && threadIdx.x == 0 &&
+      !nbk_table_ascends(&layout)) {
+    nbk_report_fault(layout.faults, NBK_BAD_TABLE);
   }
 }
 

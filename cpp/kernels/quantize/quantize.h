@@ -25,7 +25,7 @@
 //                nothing.
 // Indices        As for nbk_dequantize; on a GPU a bad index gives the code of a NaN scale.
 // Tables         One that does not ascend is refused on the CPU. On a GPU it gives wrong codes and
-//                sets NBK_FAULT_CODE_TABLE in exec->device_status.
+//                is a fault, NBK_FAULT_CODE_TABLE (see exec.h).
 // Workspace      Only on a GPU, to compute a scale or tensor scale that covers more than 65,536
 //                elements. Ask nbk_quantize_workspace. It needs no alignment.
 #ifndef NIBKERN_KERNELS_QUANTIZE_QUANTIZE_H

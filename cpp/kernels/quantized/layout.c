@@ -78,15 +78,14 @@ static nbk_status check_group_index(const char *op, const char *name,
   return NBK_OK;
 }
 
-void nbk_lay_out_quantized(const nbk_quantized_operands *operands, const nbk_site *site,
-                           nbk_quantized_layout *layout) {
+nbk_status nbk_lay_out_quantized(const nbk_quantized_operands *operands, const nbk_site *site,
+                                 nbk_quantized_layout *layout) {
   const nbk_operand *parts = operands->parts;
   const nbk_quantized *known = &operands->known;
   *layout = (nbk_quantized_layout){
       .divides = known->flags & NBK_QUANTIZED_DIVIDES,
-      .is_signs = known->codes.dtype == NBK_U1 && !known->table.dtype && !known->zero_points.dtype,
-      .device_status = site->device_status};
-  if (nbk_view_count(&known->codes) == 0) return;
+      .is_signs = known->codes.dtype == NBK_U1 && !known->table.dtype && !known->zero_points.dtype};
+  if (nbk_view_count(&known->codes) == 0) return NBK_OK;
   find_axes(operands, layout);
   for (int i = 0; i < NBK_PARTS; ++i) {
     const nbk_view *view = parts[i].view;
@@ -96,6 +95,8 @@ void nbk_lay_out_quantized(const nbk_quantized_operands *operands, const nbk_sit
         (nbk_part){view->data, view->offset, steps ? view->strides[view->rank - 1] : 1,
                    nbk_format_of(view->dtype)};
   }
+  const bool can_fault = parts[NBK_PART_GROUP_INDEX].view || parts[NBK_PART_TABLE].view;
+  return can_fault ? nbk_find_faults(site, &layout->faults) : NBK_OK;
 }
 
 nbk_status nbk_plan_quantized(const char *op, const nbk_exec *exec,
@@ -112,7 +113,7 @@ nbk_status nbk_plan_quantized(const char *op, const nbk_exec *exec,
   NBK_TRY(nbk_check_same_shape(op, parts[reads_plain ? NBK_PART_CODES : NBK_PART_PLAIN].view,
                                parts[reads_plain ? NBK_PART_PLAIN : NBK_PART_CODES].view));
   NBK_TRY(check_outputs(op, parts, outputs));
-  nbk_lay_out_quantized(operands, site, layout);
+  NBK_TRY(nbk_lay_out_quantized(operands, site, layout));
   if (site->on_gpu || layout->rows == 0 || !parts[NBK_PART_GROUP_INDEX].view) return NBK_OK;
   return check_group_index(op, parts[NBK_PART_GROUP_INDEX].name, layout);
 }

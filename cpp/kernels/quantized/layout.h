@@ -45,7 +45,7 @@ typedef struct nbk_quantized_layout {
   bool divides;
   bool is_signs;
   int64_t rows;
-  uint32_t *device_status;
+  nbk_faults faults;  // Set only if it has a group index or a table.
 } nbk_quantized_layout;
 
 // The caller's struct at this version's size, and each part by name. An absent part has no view.
@@ -71,8 +71,8 @@ nbk_status nbk_plan_quantized(const char *op, const nbk_exec *exec,
 
 // The last step of nbk_plan_quantized, for operands that were checked before. Any part may be
 // absent.
-void nbk_lay_out_quantized(const nbk_quantized_operands *operands, const nbk_site *site,
-                           nbk_quantized_layout *layout);
+nbk_status nbk_lay_out_quantized(const nbk_quantized_operands *operands, const nbk_site *site,
+                                 nbk_quantized_layout *layout);
 
 // The view of any part but the plain one, present or not.
 const nbk_view *nbk_view_of_part(const nbk_quantized *quantized, int part);

@@ -136,9 +136,7 @@ NBK_INLINE nbk_group nbk_enter_column(const nbk_quantized_layout *layout, nbk_ro
   const bool exists = group >= 0 && group < layout->axes[0].groups;
   nbk_advance(place, &layout->axes[0], column, exists ? group : 0);
   if (exists) return nbk_read_group(layout, place);
-#ifdef __CUDA_ARCH__
-  if (layout->device_status) atomicOr(layout->device_status, NBK_FAULT_INDEX);
-#endif
+  nbk_report_fault(layout->faults, NBK_BAD_GROUP);
   const nbk_group missing = {NAN, 0.0F, -0.0F};
   return missing;
 }

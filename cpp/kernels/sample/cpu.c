@@ -25,7 +25,7 @@ static int32_t draw(const nbk_sample_plan *plan, int64_t index) {
   const nbk_choice *choice = &plan->choice;
   const uint64_t best = nbk_best_rank_cpu(choice, index);
   nbk_sample_row row = nbk_open_sample_row(plan, index, best);
-  if (nbk_is_greedy(&row)) return nbk_token_of(best);
+  if (nbk_is_greedy(&row)) return nbk_best_token(choice, best);
   if (row.top_k > 0) row.cut = find_cut(plan, &row, NBK_CUT_TOP_K);
   if (row.top_p < 1) row.cut = find_cut(plan, &row, NBK_CUT_TOP_P);
   uint64_t total = 0;

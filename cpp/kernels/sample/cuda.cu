@@ -137,7 +137,7 @@ __global__ void __launch_bounds__(kThreads) sample_rows(const __grid_constant__ 
       block_best<kThreads>(plan.choice, index, static_cast<int>(threadIdx.x) * kLogits, kStride);
   nbk_sample_row row = nbk_open_sample_row(&plan, index, best);
   if (nbk_is_greedy(&row)) {
-    if (threadIdx.x == 0) nbk_write_choice(&plan.choice, index, nbk_token_of(best));
+    if (threadIdx.x == 0) nbk_write_choice(&plan.choice, index, nbk_best_token(&plan.choice, best));
     return;
   }
   if (row.top_k > 0) row.cut = find_cut(plan, row, NBK_CUT_TOP_K, memory);

@@ -29,6 +29,7 @@ nbk_status nbk_sample(const nbk_exec *exec, const nbk_view *out, const nbk_view 
   nbk_site site;
   NBK_TRY(nbk_place_operands(&operands, exec, &site));
   if (choice.rows == 0) return NBK_OK;
+  NBK_TRY(nbk_watch_choice(&site, &choice));
 
   const int32_t zero_bits = logits->dtype == NBK_BF16 ? 16 : logits->dtype == NBK_F16 ? 13 : 0;
   const nbk_sample_plan plan = {.choice = choice,

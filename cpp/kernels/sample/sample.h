@@ -9,8 +9,8 @@
 // Top-p        Of those, keeps a token if the greater ones have less than p of their probability.
 //              The greatest always stays, and a p of 1 or more, or NaN, keeps all.
 // Ties         So at either cut, equal logits all stay.
-// Not finite   NaN counts as -infinity, which is never drawn, except that a row with nothing else
-//              gives 0. Logits of +infinity share all the probability.
+// Not finite   -infinity is never drawn, and logits of +infinity share all the probability. Faults
+//              are as for nbk_argmax.
 // Draw         A token's mass is exp((logit - greatest) / temperature) in f32, rounded to a
 //              multiple of 2^-32; sums of masses are exact. With u the 64 bits at offset
 //              4 * position of the seed's stream (see fill.h), the result is the first token at

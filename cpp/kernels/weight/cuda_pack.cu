@@ -59,7 +59,7 @@ __device__ void pack_header(const nbk_pack_plan &plan) {
   const float value =
       scale.data && !plan.tiling.offsets.dtype ? read_part(&scale, scale.start) : 1.0F;
   *reinterpret_cast<float *>(out[NBK_PART_TENSOR_SCALE].data) = is_bad ? NAN : value;
-  if (is_bad && plan.in.device_status) atomicOr(plan.in.device_status, NBK_FAULT_INDEX);
+  if (is_bad) nbk_report_fault(plan.in.faults, NBK_BAD_GROUP);
 }
 
 struct Record {

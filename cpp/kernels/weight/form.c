@@ -80,7 +80,7 @@ nbk_status nbk_find_matrix(const nbk_site *site, const char *name, const nbk_wei
   find_parts(form, name, operands.parts);
   operands.parts[NBK_PART_PLAIN].view = NULL;
   *matrix = (nbk_matrix){0};
-  nbk_lay_out_quantized(&operands, site, &matrix->layout);
+  NBK_TRY(nbk_lay_out_quantized(&operands, site, &matrix->layout));
   if (form->home == NBK_HOME_IN_PLACE) matrix->codes = nbk_rows_of(&form->views.codes);
   if (form->home != NBK_HOME_GPU_BUFFER) return NBK_OK;
   const nbk_sections at = nbk_find_sections(&form->tiling, form->views.codes.shape[1]);

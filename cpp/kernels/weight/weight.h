@@ -51,7 +51,7 @@ NBK_API nbk_status nbk_weight_packed_size(uint64_t *bytes, const nbk_quantized *
 // Size       On a GPU codes widen to 4 or 8 bits, and N is padded to 16, K to 128 and groups to 16.
 // Indices    With a group index, each group takes the room of in->group[1] columns, and may have no
 //            more. For a shard of K, set it to the shard's fullest group. On a GPU a bad index or a
-//            fuller group makes the whole weight NaN and sets NBK_FAULT_INDEX; the CPU refuses.
+//            fuller group makes the whole weight NaN and is a fault (see exec.h); the CPU refuses.
 // Workspace  None.
 NBK_API nbk_status nbk_weight_pack(const nbk_exec *exec, nbk_weight *out, const nbk_view *buffer,
                                    const nbk_quantized *in, const nbk_weight_pack_options *options);
