@@ -6,7 +6,8 @@ Outputs come first and are the caller's. Options are keywords, and these are com
 stream          By default, the current one of the library that the first GPU tensor comes from.
 overlap         Lets the launch overlap the end of the kernel before it.
 workspace       Contiguous scratch memory. By default the call allocates it in the stream's order.
-device_status   One i32 or u32, in which bits of Fault are set for a bad index or table.
+device_status   One i32 or u32, in which bits of Fault are set for a bad index, table or logit.
+                Without one, such a call raises on the CPU. On a GPU, a later call does.
 """
 
 from ._attention import attention, attention_merge, attention_workspace
@@ -18,7 +19,7 @@ from ._formats import NF4_LEVELS, Dtype
 from ._matmul import Activation, matmul, matmul_workspace
 from ._model_ops import argmax, argmax_workspace, embed, gate, rms_norm, sample
 from ._quantize import Quantized, ScaleRule, dequantize, quantize, quantize_workspace
-from ._runtime import cuda_architectures, version, warm_up
+from ._runtime import check_faults, cuda_architectures, synchronize, version, warm_up
 from ._streams import Stream
 from ._view import Tensor, View
 from ._weight import Weight, weight_dequantize, weight_pack, weight_packed_size
@@ -52,6 +53,7 @@ __all__ = [
     "cache_copy_pages",
     "cache_gather",
     "cast",
+    "check_faults",
     "cuda_architectures",
     "dequantize",
     "embed",
@@ -67,6 +69,7 @@ __all__ = [
     "quantize_workspace",
     "rms_norm",
     "sample",
+    "synchronize",
     "version",
     "warm_up",
     "weight_dequantize",

@@ -7,6 +7,7 @@ from typing import Any
 
 from . import _abi as abi
 from ._errors import Error, Status
+from ._faults import raise_faults
 from ._formats import BITS, IDS, NAMES
 from ._layout import contiguous_strides, shape_of, strides_of
 from ._library import check, lib
@@ -118,6 +119,8 @@ class Call:
         workspace: Tensor | None = None,
         workspace_bytes: Callable[[], int] | None = None,
     ) -> None:
+        if self._gpu is not None:
+            raise_faults(self._gpu)
         self._exec.stream = self._stream
         if device_status is not None:
             self._use_status(device_status)

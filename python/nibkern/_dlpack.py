@@ -8,10 +8,11 @@ import ctypes
 from ctypes import POINTER, Structure, c_int32, c_int64, c_uint8, c_uint16, c_uint32, c_uint64
 from typing import Any
 
-from ._abi import NBK_DEVICE_CPU, NBK_DEVICE_CUDA, NBK_DEVICE_PINNED, nbk_view
+from ._abi import NBK_DEVICE_CPU, NBK_DEVICE_CUDA, NBK_DEVICE_PINNED, nbk_device, nbk_view
 from ._errors import Error, Status
 from ._formats import BITS, Dtype
 from ._layout import check_rank, contiguous_strides, make_view, reinterpret
+from ._library import check, lib
 
 DLPACK_MAJOR_VERSION = 1
 DLPACK_FLAG_BITMASK_READ_ONLY = 1
@@ -136,5 +137,9 @@ def _read_tensor(name: str, tensor: DLTensor) -> nbk_view:
     strides = tensor.strides[:rank] if tensor.strides else contiguous_strides(shape)
     data = tensor.data + tensor.byte_offset if tensor.data else 0
     index = device.device_id if kind == NBK_DEVICE_CUDA else 0
+    if device.device_type == kDLCUDAManaged and data:
+        # DLPack gives managed memory a device_id of 0, whichever GPU it was allocated for.
+        check(lib.nbk_device_of(found_on := nbk_device(), data))
+        kind, index = found_on.kind, found_on.index
     view = make_view(data, dtype, kind, index, shape, strides)
     return view if lanes == 1 else reinterpret(name, view, dtype, element.bits * lanes)

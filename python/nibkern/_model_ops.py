@@ -22,7 +22,7 @@ def embed(
     stream: Stream | None = None,
     overlap: bool = False,
 ) -> None:
-    """out[i] = table[ids[i]]. An id outside the table gives zeros, and sets `device_status`."""
+    """out[i] = table[ids[i]]. An id outside the table is a fault."""
     call = Call(stream, overlap)
     call.run(
         lib.nbk_embed,
@@ -92,11 +92,12 @@ def argmax(
     logits: Tensor,
     /,
     *,
+    device_status: Tensor | None = None,
     workspace: Tensor | None = None,
     stream: Stream | None = None,
     overlap: bool = False,
 ) -> None:
-    """out[i] is the lowest index of the greatest logit in row i."""
+    """out[i] is the lowest index of the greatest logit in row i. A NaN is a fault."""
     call = Call(stream, overlap)
     target, source = call.view("out", out, written=True), call.view("logits", logits)
     call.run(
@@ -104,6 +105,7 @@ def argmax(
         target,
         source,
         None,
+        device_status=device_status,
         workspace=workspace,
         workspace_bytes=lambda: query_bytes(lib.nbk_argmax_workspace, *source.shape[:2], None),
     )
@@ -127,6 +129,7 @@ def sample(
     temperature: Tensor | None = None,
     top_k: Tensor | None = None,
     top_p: Tensor | None = None,
+    device_status: Tensor | None = None,
     stream: Stream | None = None,
     overlap: bool = False,
 ) -> None:
@@ -144,4 +147,5 @@ def sample(
             top_k=call.optional("top_k", top_k),
             top_p=call.optional("top_p", top_p),
         ),
+        device_status=device_status,
     )

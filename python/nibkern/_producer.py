@@ -30,6 +30,8 @@ class Producer:
 
     def gpu_of(self, tensor: Any) -> int | None:
         device_type, index = tensor.__dlpack_device__()
+        if device_type == _dlpack.kDLCUDAManaged:  # Only its address says which GPU it is for.
+            index = self.borrow("a managed tensor", tensor, NO_WAIT).view.device.index
         return int(index) if _dlpack.DEVICE_KINDS.get(device_type) == NBK_DEVICE_CUDA else None
 
     def current_stream(self, gpu: int) -> int | None:

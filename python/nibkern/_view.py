@@ -59,6 +59,16 @@ def producer_of(name: str, tensor: object) -> Producer:
     return producer
 
 
+def current_streams(gpu: int) -> set[int]:
+    """The default stream, and the current one of each library that has such a thing."""
+    streams = {0}
+    if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
+        streams.add(_torch().current_stream(gpu))
+    if "cupy" in sys.modules:
+        streams.add(_CUPY.current_stream(gpu))
+    return streams
+
+
 class View:
     """A tensor's memory, which it keeps alive. Ops take a view wherever they take a tensor.
 

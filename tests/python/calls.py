@@ -155,14 +155,15 @@ BUILDERS = {
     "argmax": lambda t: (
         nk.argmax,
         [t.out("out", like=ints(0)), t.read("logits", 1, 16)],
-        t.workspace(),
+        t.status() | t.workspace(),
     ),
     "sample": lambda t: (
         nk.sample,
         [t.out("out", like=ints(0)), t.read("logits", 1, 16)]
         + [t.indices("seeds", 0), t.indices("positions", 0)],
         {"temperature": t.read("temperature", 1), "top_p": t.read("top_p", 1)}
-        | {"top_k": t.indices("top_k", 1)},
+        | {"top_k": t.indices("top_k", 1)}
+        | t.status(),
     ),
 }
 

@@ -67,9 +67,7 @@ def test_byte_offset_and_null_strides():
     assert values_of(nk.View(tensor)).tolist() == [[2, 3, 4], [5, 6, 7]]
 
 
-@pytest.mark.parametrize(
-    ("kind", "name"), [(1, "cpu"), (2, "cuda:3"), (3, "pinned"), (13, "cuda:3")]
-)
+@pytest.mark.parametrize(("kind", "name"), [(1, "cpu"), (2, "cuda:3"), (3, "pinned")])
 def test_devices(kind, name):
     assert nk.View(Described(b"", (0,), device=(kind, 3))).device == name
 
