@@ -46,6 +46,14 @@ struct Barrier {
   }
 };
 
+// Orders this thread's accesses to shared memory before later bulk copies, which go through another
+// proxy. A barrier alone does not: on an H100, reads just before an arrival can see the next copy.
+__device__ __forceinline__ void fence_async_proxy() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+#endif
+}
+
 // Rows in global memory, and where they go. `to`, `to_pitch` and `padded_bytes` are multiples
 // of 16.
 struct RowCopy {
@@ -85,6 +93,14 @@ __device__ __forceinline__ uint64_t evict_last() {
 }
 
 #if __CUDA_ARCH__ >= 900
+// Where bulk copies go. For sm_120, a copy to the cluster's window compiles to a call into the
+// driver. PTX has the block's own from CUDA 12.8 on, and on sm_90 the two are the same code.
+#if __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1208
+#define NBK_OWN_SHARED "shared::cta"
+#else
+#define NBK_OWN_SHARED "shared::cluster"
+#endif
+
 // For one lane, ahead of bulk copies of that size in all.
 __device__ __forceinline__ void expect_bytes(Barrier done, int bytes) {
   asm volatile("mbarrier.expect_tx.shared.b64 [%0], %1;" ::"r"(done.address), "r"(bytes)
@@ -95,16 +111,16 @@ __device__ __forceinline__ void expect_bytes(Barrier done, int bytes) {
 // once.
 __device__ __forceinline__ void start_tile(uint32_t to, const nbk_tile_map *map, int row, int byte,
                                            Barrier done) {
-  asm volatile(
-      "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint "
-      "[%0], [%1, {%2, %3}], [%4], %5;" ::"r"(to),
-      "l"(map), "r"(byte), "r"(row), "r"(done.address), "l"(evict_first())
-      : "memory");
+  asm volatile("cp.async.bulk.tensor.2d." NBK_OWN_SHARED
+               ".global.mbarrier::complete_tx::bytes.L2::cache_hint "
+               "[%0], [%1, {%2, %3}], [%4], %5;" ::"r"(to),
+               "l"(map), "r"(byte), "r"(row), "r"(done.address), "l"(evict_first())
+               : "memory");
 }
 
 __device__ __forceinline__ void start_bytes(uint32_t to, const void *from, int bytes,
                                             bool is_read_once, Barrier done) {
-#define NBK_BULK "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes"
+#define NBK_BULK "cp.async.bulk." NBK_OWN_SHARED ".global.mbarrier::complete_tx::bytes"
   if (is_read_once) {
     asm volatile(NBK_BULK ".L2::cache_hint [%0], [%1], %2, [%3], %4;" ::"r"(to), "l"(from),
                  "r"(bytes), "r"(done.address), "l"(evict_first())
@@ -116,6 +132,7 @@ __device__ __forceinline__ void start_bytes(uint32_t to, const void *from, int b
   }
 #undef NBK_BULK
 }
+#undef NBK_OWN_SHARED
 #endif
 
 // 16 aligned bytes.

@@ -36,19 +36,6 @@ __device__ __forceinline__ Operands<kTiles, kOctets> first_operands(const Job &j
   return at;
 }
 
-// On an H100 an arrival can overtake the reads of shared memory just before it, which then see the
-// next copy. So this one depends on the sums, which depend on every read, through a mask that the
-// compiler cannot know is empty.
-template <int kTiles, int kOctets>
-__device__ __forceinline__ void release(Barrier empty, const Sums<kTiles, kOctets> &sums,
-                                        uint32_t nothing) {
-  uint32_t bits = 0;
-#pragma unroll
-  for (int n = 0; n < kTiles * kOctets; ++n)
-    bits |= nbk_f32_bits(sums.of[n / kOctets][n % kOctets][3]);
-  if ((bits & nothing) == 0) empty.arrive();
-}
-
 template <nbk_dtype kX, nbk_codec kCodec, class Reader, int kTiles, int kOctets>
 __device__ __forceinline__ void run_steps(const Job &job, const Place &place, const Warp &warp,
                                           Sums<kTiles, kOctets> &sums) {
@@ -71,7 +58,6 @@ __device__ __forceinline__ void run_steps(const Job &job, const Place &place, co
   const uint32_t last = kept(full_barrier(geometry.stages - 1).address);
   Barrier full = full_barrier(0);
   uint32_t parity = 0;
-  const uint32_t nothing = kept(job.zero);
   // All of the above is done while earlier kernels run. Polling a barrier instead would slow them.
   wait_for_earlier_kernels();
   if (kOctets == 1 && geometry.holds_x) {
@@ -94,7 +80,8 @@ __device__ __forceinline__ void run_steps(const Job &job, const Place &place, co
     }
     full.wait(parity);
     multiply(job.tiling, codec, factors, at, sums);
-    release(empty_barrier(full), sums, nothing);
+    fence_async_proxy();
+    empty_barrier(full).arrive();
     __syncwarp();
     const bool wraps = full.address == last;
     full = wraps ? full_barrier(0) : Barrier{full.address + NBK_STAGE_BARRIER_BYTES};

@@ -50,7 +50,6 @@ struct Job {
   int32_t rows;
   int32_t columns;
   int32_t matrices;
-  uint32_t zero;
   int32_t token_stride;    // Between the tokens that one thread finishes.
   int32_t whole_x_rounds;  // That take one bulk copy for each token.
   bool constant_weights;
