@@ -68,7 +68,8 @@ static bool await_results(const llama_model *model) {
   // The first two would also spoil the logits.
   if (status & NBK_FAULT_INDEX) return FAIL("the device found a bad index");
   if (status & NBK_FAULT_CODE_TABLE) return FAIL("the device found a bad code table");
-  return status == 0 || report_nan_logits(model);
+  if (status & NBK_FAULT_LOGITS) return report_nan_logits(model);
+  return status == 0 || FAIL("the device's status is %d", status);
 }
 
 static bool create_activations(llama_model *model) {

@@ -17,14 +17,14 @@ typedef struct scanner {
 
 static void advance(scanner *self) {
   self->line += self->next == '\n';
-  self->next = getc(self->file);
+  if (self->next != EOF) self->next = getc(self->file);
 }
 
 // Skips white space, and then `mark` if that comes next.
 static bool take(scanner *self, int mark) {
   while (isspace(self->next)) advance(self);
   if (self->next != mark) return false;
-  if (mark != EOF) advance(self);
+  advance(self);
   return true;
 }
 

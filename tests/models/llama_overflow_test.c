@@ -43,6 +43,31 @@ Test(llama_overflow, a_weight_that_f16_cannot_hold) {
   }
 }
 
+Test(llama_overflow, an_mlp_that_passes_f16) {
+  const tiny_llama model = {IS_F16, 1e4, .gains = {{"up_proj", 0x1p17F}, {"down_proj", 0x1p-17F}}};
+  const char *const message = "an activation has passed f16's 65504; try --activations bf16";
+  tiny_llama_write(&model);
+  expect_shell(NIBKERN "quantize model int4 --scheme int4", 0, "");
+  expect_shell(RUN, 1, message);
+  expect_shell(RUN "--temperature 1", 1, message);
+  expect_shell(RUN "--weights int8 --kv int4", 1, message);
+  expect_shell(RUN "--model int4", 1, message);
+  const llama_options wide = {.activations = NBK_BF16};
+  cr_expect_lt(logit_error(&model, "model", wide, 0, 0), LLAMA_LOGITS_BF16);
+  cr_expect_lt(logit_error(&model, "int4", wide, NBK_U4, 0), LLAMA_LOGITS_BF16);
+}
+
+Test(llama_overflow, a_quantized_cache_hides_no_overflow) {
+  const char *const sides[] = {"k_proj", "v_proj"};
+  for (int i = 0; i < COUNT_OF(sides); ++i) {
+    tiny_llama_write(&(tiny_llama){IS_F16, .gains = {{sides[i], 0x1p17F}}});
+    expect_shell(RUN "--kv fp8", 1, "logits are not finite");
+    expect_shell(RUN "--kv int8", 1, "logits are not finite");
+    expect_shell(RUN "--kv int4", 1, "logits are not finite");
+    expect_shell(RUN "--kv f16 --activations bf16", 1, "try --kv bf16");
+  }
+}
+
 Test(llama_overflow, a_quantized_cache_has_the_range_of_bf16) {
   const nbk_dtype formats[] = {NBK_F8_E4M3, NBK_I8, NBK_U4};
   const tiny_llama model = {IS_LLAMA, 1e4, .gains = {{"v_proj", 0x1p30F}, {"o_proj", 0x1p-30F}}};
