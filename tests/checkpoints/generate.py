@@ -29,10 +29,12 @@ def layer(tensors, name="layer"):
     return {f"{name}.{key}": value for key, value in tensors.items()}
 
 
-def save(name, settings, tensors, expected, config_name="config.json"):
+def save(name, settings, tensors, expected, config_name="config.json", model=None):
     folder = HERE / name
     folder.mkdir(exist_ok=True)
-    config = {"quantization_config": settings} if config_name == "config.json" else settings
+    config = settings
+    if config_name == "config.json":
+        config = (model or {}) | {"quantization_config": settings}
     (folder / config_name).write_text(json.dumps(config, indent=2, default=str) + "\n")
     assert all(value.dtype == torch.float32 for value in expected.values())
     for file, contents in (("model", tensors), ("expected", expected)):
@@ -102,6 +104,57 @@ def awq(name):
     values = dequantize_gemm(module.qweight, module.qzeros, module.scales.float(), 4, 32)
     settings = AwqConfig(bits=4, group_size=32).to_dict()
     save(name, settings, layer(module.state_dict()), {"layer.weight": values.T})
+
+
+def auto_round(name, packing, sym):
+    """With GPTQ's packing, a second layer has settings of its own."""
+    from auto_round.export.export_to_autoround.export import dynamic_import_quant_linear_for_packing
+    from transformers import AutoRoundConfig
+
+    grids = {"layer0": (4, 32)} | ({} if "awq" in packing else {"layer1": (8, K)})
+    tensors, expected = {}, {}
+    for key, (bits, size) in grids.items():
+        linear, scales, zeros, _ = integer_grid(bits, size, lowest_zero=1)
+        if sym:
+            linear.weight.data += ((zeros - 2 ** (bits - 1)) * scales).repeat_interleave(size, 1)
+            zeros = torch.full_like(zeros, 2 ** (bits - 1))
+        packer = dynamic_import_quant_linear_for_packing(packing, bits, size, sym)
+        if "awq" in packing:
+            from auto_round.export.export_to_awq.utils import dequantize_gemm
+
+            module = packer.from_linear(linear, bits, size, scales=scales.T, zeros=zeros.T)
+            values = dequantize_gemm(module.qweight, module.qzeros, module.scales.float(), 4, size)
+        else:
+            module = packer(bits, size, K, N, bias=False)
+            module.device = "cpu"
+            module.pack(linear, scales, zeros, None, device="cpu")
+            values = module.float()(torch.eye(K))
+        tensors |= layer(module.state_dict() | {"scales": module.scales.half()}, key)
+        expected[f"{key}.weight"] = values.T
+    extra = {key: {"bits": bits, "group_size": size} for key, (bits, size) in grids.items()}
+    config = AutoRoundConfig(4, 32, sym, packing_format=packing, extra_config=extra)
+    save(name, config.to_dict(), tensors, expected)
+
+
+def gptqmodel_fp8(name):
+    """Each scale is a power of two, so that dividing by it equals multiplying by its reciprocal."""
+    from gptqmodel.nn_modules.qlinear.fp8 import TorchFP8Linear
+    from gptqmodel.quantization.config import FP8Config
+
+    blocks = {"weight_scale_method": "block", "weight_block_size": [16, 32]}
+    tensors, expected = {}, {}
+    for key, (rows, columns), options in (("layer0", (1, K), {}), ("layer1", (16, 32), blocks)):
+        weight = torch.rand(N, K) * 896 - 448
+        weight[::rows, ::columns] = 448
+        steps = 2.0 ** -torch.randint(6, 14, (N // rows, K // columns))
+        weight *= torch.kron(steps, torch.ones(rows, columns))
+        module = TorchFP8Linear(8, -1, True, False, K, N, **options)
+        module.pack_original(linear_with(weight), None, None)
+        tensors |= layer(module.state_dict(), key)
+        expected[f"{key}.weight"] = module.dequantize_weight(dtype=torch.float32).T
+    settings = FP8Config(dynamic={"+:layer1": blocks}).to_dict()
+    del settings["meta"]
+    save(name, settings, tensors, expected)
 
 
 def calibrate(module):
@@ -178,36 +231,85 @@ def compressed_tensors_act_order(name):
     save(name, config.model_dump(), layer(tensors), expected)
 
 
-def transformers_fp8(name, block, scale_format):
+def transformers_fp8(name, block, scale_format, key="layer.weight", experts=None):
     from transformers import FineGrainedFP8Config
     from transformers.integrations.finegrained_fp8 import Fp8Dequantize, Fp8Quantize
 
     config = FineGrainedFP8Config(weight_block_size=block, scale_fmt=scale_format)
     owner = SimpleNamespace(quantization_config=config)
-    tensors = Fp8Quantize(owner)._quantize_one("layer.weight", random_weight())
+    weight = torch.stack([random_weight() for _ in range(experts)]) if experts else random_weight()
+    tensors = Fp8Quantize(owner)._quantize_one(key, weight)
     values = Fp8Dequantize(owner)._dequantize_one(*tensors.values(), output_dtype=torch.float32)
-    save(name, config.to_dict(), tensors, {"layer.weight": values})
+    save(name, config.to_dict(), tensors, {key: values})
 
 
-def modelopt(name, algorithm, config_name):
+def deepseek_v4(name):
+    """Blocks of fp8 beside an expert of fp4, for which any bytes are valid."""
+    from transformers import FineGrainedFP8Config
+    from transformers.integrations.finegrained_fp8 import Fp8Dequantize, Fp8Quantize
+
+    config = FineGrainedFP8Config(weight_block_size=(16, 32), scale_fmt="ue8m0")
+    owner = SimpleNamespace(quantization_config=config)
+    exponents = torch.randint(110, 135, (N, K // 32), dtype=torch.uint8)
+    layers = {
+        "attn.wq": Fp8Quantize(owner)._quantize_one("weight", random_weight()).values(),
+        "experts.0.w1": (
+            torch.randint(-128, 128, (N, K // 2), dtype=torch.int8),
+            exponents.view(torch.float8_e8m0fnu),
+        ),
+    }
+    tensors, expected = {}, {}
+    for key, (codes, scale) in layers.items():
+        tensors |= layer({"weight": codes, "scale": scale}, key)
+        expected[f"{key}.weight"] = Fp8Dequantize(owner)._dequantize_one(codes, scale, torch.float32)
+    save(name, config.to_dict(), tensors, expected, model={"expert_dtype": "fp4"})
+
+
+def modelopt_layer(algorithm):
+    """The tensors of a random layer, and its values."""
     if not hasattr(torch.jit, "script"):
         torch.jit.script = lambda function: function
-    from modelopt.torch.export.convert_hf_config import convert_hf_quant_config_format
-    from modelopt.torch.quantization.qtensor import FP8QTensor, NVFP4QTensor
+    from modelopt.torch.quantization.qtensor import FP8QTensor, MXFP8QTensor, NVFP4QTensor
 
+    tensors = {}
     if algorithm == "NVFP4":
         codes, scale, second = NVFP4QTensor.quantize(random_weight(), 16)
         values = codes.dequantize(scale=scale, double_scale=second, block_sizes={-1: 16})
-        tensors = {"weight_scale": scale, "weight_scale_2": second}
+        tensors["weight_scale_2"] = second
+    elif algorithm == "FP8_PB_WO":
+        blocks = {-1: 16, -2: 16}
+        codes, scale = FP8QTensor.quantize(random_weight(), block_sizes=blocks)
+        values = codes.dequantize(scale=scale, block_sizes=blocks)
+        scale = scale[:, None, :, None]
     else:
-        codes, scale = FP8QTensor.quantize(random_weight())
+        owner = MXFP8QTensor if algorithm == "MXFP8" else FP8QTensor
+        codes, scale = owner.quantize(random_weight())
         values = codes.dequantize(scale=scale)
-        tensors = {"weight_scale": scale}
+    return tensors | {"weight": codes._quantized_data, "weight_scale": scale}, values
+
+
+def modelopt(name, algorithm, config_name):
+    tensors, values = modelopt_layer(algorithm)
+    from modelopt.torch.export.convert_hf_config import convert_hf_quant_config_format
+
     settings = {"quantization": {"quant_algo": algorithm}}
     if config_name == "config.json":
         settings = convert_hf_quant_config_format(settings)
-    tensors["weight"] = codes._quantized_data
     save(name, settings, layer(tensors), {"layer.weight": values}, config_name)
+
+
+def modelopt_mixed(name):
+    tensors, expected, formats = {}, {}, {}
+    for algorithm, size in (("FP8", 0), ("NVFP4", 16), ("FP8_PB_WO", 16), ("MXFP8", 32)):
+        key = algorithm.lower()
+        stored, expected[f"{key}.weight"] = modelopt_layer(algorithm)
+        tensors |= layer(stored, key)
+        formats |= layer({"quantization": key, "awq_block_size": size}, key)
+    from modelopt.torch.export.convert_hf_config import convert_hf_quant_config_format
+    from modelopt.torch.export.quant_utils import process_layer_quant_config
+
+    settings = {"quantization": process_layer_quant_config(formats)}
+    save(name, convert_hf_quant_config_format(settings), tensors, expected)
 
 
 def gpt_oss(name):
@@ -255,7 +357,11 @@ CASES = {
     "gptqmodel_v2_int8_act_order": partial(
         gptqmodel, bits=8, group_size=32, act_order=True, version="gptq_v2"
     ),
+    "gptqmodel_fp8": gptqmodel_fp8,
     "awq": awq,
+    "auto_round_gptq": partial(auto_round, packing="auto_round:auto_gptq", sym=True),
+    "auto_round_own": partial(auto_round, packing="auto_round", sym=False),
+    "auto_round_awq": partial(auto_round, packing="auto_round:auto_awq", sym=False),
     "ct_int4": ct(packed((12, 64), group_size=32), packed((5, 21), strategy="channel")),
     "ct_int4_zeros": ct(
         packed((12, 64), group_size=32, symmetric=False),
@@ -276,6 +382,11 @@ CASES = {
     "transformers_fp8_blocks": partial(transformers_fp8, block=(16, 32), scale_format="float"),
     "transformers_fp8_e8m0": partial(transformers_fp8, block=(16, 32), scale_format="ue8m0"),
     "transformers_fp8_tensor": partial(transformers_fp8, block=None, scale_format="float"),
+    "transformers_fp8_experts": partial(
+        transformers_fp8, block=(16, 32), scale_format="float", key="experts.down_proj", experts=2
+    ),
+    "transformers_deepseek_v4": deepseek_v4,
+    "modelopt_mixed": modelopt_mixed,
     "modelopt_nvfp4": partial(modelopt, algorithm="NVFP4", config_name="config.json"),
     "modelopt_fp8": partial(modelopt, algorithm="FP8", config_name="hf_quant_config.json"),
     "gpt_oss": gpt_oss,

@@ -10,7 +10,7 @@
 #include "tests/support/expect.h"
 #include "tests/support/files.h"
 
-enum { MOST_TENSORS = 12, CHECKPOINTS = 19 };
+enum { MOST_TENSORS = 12, CHECKPOINTS = 26 };
 
 void test_write_json(const char *path, const char *text) {
   char json[1024];
