@@ -213,8 +213,8 @@ nbk_status nbk_check_other_files(const nbk_safetensors *checkpoint, const char *
   }
   for (int64_t i = 0; status == NBK_OK && i < files.count; ++i) {
     const char *file = path_at(&files, i);
-    // Another set of shards is another save, and so is Mistral's own layout of the same weights.
-    if (files.items[i].file || nbk_is_index(file) || is_adapter(file) || nbk_is_shard(file) ||
+    // Mistral's own layout has the same weights under other names.
+    if (files.items[i].file || nbk_is_index(file) || is_adapter(file) ||
         name_starts_with(file, "consolidated")) {
       continue;
     }

@@ -100,10 +100,12 @@ static nbk_status add_layer(const lister *self, const nbk_layer *layer) {
   return NBK_OK;
 }
 
-// A layer's bias, and the scales by which an engine may round its activations or the KV cache.
+// A layer's or a router's bias, and the scales by which an engine may round its activations or the
+// KV cache.
 static bool leaves_weight_alone(const char *suffix) {
   static const char pattern[] =
-      "@(bias|[kv]_bias|weight_shape|qscale_act|*_quantizer.?(_)amax|*_quantizer.qscale_act|"
+      "@(?(k_|v_|expert_|e_score_correction_)bias|weight_shape|qscale_act|"
+      "*_quantizer.?(_)amax|*_quantizer.qscale_act|"
       "@(input|output|activation|q|k|v|kv|prob)_@(?(global_)scale?(_ub|_bits)|zero_point))";
   return fnmatch(pattern, suffix, FNM_EXTMATCH) == 0;
 }
@@ -140,7 +142,8 @@ static nbk_status check_strangers(const lister *self, const nbk_layer *layer) {
 static nbk_status add_plain(const lister *self, const nbk_safetensors_entry *tensor,
                             bool has_layers) {
   const bool declared = self->schemes->declared;
-  if (nbk_holds_codes(self->survey, tensor, declared) || nbk_is_weight_scale(tensor, declared)) {
+  const bool wary = declared && !self->schemes->rest_is_plain;
+  if (nbk_holds_codes(self->survey, tensor, wary) || nbk_is_weight_scale(tensor, wary)) {
     return NBK_FAIL(declared ? NBK_UNSUPPORTED : NBK_BAD_FILE, self->path,
                     "\"%.200s\" is part of a quantized weight, but %s" NBK_AS_STORED_HINT,
                     tensor->name,
@@ -148,7 +151,8 @@ static nbk_status add_plain(const lister *self, const nbk_safetensors_entry *ten
                                "for the config's scheme"
                              : "the folder has no config.json with a quantization_config");
   }
-  if (has_layers && scales_activations(tensor) && !(self->flags & NBK_MODEL_ACTIVATION_SCALES)) {
+  if (wary && has_layers && scales_activations(tensor) &&
+      !(self->flags & NBK_MODEL_ACTIVATION_SCALES)) {
     return NBK_FAIL(NBK_UNSUPPORTED, self->path,
                     "the weights are right only for activations that are scaled by tensors such as "
                     "\"%.200s\"; `nibkern convert` folds those in, and a program that applies them "
@@ -180,7 +184,7 @@ static nbk_status list(const lister *self, int64_t count) {
     return NBK_BAD(self->path, "\"%.200s\" is stored twice, as %s and as %s", record->entry.name,
                    record[-1].entry.type, record->entry.type);
   }
-  for (int64_t i = 0; i < self->weights->count; ++i) {
+  for (int64_t i = 0; !self->schemes->rest_is_plain && i < self->weights->count; ++i) {
     const nbk_record *record = &self->weights->items[i];
     if (record->order < layers) NBK_TRY(check_strangers(self, record->owned));
   }

@@ -154,6 +154,7 @@ nbk_status nbk_read_index(nbk_index *index, const char *path, const nbk_mapping 
   NBK_TRY(status);
   if (!reader.has_map)
     return NBK_BAD(path, "there is no weight_map object, so this is not an index");
+  if (index->tensors.count == 0) return NBK_BAD(path, "weight_map is empty");
   nbk_records_keep_last(&index->tensors, 0);
   drop_unused_shards(index);
   return NBK_OK;

@@ -51,6 +51,8 @@ typedef struct nbk_schemes {
   nbk_scheme items[NBK_MOST_SCHEMES];
   int32_t count;
   bool declared;  // There is a quantization config, though perhaps only for the KV cache.
+  // `nibkern quantize` wrote the model, so each tensor outside the schemes was in the original.
+  bool rest_is_plain;
 } nbk_schemes;
 
 #endif  // CPP_IO_SCHEME_H

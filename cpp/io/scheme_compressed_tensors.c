@@ -125,6 +125,10 @@ nbk_status nbk_read_compressed_tensors(nbk_schemes *schemes, const nbk_quant_con
   // That leaves out transform_config, whose weights are right only for rotated inputs.
   NBK_TRY(nbk_check_keys(config, config->settings,
                          NBK_WORDS("config_groups", "format", "sparsity_config", "version")));
+  // Only `nibkern quantize` leaves layers out by this pattern.
+  const json_t *ignored = nbk_config_get(config->settings, "ignore");
+  for (size_t i = 0; i < json_array_size(ignored); ++i)
+    schemes->rest_is_plain |= nbk_config_is(json_array_get(ignored, i), "re:(?!.*[.][0-9].*[.])");
   json_t *groups = nbk_config_get(config->settings, "config_groups");
   for (void *at = json_object_iter(groups); at; at = json_object_iter_next(groups, at))
     NBK_TRY(read_group(schemes, config, json_object_iter_key(at), json_object_iter_value(at)));

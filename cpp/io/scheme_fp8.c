@@ -5,6 +5,7 @@
 
 #include "cpp/io/settings.h"
 
+// Those that the code below does not read only repeat what the tensors' types and shapes show.
 #define LAYER_KEYS                                                                              \
   "fmt", "format", "checkpoint_format", "qformat_weight", "weight_block_size",                  \
       "weight_scale_method", "weight_scale_semantics", "bits", "group_size", "sym", "desc_act", \

@@ -9,15 +9,18 @@
 static const char *const harmless[] = {
     // Which method, and who wrote the model.
     "quant_method", "method", "meta", "producer", "provider", "quant_library", "autoround_version",
-    "transformers_version", "model_name_or_path", "model_file_base_name", "_*", "*comment*",
-    "global_compression_ratio", "quantization_status",
+    "transformers_version", "model_name_or_path", "model_file_base_name", "global_compression_ratio",
+    "quantization_status",
+    // Notes for people.
+    "_*", "*comment*", "*note", "*notes", "remark*", "description", "author*", "license", "*url",
+    "date", "*_date", "*_at", "*_by", "timestamp", "*tool", "*tool_version", "*_model", "source",
     // Which layers are quantized, and the types of their scales. The tensors show both.
     "ignore", "ignored_layers", "exclude_modules", "targets", "lm_head", "modules_to_not_convert",
     "modules_to_convert", "modules_in_block_to_quantize", "block_name_to_quantize",
     "module_name_preceding_first_block", "to_quant_block_names", "quant_block_list",
     "supported_types", "scale_dtype", "zp_dtype",
     // How the codes were chosen.
-    "dataset", "tokenizer", "pad_token_id", "batch_size", "train_bs", "nsamples", "n_samples",
+    "*dataset*", "*calib*", "tokenizer", "pad_token_id", "batch_size", "train_bs", "*samples",
     "seqlen", "model_seqlen", "seed", "damp_percent", "damp_auto_increment", "true_sequential",
     "static_groups", "act_group_aware", "hyb_act", "mse", "v2", "v2_alpha", "gptaq", "foem",
     "fallback", "hessian", "cache_block_outputs", "observer", "observer_kwargs", "iters", "lr",

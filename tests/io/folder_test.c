@@ -128,6 +128,9 @@ Test(folder, other_files_are_skipped_unless_they_hold_more_of_the_model) {
   cr_expect_eq(value_of(".", "model.d"), 4);
   write_shard("rest2.safetensors", "x", "y", 5);
   EXPECT_FOLDER_REFUSED(NBK_BAD_FILE, "rest2.safetensors: it has tensors");
+  cr_assert_eq(remove("rest2.safetensors"), 0);
+  write_shard("mtp-1-of-1.safetensors", "model.x", "model.y", 6);
+  EXPECT_FOLDER_REFUSED(NBK_BAD_FILE, "mtp-1-of-1.safetensors: it has tensors");
 }
 
 Test(folder, an_adapter_is_never_the_model) {
@@ -167,6 +170,7 @@ Test(folder, malformed_indexes) {
       {"{\"weight_map\": {\"a\": 1}}", "no file name for \"a\""},
       {"{\"weight_map\": {\"a\": \"../" FIRST "\"}}", "outside the folder"},
       {"{\"weight_map\": {\"a\": \"/" FIRST "\"}}", "outside the folder"},
+      {"{\"weight_map\": {}}", "weight_map is empty"},
       {"{" MAP, "not valid JSON"},
       {"{\n" MAP ",\n}", "line 2, column 97: a trailing comma"},
       {"\xFF\xFE{", "UTF-16"},

@@ -144,6 +144,16 @@ Test(model_codes, tensors_of_a_layer_that_its_scheme_has_no_use_for) {
   test_expect_model_refused("m", NBK_UNSUPPORTED, "\"a.scale\" is part of a quantized weight");
 }
 
+Test(model_codes, what_the_tool_copied_beside_a_layer_is_plain) {
+  WRITE_MODEL(
+      "{'quant_method': 'compressed-tensors', 'format': 'float-quantized', 'config_groups': {'g': "
+      "{'weights': {'type': 'float'}}}, 'ignore': ['lm_head', 're:(?!.*[.][0-9].*[.])']}",
+      fp8, {"a.weight_scale", NBK_F32, {0}, small}, {"a.gain", NBK_F32, {2}},
+      {"b.scale", NBK_F32, {2, 2}}, {"c.table", NBK_I32, {2, 2}, packed});
+  cr_expect_eq(count_tensors("m", 0), 4);
+  test_expect_weight("m", "a.weight", 0, 0x1p-8F);
+}
+
 Test(model_codes, activation_scales_need_a_caller_that_applies_them) {
   const char *const names[] = {"mlp.act.scales", "a.pre_quant_scale"};
   for (int i = 0; i < COUNT_OF(names); ++i) {

@@ -123,11 +123,11 @@ Test(model_scheme, keys_that_may_change_values_are_refused_by_name) {
 }
 
 Test(model_scheme, keys_that_are_harmless_or_off_pass) {
-  write_gptq(
-      GPTQ(", 'rotation': null, 'new': false, 'newer': {}, 'newest': 'none', 'meta': "
-           "{'quantizer': ['x']}, 'damp_percent': 0.1, 'use_exllama': true, 'dataset': 'c4', "
-           "'exllama_config': {'version': 1}, 'model_file_base_name': 'model'"),
-      3);
+  write_gptq(GPTQ(", 'rotation': null, 'new': false, 'newer': {}, 'newest': 'none', 'meta': "
+                  "{'quantizer': ['x']}, 'damp_percent': 0.1, 'use_exllama': true, 'dataset': "
+                  "'c4', 'remarks': 'checked', "
+                  "'exllama_config': {'version': 1}, 'model_file_base_name': 'model'"),
+             3);
   expect_zero_point(4);
 }
 
