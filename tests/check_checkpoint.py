@@ -44,7 +44,7 @@ def main():
             save_file(tensors, source)
             for target, dtype in TYPES.items():
                 command = ["convert", arguments.checkpoint if as_is else source, result]
-                command += ["--to", target, "--device", arguments.device]
+                command += ["--to", target, "--force", "--lossy", "--device", arguments.device]
                 subprocess.run(arguments.tool + command, check=True, stdout=subprocess.DEVNULL)
                 converted = load_file(result)
                 differences = sum(

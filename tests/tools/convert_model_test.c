@@ -21,23 +21,49 @@ TestSuite(convert_model, .init = set_up, .fini = test_remove_scratch_folder);
 
 static nbk_safetensors *convert(const char *path, const char *options) {
   char command[PATH_MAX];
-  snprintf(command, sizeof command, NIBKERN "convert '%s' out --device $DEVICE %s", path, options);
+  snprintf(command, sizeof command, NIBKERN "convert '%s' out --force --device $DEVICE %s", path,
+           options);
   expect_shell(command, 0, "dequantized and");
   nbk_safetensors *out;
   REQUIRE_OK(nbk_safetensors_open(&out, "out"));
   return out;
 }
 
+// The library's <name>.weight is the transpose of transformers' <name>.
+static nbk_tensor transpose_experts(const nbk_safetensors *out, const char *weight) {
+  char name[128];
+  snprintf(name, sizeof name, "%.*s", (int)(strlen(weight) - strlen(".weight")), weight);
+  nbk_view stored;
+  nbk_tensor result;
+  REQUIRE_OK(nbk_safetensors_view(&stored, out, name));
+  REQUIRE_OK(nbk_view_permute(&stored, &stored, (int32_t[]){0, 2, 1}));
+  REQUIRE_OK(nbk_tensor_create(&result, NBK_F32, nbk_cpu(), 3, stored.shape, NULL));
+  REQUIRE_OK(nbk_cast(NULL, &result.view, &stored, NULL));
+  return result;
+}
+
+// The scales of activations are left out.
 static void check_folder(const char *folder, const nbk_safetensors *expected) {
   nbk_safetensors *out = convert(folder, "--to f32");
   const nbk_safetensors_contents *contents = nbk_safetensors_list(expected);
-  cr_assert_eq(nbk_safetensors_list(out)->tensor_count, contents->tensor_count, "%s", folder);
+  int64_t found = 0;
   for (int64_t i = 0; i < contents->tensor_count; ++i) {
+    const char *name = contents->tensors[i].name;
+    if (strstr(name, ".input_")) continue;
     nbk_view views[2];
-    REQUIRE_OK(nbk_safetensors_view(&views[0], out, contents->tensors[i].name));
-    REQUIRE_OK(nbk_safetensors_view(&views[1], expected, contents->tensors[i].name));
+    REQUIRE_OK(nbk_safetensors_view(&views[1], expected, name));
+    nbk_tensor transposed = {0};
+    if (strstr(folder, "gpt_oss") && strstr(name, ".experts.") && views[1].rank == 3) {
+      transposed = transpose_experts(out, name);
+      views[0] = transposed.view;
+    } else {
+      REQUIRE_OK(nbk_safetensors_view(&views[0], out, name));
+    }
     test_expect_same_floats(folder, &views[0], &views[1]);
+    nbk_tensor_destroy(&transposed);
+    ++found;
   }
+  cr_assert_eq(nbk_safetensors_list(out)->tensor_count, found, "%s", folder);
   nbk_safetensors_close(out);
 }
 
@@ -46,13 +72,14 @@ Test(convert_model, writes_the_owners_values) { test_each_checkpoint(check_folde
 // The tool's output has the values of the model's weights when each is loaded whole.
 static void check_against_library(const char *path, nbk_dtype to) {
   char options[32];
-  snprintf(options, sizeof options, "--to %s", nbk_dtype_name(to));
+  snprintf(options, sizeof options, "--to %s --lossy", nbk_dtype_name(to));
   nbk_safetensors *out = convert(path, options);
   nbk_model *model;
   REQUIRE_OK(nbk_model_open(&model, path));
   const nbk_safetensors_contents *contents = nbk_model_list(model);
   cr_assert_eq(nbk_safetensors_list(out)->tensor_count, contents->tensor_count);
-  cr_assert_eq(nbk_safetensors_list(out)->metadata_count, contents->metadata_count);
+  // A folder's output gains "format".
+  cr_assert_eq(nbk_safetensors_list(out)->metadata_count, nbk_max(contents->metadata_count, 1));
   for (int64_t i = 0; i < contents->tensor_count; ++i) {
     const nbk_safetensors_entry *weight = &contents->tensors[i];
     nbk_tensor floats = test_dequantize_rows(model, i, 0, weight->shape[0]);
@@ -102,13 +129,13 @@ Test(convert_model, gguf) {
 
 Test(convert_model, a_gguf_type_that_cannot_be_loaded_is_still_listed) {
   gguf_start(1, 0);
-  ADD_RECORD("w", GGML_Q2_K, 0, 256, 1);
-  gguf_add_data(32, NULL, 84);
+  ADD_RECORD("w", GGML_Q8_K, 0, 256, 1);
+  gguf_add_data(32, NULL, 292);
   nbk_gguf *file;
   REQUIRE_OK(gguf_finish(&file));
   nbk_gguf_close(file);
-  expect_shell(NIBKERN "inspect f", 0, "w  Q2_K         [1, 256]");
-  expect_shell(NIBKERN "convert f out --to f32", 1, "Q2_K");
+  expect_shell(NIBKERN "inspect f", 0, "w  Q8_K         [1, 256]");
+  expect_shell(NIBKERN "convert f out --to f32", 1, "Q8_K");
   cr_assert_eq(test_count_files("."), 1);
 }
 
@@ -117,14 +144,14 @@ Test(convert_model, messages) {
               {"a.weight_scale", NBK_F32, {0}, (float[]){1000}}, {"norm", NBK_BF16, {2}},
               {"steps", NBK_I64});
   expect_shell(NIBKERN "inspect m", 0, "a.weight  fp8          [1, 2]\nnorm");
-  expect_shell(NIBKERN "convert m out --to f16 --device $DEVICE", 0,
-               "out: 1 dequantized and 1 converted to f16, 1 copied\n");
-  expect_shell(NIBKERN "convert m/model.safetensors out --to f16", 0, "scales were not applied");
+  expect_shell(NIBKERN "convert m out --to bf16 --device $DEVICE", 0,
+               "out: 1 dequantized and 1 converted to bf16, 1 copied\n");
   expect_shell(NIBKERN "convert m m/config.json --to f16", 1, "also the input");
   const struct {
     const char *options;
     uint16_t code;
-  } overflows[] = {{"--to f16", 0x7C00}, {"--to f16 --overflow saturate", 0x7BFF}};
+  } overflows[] = {{"--to f16 --overflow nonfinite", 0x7C00},
+                   {"--to f16 --overflow saturate", 0x7BFF}};
   for (int i = 0; i < COUNT_OF(overflows); ++i) {
     nbk_safetensors *out = convert("m", overflows[i].options);
     nbk_view weight;
@@ -149,7 +176,7 @@ Test(convert_model, memory_does_not_grow_with_the_weight) {
   test_write_safetensors("m/model.safetensors", header, NULL, 0);
   cr_assert_eq(truncate("m/model.safetensors", 8 + (off_t)strlen(header) + 268484608), 0);
   // AddressSanitizer would otherwise hold on to each freed batch.
-  expect_shell("ASAN_OPTIONS=quarantine_size_mb=0 " NIBKERN "convert m out --to f4_e2m1", 0,
+  expect_shell("ASAN_OPTIONS=quarantine_size_mb=0 " NIBKERN "convert m out --to f4_e2m1 --lossy", 0,
                "1 dequantized");
   struct rusage usage;
   cr_assert_eq(getrusage(RUSAGE_CHILDREN, &usage), 0);

@@ -48,7 +48,8 @@ static void check_tensor(const nbk_view *out, const nbk_view *in, nbk_dtype to,
 
 static void check_conversion(const char *options, nbk_dtype to, nbk_overflow overflow) {
   char command[128];
-  snprintf(command, sizeof command, NIBKERN "convert in out --device $DEVICE %s", options);
+  snprintf(command, sizeof command, NIBKERN "convert in out --force --lossy --device $DEVICE %s",
+           options);
   expect_shell(command, 0, ", 2 copied");
   nbk_safetensors *in;
   nbk_safetensors *out;

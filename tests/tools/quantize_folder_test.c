@@ -39,7 +39,7 @@ Test(quantize_folder, only_linear_layers_change_and_the_config_lists_the_rest) {
                          "{\"lm_head.weight\":[\"BF16\",[1,4],[0,8]],"
                          "\"model.embed_tokens.weight\":[\"BF16\",[1,4],[8,16]],"
                          "\"model.layers.0.input_layernorm.weight\":[\"BF16\",[4],[16,24]],"
-                         "\"model.layers.0.mlp.gate.weight\":[\"BF16\",[1,4],[24,32]],"
+                         "\"model.layers.0.mlp.router.weight\":[\"BF16\",[1,4],[24,32]],"
                          "\"model.layers.0.mlp.gate_proj.weight\":[\"BF16\",[1,4],[32,40]],"
                          "\"model.layers.0.mlp.gate_proj.bias\":[\"BF16\",[4],[40,48]],"
                          "\"model.layers.1.down_proj.weight\":[\"BF16\",[1,4],[48,56]],"
@@ -57,20 +57,21 @@ Test(quantize_folder, only_linear_layers_change_and_the_config_lists_the_rest) {
       "\"group_size\":2,\"symmetric\":false,\"dynamic\":false},\"targets\":[\"Linear\"]}},"
       "\"ignore\":[\"lm_head\",\"re:(?!.*[.][0-9].*[.])\",\"re:.*[.](gate|router)$\",\"re:.*visual."
       "*\",\"model.embed_tokens\",\"model.layers.0.mlp."
-      "gate\","
-      "\"model.layers.1.down_proj\",\"odd\\u0022name\",\"visual.0.fc\"]}}");
+      "router\","
+      "\"model.layers.1.down_proj\",\"odd\\\"name\",\"visual.0.fc\"]}}");
   // The data of the three tensors that sort first, which the writer keeps together.
   expect_shell("od -An -v -tx1 out/model.safetensors | tr -d ' \\n'", 0,
                "000102030405060708090a0b0c0d0e0f1011121314151617");
 }
 
-Test(quantize_folder, the_rest_of_the_config_stays_as_it_was) {
-  test_write_text("in/config.json",
-                  "{\"a\": [1e-05, Infinity], \"b\": \"\\\"quantization_config\\\": {\",\n"
-                  "\"quantization_config\" : null, \"c\": {}}");
-  expect_shell(QUANTIZE "--scheme fp8-dynamic && cat out/config.json", 0,
-               "{\"a\": [1e-05, Infinity], \"b\": \"\\\"quantization_config\\\": {\",\n"
-               "\"quantization_config\" : {\n");
+Test(quantize_folder, the_rest_of_the_config_keeps_its_values) {
+  test_write_text(
+      "in/config.json",
+      "\xEF\xBB\xBF{\"a\": [0.5, 7, Infinity], \"b\": \"\\\"quantization_config\\\": {\",\r\n"
+      "\"quantization_config\" : null, \"c\": {}}");
+  expect_shell(QUANTIZE "--scheme fp8-dynamic && " FLAT_CONFIG, 0,
+               "{\"a\":[0.5,7,Infinity],\"b\":\"\\\"quantization_config\\\":{\",\"quantization_"
+               "config\":{\"quant");
   expect_shell(
       FLAT_CONFIG, 0,
       "\"input_activations\":{\"type\":\"float\",\"num_bits\":8,\"strategy\":\"token\","
@@ -82,16 +83,27 @@ Test(quantize_folder, the_rest_of_the_config_stays_as_it_was) {
                "\"format\":\"float-quantized\"");
 }
 
-Test(quantize_folder, side_files_are_copied_and_other_weights_are_not) {
+// As in a snapshot of the Hugging Face cache, files are links.
+Test(quantize_folder, every_file_is_copied_or_named) {
   expect_shell(
-      "seq 99999 >blob && cd in && ln -s ../blob tokenizer.json && mkdir original && "
-      "touch LICENSE .gitattributes pytorch_model.bin pytorch_model.bin.index.json",
+      "seq 99999 >blob && cd in && mv model.safetensors ../weights && ln -s ../weights "
+      "model.safetensors && "
+      "ln -s ../blob tokenizer.json && ln -s . loop && mkdir original checkpoint-9 2_Dense && cp "
+      "config.json checkpoint-9 && "
+      "touch LICENSE .gitattributes pytorch_model.bin pytorch_model.bin.index.json q4.gguf "
+      "speakers.pt "
+      "2_Dense/pytorch_model.bin adapter_config.json && echo lora >adapter_model.safetensors",
       0, "");
   expect_shell("umask 027; " NIBKERN "quantize in/ out/ --scheme int8", 0,
-               "original is not a file");
-  expect_shell("echo [$(LC_ALL=C ls -A out)] $(stat -c %a out)", 0,
-               "[LICENSE config.json model.safetensors tokenizer.json] 750");
-  expect_shell("test ! -L out/tokenizer.json && cmp blob out/tokenizer.json", 0, "");
+               "nibkern: left out, as other copies of the model: checkpoint-9, original, "
+               "pytorch_model.bin, pytorch_model.bin.index.json, q4.gguf\n"
+               "nibkern: left out, as neither files nor readable folders: loop\n"
+               "nibkern: left out, as hidden: .gitattributes\n");
+  expect_shell(
+      "echo [$(cd out; find . -type f | LC_ALL=C sort)] $(stat -c %a out)", 0,
+      "[./2_Dense/pytorch_model.bin ./LICENSE ./adapter_config.json ./adapter_model.safetensors "
+      "./config.json ./model.safetensors ./speakers.pt ./tokenizer.json] 750");
+  expect_shell("cmp blob out/tokenizer.json && cat out/adapter_model.safetensors", 0, "lora");
 }
 
 Test(quantize_folder, usage_errors) {
@@ -117,8 +129,6 @@ Test(quantize_folder, layers_that_do_not_fit) {
   expect_refusal(QUANTIZE "--scheme int8", 1, "the limit is 2097152");
   write_tensor("h.0.fc.weight", "F64", "[1,1]", 8);
   expect_refusal(QUANTIZE "--scheme int8", 1, "is F64");
-  write_tensor("h.0.mlp.experts.down_proj", "F16", "[2,1,1]", 4);
-  expect_refusal(QUANTIZE "--scheme int8", 1, "stacks several experts");
   test_write_text("in/config.json", "{\"model_type\":\"gpt2\"}");
   expect_refusal(QUANTIZE "--scheme int8", 1, "Conv1D");
 }
@@ -127,13 +137,11 @@ Test(quantize_folder, a_quantized_model_is_refused) {
   expect_shell(QUANTIZE "--scheme int4 && rm -r in && mv out in", 0, "");
   expect_refusal(QUANTIZE "--scheme int8", 1, "already quantized: in/config.json has a \"quantiz");
   test_write_text("in/config.json", "{}");
-  expect_refusal(QUANTIZE "--scheme int8", 1, "already quantized: it has the I32 tensor");
+  expect_refusal(QUANTIZE "--scheme int8", 1, "up_proj.weight_packed");
   write_tensor("h.0.fc.weight", "F8_E4M3", "[1,1]", 1);
   expect_refusal(QUANTIZE "--scheme int8", 1, "already quantized: it has the F8_E4M3 tensor");
   test_write_text("in/config.json", "{\"text_config\": {\"compression_config\": {}}}");
   expect_refusal(QUANTIZE "--scheme int8", 1, "has a \"compression_config\"");
-  test_write_text("in/quantize_config.json", "{}");
-  expect_refusal(QUANTIZE "--scheme int8", 1, "has a quantize_config.json");
 }
 
 Test(quantize_folder, bad_configs) {
@@ -141,8 +149,10 @@ Test(quantize_folder, bad_configs) {
                                       "{\"a}", "{\"a\\", "{} {}", "{]"};
   for (int i = 0; i < COUNT_OF(texts); ++i) {
     test_write_text("in/config.json", texts[i]);
-    expect_refusal(QUANTIZE "--scheme int8", 1, "in/config.json is not a JSON object");
+    expect_refusal(QUANTIZE "--scheme int8", 1, "in/config.json: ");
   }
+  test_write_text("in/config.json", "{\n\"a\": 1,}");
+  expect_refusal(QUANTIZE "--scheme int8", 1, "line 2");
   expect_refusal(NIBKERN "quantize in/model.safetensors out --scheme int8", 1, "a model folder");
 }
 
@@ -152,7 +162,9 @@ Test(quantize_folder, what_is_at_out_survives) {
   expect_shell("mv out file && mkdir out && mv file out/.file; " QUANTIZE "--scheme int8", 1,
                "out already exists");
   expect_shell("cat out/.file && rm out/.file && chmod 700 out", 0, "precious");
-  expect_shell("cd out && " NIBKERN "quantize ../in . --scheme int8", 1, "the current folder");
+  expect_shell("cd out && " NIBKERN
+               "quantize ../in . --scheme int8 && rm config.json model.safetensors",
+               0, "");
   expect_shell(QUANTIZE "--scheme int8 && stat -c 'mode %a' out", 0, "mode 700");
   cr_expect(test_count_files(".") == 2 && test_count_files("out") == 2);
 }

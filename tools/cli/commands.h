@@ -1,4 +1,7 @@
 // The commands of the nibkern tool, and what they share.
+//
+// Throughout the tool, a function that returns an int gives 0, or the exit status after printing
+// what is wrong.
 #ifndef TOOLS_CLI_COMMANDS_H
 #define TOOLS_CLI_COMMANDS_H
 
@@ -14,7 +17,7 @@ enum { EXIT_USAGE = 2 };
     if (tried != NBK_OK) return tried; \
   } while (0)
 
-// Each takes its own name as argv[0], and returns the exit status.
+// Each takes its own name as argv[0].
 int run_info(int argc, char **argv);
 int run_inspect(int argc, char **argv);
 int run_convert(int argc, char **argv);
@@ -28,10 +31,14 @@ int failure(const char *format, ...) __attribute__((format(printf, 1, 2)));
 // Words errno as "<path>: cannot <action>: <reason>".
 int system_failure(const char *path, const char *action);
 
+// 0 for NBK_OK. Otherwise it prints the library's message.
+int checked(nbk_status status);
+
 // A message on standard error about something that is no failure.
 void notice(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
-// Prints text from a file, with the control characters that could drive a terminal escaped.
-void print_text(FILE *stream, const char *text, size_t bytes);
+// Prints text from a file or the user, with all that could drive a terminal or hide escaped.
+// Returns how many bytes that took.
+size_t print_text(FILE *stream, const char *text, size_t bytes);
 
 #endif  // TOOLS_CLI_COMMANDS_H

@@ -1,199 +1,160 @@
 #include <inttypes.h>
-#include <limits.h>
 #include <malloc.h>
-#include <nibkern/io/model.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "tools/cli/commands.h"
-#include "tools/cli/converter.h"
-#include "tools/cli/dequantizer.h"
-#include "tools/cli/options.h"
+#include "tools/cli/model_config.h"
+#include "tools/cli/name_list.h"
 #include "tools/cli/progress.h"
+#include "tools/cli/side_files.h"
+#include "tools/cli/tensor_writer.h"
+
+// One kind of loss, over the whole model.
+typedef struct lost_values {
+  int64_t count;
+  name_list tensors;
+} lost_values;
 
 typedef struct conversion {
   convert_options options;
-  nbk_model *input;
-  nbk_safetensors_entry *outputs;
-  nbk_safetensors_writer *writer;
-  converter converter;
-  dequantizer dequantizer;
-  progress progress;
+  input input;
+  output output;
+  convert_step *steps;
+  shards shards;
+  tensor_writer writer;
+  lost_values overflowed, undefined, wiped_out;
 } conversion;
 
-// A weight's rows are loaded about this many elements at a time. GPTQ and AWQ spread each row over
-// the whole stored tensor, so smaller batches would map its pages more often.
-enum { BATCH_ELEMENTS = 1 << 23 };
-
-static bool is_quantized(const nbk_safetensors_entry *tensor) { return !tensor->data; }
-
-static bool is_float(const nbk_safetensors_entry *tensor) {
-  return nbk_format_of(tensor->dtype).kind == NBK_KIND_FLOAT;
+static void note_loss(lost_values *lost, int64_t count, const nbk_safetensors_entry *tensor) {
+  if (count == 0) return;
+  char text[300];
+  snprintf(text, sizeof text, "%" PRId64 " of %" PRId64 " in \"%.200s\"", count, tensor->count,
+           tensor->name);
+  name_list_add(&lost->tensors, text);
+  lost->count += count;
 }
 
-static nbk_status append(conversion *self, int64_t index, const nbk_view *chunk, bool cast) {
-  nbk_view result = *chunk;
-  if (cast) TRY(converter_run(&self->converter, &result, chunk));
-  return nbk_safetensors_append(self->writer, index, result.data,
-                                (uint64_t)nbk_view_bytes(&result));
+static bool is_refused(const conversion *self) {
+  if (self->options.common.lossy) return false;
+  return self->undefined.count > 0 || self->wiped_out.count > 0 ||
+         (self->overflowed.count > 0 && self->options.overflow == NBK_OVERFLOW_DEFAULT);
 }
 
-static nbk_status write_plain(conversion *self, int64_t index,
-                              const nbk_safetensors_entry *tensor) {
-  // A tensor that is only copied goes as bytes.
-  const nbk_dtype dtype = is_float(tensor) ? tensor->dtype : NBK_U8;
-  const int64_t count = is_float(tensor) ? tensor->count : (int64_t)tensor->bytes;
-  for (int64_t done = 0; done < count; done += CHUNK_ELEMENTS) {
-    const uint8_t *data = (const uint8_t *)tensor->data + done * nbk_dtype_bits(dtype) / 8;
-    const int64_t length = nbk_min(count - done, CHUNK_ELEMENTS);
-    nbk_view chunk;
-    TRY(nbk_view_init(&chunk, data, dtype, nbk_cpu(), 1, &length, NULL));
-    TRY(append(self, index, &chunk, is_float(tensor)));
-    nbk_model_evict(self->input, index);
-    progress_add(&self->progress, (uint64_t)nbk_view_bytes(&chunk));
-  }
-  return NBK_OK;
+static void report_loss(lost_values *lost, const char *what, nbk_dtype to) {
+  if (lost->count == 0) return;
+  notice("%s %s: %" PRId64 " value%s (%s)", what, nbk_dtype_name(to), lost->count,
+         lost->count == 1 ? "" : "s", name_list_text(&lost->tensors));
 }
 
-// Going through f32 lets --to and --overflow mean what they do for plain tensors.
-static nbk_status write_batch(conversion *self, int64_t index, const nbk_quantized *batch) {
-  nbk_view floats;
-  TRY(dequantizer_run(&self->dequantizer, &floats, batch));
-  for (int64_t done = 0; done < floats.shape[0]; done += CHUNK_ELEMENTS) {
-    nbk_view chunk;
-    TRY(nbk_view_slice(&chunk, &floats, 0, done, nbk_min(floats.shape[0] - done, CHUNK_ELEMENTS),
-                       1));
-    TRY(append(self, index, &chunk, true));
-  }
-  return NBK_OK;
+static int judge_losses(conversion *self) {
+  const nbk_dtype to = self->options.to;
+  report_loss(&self->overflowed, "overflow in", to);
+  report_loss(&self->wiped_out, "flushed to zero in", to);
+  report_loss(&self->undefined, "no code in", to);
+  if (!is_refused(self)) return 0;
+  const bool only_overflow = self->wiped_out.count == 0 && self->undefined.count == 0;
+  return failure("nothing was written; convert to a wider type, or accept the loss with %s",
+                 only_overflow ? "--overflow saturate|nonfinite" : "--lossy");
 }
 
-// A batch must be whole bytes of any format. Multiples of 256 rows also cut no block.
-static int64_t rows_per_batch(int64_t row_elements) {
-  const int64_t rows = nbk_max(BATCH_ELEMENTS / row_elements, 1);
-  if (rows >= 256) return rows - rows % 256;
-  return nbk_round_up(rows, 8 / nbk_gcd(row_elements, 8));
-}
-
-static nbk_status write_quantized(conversion *self, int64_t index,
-                                  const nbk_safetensors_entry *tensor) {
-  if (tensor->count == 0) return NBK_OK;
-  const int64_t rows = tensor->shape[0];
-  const int64_t step = rows_per_batch(tensor->count / rows);
-  progress_add(&self->progress, tensor->bytes % (uint64_t)rows);
-  for (int64_t first = 0; first < rows; first += step) {
-    const int64_t count = nbk_min(rows - first, step);
-    nbk_quantized batch = {.struct_size = sizeof batch};
-    nbk_tensor backing;
-    TRY(nbk_model_load(&batch, &backing, self->input, index, first, count));
-    const nbk_status status = write_batch(self, index, &batch);
-    nbk_tensor_destroy(&backing);
-    TRY(status);
-    nbk_model_evict(self->input, index);
-    progress_add(&self->progress, tensor->bytes / (uint64_t)rows * (uint64_t)count);
-  }
-  return NBK_OK;
-}
-
-// A GGUF file lists types that cannot be loaded. Better to say so before writing gigabytes.
-static nbk_status check_loadable(const conversion *self, int64_t index) {
-  nbk_quantized nothing = {.struct_size = sizeof nothing};
-  nbk_tensor backing;
-  const nbk_status status = nbk_model_load(&nothing, &backing, self->input, index, 0, 0);
-  nbk_tensor_destroy(&backing);
-  return status;
-}
-
-static nbk_status write_file(conversion *self, const nbk_safetensors_contents *inputs) {
-  nbk_safetensors_contents contents = *inputs;
+// After a loss the rest is still read, so that the counts cover the model.
+static int write_tensors(conversion *self) {
+  const nbk_safetensors_contents *inputs = self->input.contents;
   uint64_t bytes = 0;
-  contents.tensors = self->outputs;
+  for (int64_t i = 0; i < inputs->tensor_count; ++i) bytes += inputs->tensors[i].bytes;
+  TRY(shards_start(&self->shards, &self->output, self->options.common.shard_bytes));
+  progress_start(bytes);
   for (int64_t i = 0; i < inputs->tensor_count; ++i) {
-    const nbk_safetensors_entry *tensor = &inputs->tensors[i];
-    if (is_quantized(tensor)) TRY(check_loadable(self, i));
-    self->outputs[i] = *tensor;
-    if (is_quantized(tensor) || is_float(tensor)) {
-      self->outputs[i].type = nbk_safetensors_type(self->options.to);
-    }
-    bytes += tensor->bytes;
+    TRY(tensor_writer_run(&self->writer, i));
+    const loss *lost = &self->writer.loss;
+    if (lost->overflowed + lost->undefined + lost->flushed == 0) continue;
+    const nbk_safetensors_entry *tensor = &self->shards.tensors[self->steps[i].output];
+    note_loss(&self->overflowed, lost->overflowed, tensor);
+    note_loss(&self->undefined, lost->undefined, tensor);
+    note_loss(&self->wiped_out, loss_wipes_out(lost) ? lost->flushed : 0, tensor);
+    self->writer.only_counts = is_refused(self);
   }
-  TRY(nbk_safetensors_create(&self->writer, self->options.out, &contents));
-  self->progress = progress_start(bytes);
-  for (int64_t i = 0; i < inputs->tensor_count; ++i) {
-    const nbk_safetensors_entry *tensor = &inputs->tensors[i];
-    TRY(is_quantized(tensor) ? write_quantized(self, i, tensor) : write_plain(self, i, tensor));
-  }
-  nbk_safetensors_writer *writer = self->writer;
-  self->writer = NULL;
-  return nbk_safetensors_commit(writer);
+  TRY(judge_losses(self));
+  return shards_finish(&self->shards);
 }
 
-static bool is_weight_scale(const nbk_safetensors_entry *tensor) {
-  return strstr(tensor->name, ".weight_scale") || strstr(tensor->name, ".qzeros") ||
-         (tensor->dtype == NBK_U8 && strstr(tensor->name, "scales"));
+// A GGUF file may list a type that cannot be loaded. Better to say so before writing gigabytes.
+static int check_loadable(const input *from) {
+  for (int64_t i = 0; i < from->contents->tensor_count; ++i) {
+    if (!is_quantized(&from->contents->tensors[i])) continue;
+    nbk_quantized nothing = {.struct_size = sizeof nothing};
+    nbk_tensor backing;
+    TRY(checked(nbk_model_load(&nothing, &backing, from->model, i, 0, 0)));
+    nbk_tensor_destroy(&backing);
+  }
+  return 0;
 }
 
-static void print_summary(const convert_options *options, const nbk_safetensors_contents *inputs) {
-  int64_t dequantized = 0;
-  int64_t converted = 0;
-  bool has_scales = false;
-  bool scales_activations = false;
-  for (int64_t i = 0; i < inputs->tensor_count; ++i) {
-    dequantized += is_quantized(&inputs->tensors[i]);
-    converted += is_float(&inputs->tensors[i]);
-    has_scales |= is_weight_scale(&inputs->tensors[i]);
-    scales_activations |= strstr(inputs->tensors[i].name, ".act.scales") ||
-                          strstr(inputs->tensors[i].name, ".pre_quant_scale");
+static int open_output(conversion *self) {
+  const convert_options *options = &self->options;
+  const common_options *common = &options->common;
+  if (!options->writes_folder) {
+    const char *tensor = self->shards.tensor_count ? self->shards.tensors[0].name : NULL;
+    return output_open_file(&self->output, &self->input, common->out, common->force, tensor);
   }
-  printf("%s: ", options->out);
-  if (dequantized > 0) printf("%" PRId64 " dequantized and ", dequantized);
-  printf("%" PRId64 " converted to %s, %" PRId64 " copied\n", converted,
-         nbk_dtype_name(options->to), inputs->tensor_count - dequantized - converted);
-  if (scales_activations) {
-    fputs(
-        "nibkern: the weights are right only with the activations scaled by the *.act.scales or "
-        "*.pre_quant_scale tensors, which a plain model ignores\n",
-        stderr);
-  }
-  if (has_scales) {
-    fputs("nibkern: the input's scales were not applied; to dequantize, name the model's folder\n",
-          stderr);
-  }
-}
-
-// Loaders take a folder's model.safetensors before its index, so the shards would seem replaced.
-static bool would_hide_input(const nbk_model *input, const char *out) {
-  const char *slash = strrchr(out, '/');
-  char index[PATH_MAX];
-  snprintf(index, sizeof index, "%s.index.json", out);
-  return strcmp(slash ? slash + 1 : out, "model.safetensors") == 0 &&
-         nbk_model_has_file(input, index);
+  TRY(output_open_folder(&self->output, &self->input, common->out, common->force));
+  TRY(config_write_converted(&self->output, options->to, options->as_stored));
+  return copy_side_files(&self->output, options->as_stored);
 }
 
 static int convert(conversion *self) {
   const convert_options *options = &self->options;
-  if (nbk_model_open(&self->input, options->in) != NBK_OK) return failure("%s", nbk_last_error());
-  if (nbk_model_has_file(self->input, options->out)) {
-    return failure("%s is also the input, which converting would replace; name another OUT",
-                   options->out);
-  }
-  if (would_hide_input(self->input, options->out)) {
-    return failure("%s would hide the input's shards from loaders; name another OUT", options->out);
-  }
-  if (converter_open(&self->converter, options->to, options->overflow, options->device) != NBK_OK) {
-    const bool on_gpu = options->device.kind == NBK_DEVICE_CUDA;
-    return failure("cannot convert on the %s: %s", on_gpu ? "GPU" : "CPU", nbk_last_error());
-  }
-  self->dequantizer.device = options->device;
-  const nbk_safetensors_contents *inputs = nbk_model_list(self->input);
-  self->outputs = calloc((size_t)inputs->tensor_count + 1, sizeof *self->outputs);
-  if (!self->outputs) return failure("out of memory");
-  const nbk_status status = write_file(self, inputs);
-  progress_end(&self->progress);
-  if (status != NBK_OK) return failure("%s", nbk_last_error());
+  input *from = &self->input;
+  // A config that cannot be read must not stand between the user and the stored tensors.
+  TRY(input_start(from, options->common.in, !options->as_stored || options->writes_folder));
+  TRY(input_open(from, options->as_stored));
+  TRY(check_loadable(from));
+  self->steps = calloc((size_t)from->contents->tensor_count + 1, sizeof *self->steps);
+  if (!self->steps) return failure("out of memory");
+  TRY(plan_conversion(self->steps, &self->shards, from, options));
+  TRY(shards_set_metadata(&self->shards, from->contents, from->is_whole || options->writes_folder));
+  self->writer = (tensor_writer){.from = from, .steps = self->steps, .out = &self->shards};
+  TRY(tensor_writer_open(&self->writer, options));
+  TRY(open_output(self));
+  TRY(write_tensors(self));
+  return output_publish(&self->output);
+}
 
-  print_summary(options, inputs);
-  return EXIT_SUCCESS;
+static void report_action(const conversion *self, convert_action action, const char *what) {
+  name_list names = {0};
+  for (int64_t i = 0; i < self->input.contents->tensor_count; ++i) {
+    if (self->steps[i].action == action)
+      name_list_add(&names, self->input.contents->tensors[i].name);
+  }
+  if (names.count > 0) notice("%s: %s", what, name_list_text(&names));
+}
+
+static void print_summary(const conversion *self) {
+  report_left_out_files(&self->output, self->options.as_stored);
+  report_action(self, ACTION_DROP,
+                "left out, as they serve only to quantize activations or the KV cache");
+  report_action(self, ACTION_FOLD, "folded into the weights");
+  report_action(self, ACTION_STAY_WIDE,
+                "copied, as the model keeps them wider than its other weights");
+  int64_t dequantized = 0;
+  int64_t converted = 0;
+  int64_t copied = 0;
+  for (int64_t i = 0; i < self->input.contents->tensor_count; ++i) {
+    const convert_action action = self->steps[i].action;
+    if (action == ACTION_COPY || action == ACTION_STAY_WIDE) {
+      ++copied;
+    } else if (action != ACTION_DROP && action != ACTION_FOLD) {
+      ++*(is_quantized(&self->input.contents->tensors[i]) ? &dequantized : &converted);
+    }
+  }
+  print_text(stdout, self->options.common.out, strlen(self->options.common.out));
+  fputs(": ", stdout);
+  if (dequantized > 0) printf("%" PRId64 " dequantized and ", dequantized);
+  printf("%" PRId64 " converted to %s, %" PRId64 " copied", converted,
+         nbk_dtype_name(self->options.to), copied);
+  if (self->shards.count > 1) printf(", in %" PRId64 " shards", self->shards.count);
+  fputc('\n', stdout);
 }
 
 int run_convert(int argc, char **argv) {
@@ -204,10 +165,11 @@ int run_convert(int argc, char **argv) {
   conversion self = {0};
   int status = parse_convert_options(&self.options, argc, argv);
   if (status == 0) status = convert(&self);
-  nbk_safetensors_discard(self.writer);
-  converter_close(&self.converter);
-  dequantizer_close(&self.dequantizer);
-  free(self.outputs);
-  nbk_model_close(self.input);
+  if (status == 0) print_summary(&self);
+  shards_close(&self.shards);
+  output_close(&self.output);
+  tensor_writer_close(&self.writer);
+  free(self.steps);
+  input_close(&self.input);
   return status;
 }

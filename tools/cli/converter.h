@@ -17,7 +17,7 @@ typedef struct converter {
 // Close the converter whether or not this succeeds.
 nbk_status converter_open(converter *self, nbk_dtype to, nbk_overflow overflow, nbk_device device);
 
-// Converts a one-dimensional chunk, on the host or the converter's GPU. `result` views the
+// Converts a one-dimensional chunk. `result` views the
 // converter's own buffer.
 nbk_status converter_run(converter *self, nbk_view *result, const nbk_view *chunk);
 

@@ -41,20 +41,35 @@ static nbk_status upload(dequantizer *self, nbk_quantized *in) {
   return NBK_OK;
 }
 
-nbk_status dequantizer_run(dequantizer *self, nbk_view *floats, const nbk_quantized *in) {
-  const int64_t count = nbk_view_count(&in->codes);
-  nbk_quantized local = *in;
-  if (self->device.kind == NBK_DEVICE_CUDA) TRY(upload(self, &local));
-  TRY(reserve(&self->floats, NBK_F32, self->device, count));
-  TRY(nbk_view_slice(floats, &self->floats.view, 0, 0, count, 1));
+nbk_status reserve_floats(nbk_view *floats, nbk_tensor *buffer, nbk_device device, int64_t count) {
+  TRY(reserve(buffer, NBK_F32, device, count));
+  return nbk_view_slice(floats, &buffer->view, 0, 0, count, 1);
+}
+
+static nbk_status dequantize(const nbk_view *floats, const nbk_quantized *in) {
   nbk_view shaped;
   TRY(nbk_view_reshape(&shaped, floats, in->codes.rank, in->codes.shape));
-  // What overflows f32 stays infinite, so that the cast after this decides what it becomes.
+  if (!nbk_view_is_present(&in->scales)) return nbk_cast(NULL, &shaped, &in->codes, NULL);
+  // What overflows f32 stays infinite, so that it is counted, and the cast decides what it becomes.
   const nbk_dequantize_options options = {sizeof options, NBK_OVERFLOW_NONFINITE};
-  return nbk_dequantize(NULL, &shaped, &local, &options);
+  return nbk_dequantize(NULL, &shaped, in, &options);
+}
+
+nbk_status dequantizer_run(dequantizer *self, nbk_view *floats, const nbk_quantized *in) {
+  const int64_t count = nbk_view_count(&in->codes);
+  TRY(reserve_floats(floats, &self->floats, nbk_cpu(), count));
+  if (self->device.kind != NBK_DEVICE_CUDA) return dequantize(floats, in);
+  nbk_quantized uploaded = *in;
+  nbk_view on_gpu;
+  TRY(upload(self, &uploaded));
+  TRY(reserve_floats(&on_gpu, &self->gpu_floats, self->device, count));
+  TRY(dequantize(&on_gpu, &uploaded));
+  TRY(nbk_copy(NULL, floats, &on_gpu));
+  return nbk_synchronize(self->device, NULL);
 }
 
 void dequantizer_close(dequantizer *self) {
   nbk_tensor_destroy(&self->floats);
+  nbk_tensor_destroy(&self->gpu_floats);
   nbk_tensor_destroy(&self->uploads);
 }

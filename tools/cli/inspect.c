@@ -1,15 +1,15 @@
 #include <inttypes.h>
 #include <nibkern/io/model.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "tools/cli/commands.h"
+#include "tools/cli/options.h"
 
 enum { WIDEST_NAME_COLUMN = 72 };
 
 static void print_tensor(const nbk_safetensors_entry *tensor, int name_column) {
-  print_text(stdout, tensor->name, tensor->name_bytes);
-  printf("%*s  %-11s  [", nbk_max(name_column - (int)tensor->name_bytes, 0), "", tensor->type);
+  const int64_t bytes = (int64_t)print_text(stdout, tensor->name, tensor->name_bytes);
+  printf("%*s  %-11s  [", (int)nbk_max(name_column - bytes, 0), "", tensor->type);
   for (int32_t axis = 0; axis < tensor->rank; ++axis) {
     printf("%s%" PRId64, axis ? ", " : "", tensor->shape[axis]);
   }
@@ -22,9 +22,8 @@ static void print_contents(const nbk_safetensors_contents *contents) {
   uint64_t bytes = 0;
   for (int64_t i = 0; i < contents->tensor_count; ++i) {
     const nbk_safetensors_entry *tensor = &contents->tensors[i];
-    if (tensor->name_bytes <= WIDEST_NAME_COLUMN) {
-      name_column = nbk_max(name_column, (int)tensor->name_bytes);
-    }
+    const uint64_t width = nbk_escape(NULL, 0, tensor->name, tensor->name_bytes);
+    if (width <= WIDEST_NAME_COLUMN) name_column = nbk_max(name_column, (int)width);
     elements += tensor->count;
     bytes += tensor->bytes;
   }
@@ -43,10 +42,12 @@ static void print_contents(const nbk_safetensors_contents *contents) {
 }
 
 int run_inspect(int argc, char **argv) {
-  const int first = argc > 1 && strcmp(argv[1], "--") == 0 ? 2 : 1;
-  if (argc != first + 1) return usage_error("inspect takes one FILE");
+  inspect_options options;
+  TRY(parse_inspect_options(&options, argc, argv));
+  const nbk_model_options how = {
+      sizeof how, options.as_stored ? NBK_MODEL_AS_STORED : NBK_MODEL_ACTIVATION_SCALES};
   nbk_model *model;
-  if (nbk_model_open(&model, argv[first]) != NBK_OK) return failure("%s", nbk_last_error());
+  TRY(checked(nbk_model_open_with(&model, options.path, &how)));
   print_contents(nbk_model_list(model));
   nbk_model_close(model);
   return EXIT_SUCCESS;

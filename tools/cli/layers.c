@@ -1,10 +1,13 @@
 #include "tools/cli/layers.h"
 
-#include <fnmatch.h>
 #include <inttypes.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "tools/cli/commands.h"
+#include "tools/cli/families.h"
+#include "tools/cli/model_config.h"
+#include "tools/cli/name_list.h"
 #include "tools/cli/quantizer.h"
 
 // vLLM's Marlin kernels take groups of 32, 64 and 128.
@@ -13,67 +16,16 @@ enum { LARGEST_USUAL_GROUP = 128, SMALLEST_USUAL_GROUP = 32 };
 // Embeddings and output heads lie outside the numbered blocks.
 static const char in_a_block[] = "*.[0-9]*.*";
 
-// What engines expect unquantized even inside one: tables, norms and the routers of expert layers.
+// What engines expect unquantized even inside one, and says so in its name.
 static const char *const left_alone[] = {
-    "*embed*",       "*lm_head*", "*norm.weight",        "*attention_bias.weight",
-    "*.gate.weight", "*router*",  "*expert_gate.weight", NULL,
+    "*embed*", "*lm_head*", "*norm.weight", "*attention_bias.weight", "*router*", NULL,
 };
 
-const char *const encoder_words[] = {"vision", "visual", "audio", "projector", NULL};
-
-static const char *const of_quantized_models[] = {"*.qweight", "*.weight_packed", "*.weight_scale*",
-                                                  "*.weight.absmax", NULL};
-
-static bool matches(const char *name, const char *pattern) {
-  return fnmatch(pattern, name, 0) == 0;
-}
-
-static bool matches_any(const char *name, const char *const *patterns) {
-  while (*patterns && !matches(name, *patterns)) ++patterns;
-  return *patterns;
-}
+const char *const encoder_words[] = {"vision", "visual", "audio", "projector", "sam_model", NULL};
 
 bool is_weight_matrix(const nbk_safetensors_entry *tensor) {
   return tensor->rank == 2 && strlen(tensor->name) == tensor->name_bytes &&
          matches(tensor->name, "*.weight");
-}
-
-size_t layer_name_bytes(const nbk_safetensors_entry *tensor) {
-  return tensor->name_bytes - strlen(".weight");
-}
-
-static bool is_in_encoder(const nbk_safetensors_entry *tensor) {
-  const char *const *word = encoder_words;
-  while (*word && !strstr(tensor->name, *word)) ++word;
-  return *word;
-}
-
-bool should_quantize(const nbk_safetensors_entry *tensor, const quantize_options *options) {
-  for (int i = 0; i < options->keep_count; ++i) {
-    if (strstr(tensor->name, options->keep[i])) return false;
-  }
-  return is_weight_matrix(tensor) && tensor->count > 0 && matches(tensor->name, in_a_block) &&
-         !matches_any(tensor->name, left_alone) && !is_in_encoder(tensor);
-}
-
-static int check_tensor(const nbk_safetensors_entry *tensor, const quantize_options *options) {
-  const nbk_dtype dtype = tensor->dtype;
-  const bool is_float = nbk_format_of(dtype).kind == NBK_KIND_FLOAT;
-  if (matches_any(tensor->name, of_quantized_models) ||
-      (is_weight_matrix(tensor) && (!is_float || nbk_dtype_bits(dtype) <= 8))) {
-    return failure("%s is already quantized: it has the %s tensor \"%s\"", options->in,
-                   tensor->type, tensor->name);
-  }
-  // An engine would look for their codes, which the layout keeps for one expert at a time.
-  if (tensor->rank == 3 && matches(tensor->name, "*.experts.*")) {
-    return failure("\"%s\" stacks several experts; only one matrix for each can be quantized",
-                   tensor->name);
-  }
-  if (!should_quantize(tensor, options)) return 0;
-  if (dtype == NBK_F64) return failure("\"%s\" is F64, not F32, F16 or BF16", tensor->name);
-  if (tensor->shape[1] <= QUANTIZER_ELEMENTS) return 0;
-  return failure("\"%s\" is %" PRId64 " wide, and the limit is %d", tensor->name, tensor->shape[1],
-                 QUANTIZER_ELEMENTS);
 }
 
 bool names_a_tensor(const char *text, const nbk_safetensors_contents *model) {
@@ -83,37 +35,129 @@ bool names_a_tensor(const char *text, const nbk_safetensors_contents *model) {
   return false;
 }
 
-int check_layers(const nbk_safetensors_contents *model, const quantize_options *options) {
-  bool any = false;
-  for (int64_t i = 0; i < model->tensor_count; ++i) {
-    TRY(check_tensor(&model->tensors[i], options));
-    any |= should_quantize(&model->tensors[i], options);
-  }
+static bool may_change(const nbk_safetensors_entry *tensor, const quantize_options *options) {
   for (int i = 0; i < options->keep_count; ++i) {
-    if (!names_a_tensor(options->keep[i], model))
-      return failure("--keep is \"%s\", which is in no tensor's name", options->keep[i]);
+    if (strstr(tensor->name, options->keep[i])) return false;
   }
-  if (any) return 0;
-  return failure(
-      "%s has nothing to quantize: no matrix named like \"model.layers.0.mlp.up_proj.weight\"%s",
-      options->in, options->keep_count ? " that --keep leaves" : "");
+  for (const char *const *word = encoder_words; *word; ++word) {
+    if (strstr(tensor->name, *word)) return false;
+  }
+  return tensor->count > 0 && strlen(tensor->name) == tensor->name_bytes &&
+         matches(tensor->name, in_a_block) && !matches_any(tensor->name, left_alone);
 }
 
-int settle_group_size(quantize_options *options, const nbk_safetensors_contents *model) {
+// The tensor "<experts>.<name>" beside a stack, with or without ".weight".
+static const nbk_safetensors_entry *sibling(const layers *self, const char *stack,
+                                            int experts_bytes, const char *name) {
+  for (int suffixed = 0; suffixed < 2; ++suffixed) {
+    char whole[1024];
+    snprintf(whole, sizeof whole, "%.*s.%s%s", experts_bytes, stack, name,
+             suffixed ? ".weight" : "");
+    const int64_t index = nbk_model_find(self->model->model, whole);
+    if (index >= 0) return &self->model->contents->tensors[index];
+  }
+  return NULL;
+}
+
+// Stacks come both ways round. The down projection has half as many inputs as the fused gate and up
+// projections have outputs, which can hold only one way; or else it gives the hidden width.
+static bool is_transposed(const layers *self, const char *stack, int experts_bytes) {
+  const nbk_safetensors_entry *gate_up = sibling(self, stack, experts_bytes, "gate_up_proj");
+  const nbk_safetensors_entry *down = sibling(self, stack, experts_bytes, "down_proj");
+  if (!down || down->rank != 3) return false;
+  if (gate_up && gate_up->rank == 3)
+    return gate_up->shape[2] == 2 * down->shape[1] && gate_up->shape[1] == down->shape[2];
+  const int64_t hidden =
+      (int64_t)json_integer_value(config_text_member(self->model->config, "hidden_size"));
+  return down->shape[1] != hidden && down->shape[2] == hidden;
+}
+
+// compressed-tensors has one matrix to a layer, so engines load quantized experts apart. Where
+// transformers cannot, it would fill them with random numbers.
+static int plan_stack(const layers *self, layer *out, const nbk_safetensors_entry *tensor,
+                      const quantize_options *options) {
+  const json_t *config = self->model->config;
+  const expert_layout layout = expert_layout_of(config);
+  const bool loads =
+      layout == EXPERTS_UNKNOWN ? !nbk_config_get(config, "model_type") : layout != EXPERTS_STACKED;
+  if (!loads && !options->unstack) return 0;
+  const char *list = strstr(tensor->name, ".experts.");
+  const char *name = list ? list + strlen(".experts.") : "";
+  const size_t name_bytes = strcspn(name, ".");
+  layer stack = {.part_count = 1,
+                 .parts = {name},
+                 .part_bytes = (int)name_bytes,
+                 .experts_bytes = list ? (int)(name - 1 - tensor->name) : 0};
+  // gpt-oss interleaves gate and up, and its biases would have to be split too.
+  const bool plain = list && (!name[name_bytes] || matches(name + name_bytes, ".weight")) &&
+                     !sibling(self, tensor->name, stack.experts_bytes, "gate_up_proj_bias");
+  stack.transposed = plain && is_transposed(self, tensor->name, stack.experts_bytes);
+  stack.rows = tensor->shape[1 + stack.transposed];
+  stack.width = tensor->shape[2 - stack.transposed];
+  const bool fused = matches(name, "gate_up_proj") || matches(name, "gate_up_proj.weight");
+  if (!plain || (fused && stack.rows % 2 != 0)) {
+    if (!options->unstack) return 0;
+    return failure("\"%s\" is a stack of experts that no engine is known to load apart",
+                   tensor->name);
+  }
+  const bool numbered = layout == EXPERTS_APART_NUMBERED;
+  if (fused) {
+    stack.part_count = 2;
+    stack.parts[0] = numbered ? "w1" : "gate_proj";
+    stack.parts[1] = numbered ? "w3" : "up_proj";
+    stack.part_bytes = (int)strlen(stack.parts[0]);
+    stack.rows /= 2;
+  } else if (numbered && matches(name, "down_proj*")) {
+    stack.parts[0] = "w2";
+  }
+  stack.matrices = tensor->shape[0] * stack.part_count;
+  *out = stack;
+  return 0;
+}
+
+static int plan_tensor(layers *self, int64_t index, const quantize_options *options) {
+  const nbk_safetensors_entry *tensor = &self->model->contents->tensors[index];
+  const moe_part part = self->parts[index];
+  layer *out = &self->items[index];
+  const bool is_narrow =
+      nbk_format_of(tensor->dtype).kind != NBK_KIND_FLOAT || nbk_dtype_bits(tensor->dtype) <= 8;
+  if (!tensor->data || (is_narrow && (is_weight_matrix(tensor) || part == MOE_STACK))) {
+    return failure("%s is already quantized: it has the %s tensor \"%s\"", options->common.in,
+                   tensor->type, tensor->name);
+  }
+  if (part == MOE_ROUTER || !may_change(tensor, options)) return 0;
+  // In a mixture, a layer with one output weighs a shared expert, and engines keep it as it is.
+  const bool is_gate =
+      self->is_mixture && part == MOE_NONE && tensor->rank == 2 && tensor->shape[0] == 1;
+  if (part == MOE_STACK) {
+    TRY(plan_stack(self, out, tensor, options));
+  } else if (is_weight_matrix(tensor) && !is_gate) {
+    *out = (layer){.matrices = 1, .rows = tensor->shape[0], .width = tensor->shape[1]};
+  }
+  if (out->matrices == 0) return 0;
+  self->widest = nbk_max(self->widest, out->width);
+  self->has_experts |= part != MOE_NONE;
+  if (tensor->dtype == NBK_F64) return failure("\"%s\" is F64, not F32, F16 or BF16", tensor->name);
+  if (out->width <= QUANTIZER_ELEMENTS) return 0;
+  return failure("\"%s\" is %" PRId64 " wide, and the limit is %d", tensor->name, out->width,
+                 QUANTIZER_ELEMENTS);
+}
+
+static int settle_group_size(const layers *self, quantize_options *options) {
+  const nbk_safetensors_contents *model = self->model->contents;
   const bool automatic = options->group_size == GROUP_SIZE_UNSET;
   if (automatic)
     options->group_size = options->scheme->grouped_by_default ? SMALLEST_USUAL_GROUP : 0;
   if (options->group_size == 0) return 0;
-  const nbk_safetensors_entry *misfit = NULL;
+  int64_t misfit = -1;
   int64_t fitting = LARGEST_USUAL_GROUP;
   for (int64_t i = 0; i < model->tensor_count; ++i) {
-    const nbk_safetensors_entry *tensor = &model->tensors[i];
-    if (!should_quantize(tensor, options)) continue;
-    fitting = nbk_gcd(fitting, tensor->shape[1]);
-    if (!misfit && tensor->shape[1] % options->group_size != 0) misfit = tensor;
+    if (self->items[i].matrices == 0) continue;
+    fitting = nbk_gcd(fitting, self->items[i].width);
+    if (misfit < 0 && self->items[i].width % options->group_size != 0) misfit = i;
   }
-  if (!misfit) {
-    if (automatic && !options->zero_points) options->group_size = fitting;
+  if (misfit < 0) {
+    if (automatic && options->symmetric) options->group_size = fitting;
     return 0;
   }
   char advice[24] = "row";
@@ -121,5 +165,51 @@ int settle_group_size(quantize_options *options, const nbk_safetensors_contents 
   return failure("\"%s\" is %" PRId64 " wide, which groups of %" PRId64
                  " do not divide, and engines take no partial group; use --group-size %s, or "
                  "--keep that layer",
-                 misfit->name, misfit->shape[1], options->group_size, advice);
+                 model->tensors[misfit].name, self->items[misfit].width, options->group_size,
+                 advice);
+}
+
+int layers_plan(layers *self, const input *model, quantize_options *options) {
+  const size_t count = (size_t)model->contents->tensor_count;
+  *self = (layers){.model = model,
+                   .items = calloc(count + 1, sizeof *self->items),
+                   .parts = calloc(count + 1, sizeof *self->parts)};
+  if (!self->items || !self->parts) return failure("out of memory");
+  find_moe_parts(self->parts, model);
+  for (size_t i = 0; i < count; ++i) self->is_mixture |= self->parts[i] != MOE_NONE;
+  for (size_t i = 0; i < count; ++i) TRY(plan_tensor(self, (int64_t)i, options));
+  for (int i = 0; i < options->keep_count; ++i) {
+    if (!names_a_tensor(options->keep[i], model->contents))
+      return failure("--keep is \"%s\", which is in no tensor's name", options->keep[i]);
+  }
+  if (self->widest == 0) {
+    layers_report(self, options);
+    return failure(
+        "%s has nothing to quantize: no matrix named like \"model.layers.0.mlp.up_proj.weight\"%s",
+        options->common.in, options->keep_count ? " that --keep leaves" : "");
+  }
+  // transformers does not read the zero points of experts.
+  options->zero_points =
+      options->scheme->grouped_by_default && !options->symmetric && !self->has_experts;
+  return settle_group_size(self, options);
+}
+
+void layers_report(const layers *self, const quantize_options *options) {
+  const nbk_safetensors_contents *model = self->model->contents;
+  name_list names = {0};
+  for (int64_t i = 0; i < model->tensor_count; ++i) {
+    if (self->parts[i] == MOE_STACK && self->items[i].matrices == 0 &&
+        may_change(&model->tensors[i], options))
+      name_list_add(&names, model->tensors[i].name);
+  }
+  if (names.count == 0) return;
+  notice(
+      "copied, as transformers is not known to load this model_type's experts quantized (see "
+      "--unstack): %s",
+      name_list_text(&names));
+}
+
+void layers_free(layers *self) {
+  free(self->items);
+  free(self->parts);
 }

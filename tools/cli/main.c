@@ -1,8 +1,6 @@
-#include <errno.h>
 #include <limits.h>
 #include <nibkern/io/safetensors.h>
 #include <signal.h>
-#include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -14,34 +12,30 @@ static const char usage[] =
     "\n"
     "  info              Show the version, the devices and the compiled architectures\n"
     "  inspect FILE      List a checkpoint's tensors and metadata\n"
-    "  convert IN OUT    Write one file with the floating and quantized tensors as TYPE\n"
-    "    --to TYPE                       The type to convert to (required)\n"
-    "    --overflow saturate|nonfinite   What a value too large for TYPE becomes. By default\n"
-    "                                    infinity if TYPE has one, else its largest value\n"
-    "    --device cpu|cuda               Where to convert (default: cpu)\n"
+    "    --as-stored             List a quantized weight's codes and scales apart\n"
+    "  convert IN OUT    Write the floating and quantized tensors as TYPE. OUT is one file or,\n"
+    "                    if it ends in /, a folder with the config and the tokenizer\n"
+    "    --to TYPE               The type to convert to (required)\n"
+    "    --overflow saturate|nonfinite\n"
+    "                            Allow values too large for TYPE, and say what they become\n"
+    "    --as-stored             Convert each stored tensor, and apply no scales\n"
     "  quantize IN OUT   Quantize a model folder into a new one, in the compressed-tensors layout\n"
-    "    --scheme SCHEME                 int4, int8, fp8 or fp8-dynamic (required)\n"
-    "    --group-size N|row              Weights that share an integer scale. By default 32 for\n"
-    "                                    int4, and a row for int8\n"
-    "    --symmetric                     int4 with no zero points, by default in groups of the\n"
-    "                                    largest of 128, 64 and 32 that fits\n"
-    "    --keep TEXT                     Copy the tensors with TEXT in their names (repeatable)\n"
-    "    --device cpu|cuda               Where to quantize (default: cpu)\n"
+    "    --scheme SCHEME         int4, int8, fp8 or fp8-dynamic (required)\n"
+    "    --group-size N|row      Weights that share a scale. By default 32 for int4, else a row\n"
+    "    --symmetric             int4 with no zero points, by default in groups of the largest\n"
+    "                            of 128, 64 and 32 that fits\n"
+    "    --keep TEXT             Copy the tensors with TEXT in their names (repeatable)\n"
+    "    --unstack               Quantize stacked experts even if transformers cannot load them\n"
+    "\n"
+    "convert and quantize also take:\n"
+    "    --force                 Replace what is at OUT, unless it belongs to the input\n"
+    "    --lossy                 Allow a result that overflows or wipes out values\n"
+    "    --shard-size SIZE       The most tensor data in one file of a folder (default: 5GB)\n"
+    "    --device cpu|cuda       Where to compute (default: cpu)\n"
     "\n"
     "inspect and convert take a .safetensors file, a sharded model's index, a folder with either,\n"
     "a quantized model's folder, or a GGUF file.\n"
     "TYPE is one of:";
-
-void print_text(FILE *stream, const char *text, size_t bytes) {
-  for (size_t i = 0; i < bytes; ++i) {
-    const unsigned char byte = (unsigned char)text[i];
-    if (byte < ' ' || byte == 0x7F) {
-      fprintf(stream, "\\x%02x", byte);
-    } else {
-      fputc(byte, stream);
-    }
-  }
-}
 
 static void print_usage(FILE *stream) {
   fputs(usage, stream);
@@ -51,42 +45,6 @@ static void print_usage(FILE *stream) {
     fprintf(stream, "%s %s", listed++ % 10 == 0 ? "\n " : "", nbk_dtype_name(dtype));
   }
   fputc('\n', stream);
-}
-
-__attribute__((format(printf, 1, 0))) static void report(const char *format, va_list arguments) {
-  char message[4096];
-  vsnprintf(message, sizeof message, format, arguments);
-  fputs("nibkern: ", stderr);
-  print_text(stderr, message, strlen(message));
-  fputc('\n', stderr);
-}
-
-int usage_error(const char *format, ...) {
-  va_list arguments;
-  va_start(arguments, format);
-  report(format, arguments);
-  va_end(arguments);
-  fputs("Try `nibkern --help`.\n", stderr);
-  return EXIT_USAGE;
-}
-
-int failure(const char *format, ...) {
-  va_list arguments;
-  va_start(arguments, format);
-  report(format, arguments);
-  va_end(arguments);
-  return EXIT_FAILURE;
-}
-
-int system_failure(const char *path, const char *action) {
-  return failure("%s: cannot %s: %s", path, action, strerror(errno));
-}
-
-void notice(const char *format, ...) {
-  va_list arguments;
-  va_start(arguments, format);
-  report(format, arguments);
-  va_end(arguments);
 }
 
 static bool wants_help(int argc, char **argv) {

@@ -1,12 +1,15 @@
 #include "tools/cli/options.h"
 
+#include <ctype.h>
 #include <getopt.h>
+#include <math.h>
 #include <nibkern/io/safetensors.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
 #include "tools/cli/commands.h"
+#include "tools/cli/names.h"
 
 // What PyTorch and everyday speech call the same formats.
 static const struct {
@@ -60,40 +63,108 @@ static int parse_device(nbk_device *device, const char *text) {
   return 0;
 }
 
-// For what getopt_long has refused.
-static int bad_option(const char *command, int option, const char *typed) {
-  if (option == ':') return usage_error("%s needs a value", typed);
-  if (optopt) return usage_error("%s has no option -%c", command, optopt);
-  return usage_error("%s has no option %s", command, typed);
-}
-
-static int parse_paths(const char **in, const char **out, int argc, char **argv) {
-  if (argc - optind != 2)
-    return usage_error("%s takes two paths, IN and OUT, and got %d", argv[0], argc - optind);
-  *in = argv[optind];
-  *out = argv[optind + 1];
+// Units are those of transformers' max_shard_size: a GB is 10^9 bytes, and a GiB 2^30.
+static int parse_shard_size(uint64_t *bytes, const char *text) {
+  static const char prefixes[] = "KMGT";
+  char *unit;
+  double size = strtod(text, &unit);
+  const char *prefix = *unit ? strchr(prefixes, toupper((unsigned char)*unit)) : NULL;
+  const bool binary = prefix && tolower((unsigned char)unit[1]) == 'i';
+  if (prefix) size *= pow(binary ? 1024 : 1000, (double)(prefix - prefixes + 1));
+  unit += (prefix != NULL) + binary;
+  if (!(size >= 1 && size < 0x1p63) || (*unit && strcasecmp(unit, "B") != 0))
+    return usage_error("--shard-size is \"%s\", not a size such as 500MB or 4GiB", text);
+  *bytes = (uint64_t)size;
   return 0;
 }
 
-static int parse_convert_option(convert_options *options, int option, const char *typed) {
+// Values above those of characters, so that optopt tells a long option from an unknown short one.
+enum {
+  DEVICE = 256,
+  SHARD_SIZE,
+  FORCE,
+  LOSSY,
+  TO,
+  ON_OVERFLOW,
+  AS_STORED,
+  SCHEME,
+  GROUP_SIZE,
+  SYMMETRIC,
+  UNSTACK,
+  KEEP
+};
+
+// clang-format off
+#define COMMON_OPTIONS                                 \
+  {"device", required_argument, NULL, DEVICE},         \
+  {"shard-size", required_argument, NULL, SHARD_SIZE}, \
+  {"force", no_argument, NULL, FORCE},                 \
+  {"lossy", no_argument, NULL, LOSSY}
+// clang-format on
+
+// For what getopt_long has refused.
+static int bad_option(int option, char **argv) {
+  const char *typed = argv[optind - 1];
+  if (option == ':') return usage_error("%s needs a value", typed);
+  if (optopt >= DEVICE) return usage_error("%s has a value, and takes none", typed);
+  if (optopt) return usage_error("%s has no option -%c", argv[0], optopt);
+  return usage_error("%s has no option %s", argv[0], typed);
+}
+
+int parse_inspect_options(inspect_options *options, int argc, char **argv) {
+  static const struct option known[] = {{"as-stored", no_argument, NULL, AS_STORED}, {0}};
+  *options = (inspect_options){0};
+  for (int option; (option = getopt_long(argc, argv, ":", known, NULL)) != -1;) {
+    if (option != AS_STORED) return bad_option(option, argv);
+    options->as_stored = true;
+  }
+  options->path = argv[optind];
+  return argc - optind == 1 ? 0 : usage_error("inspect takes one FILE");
+}
+
+static int parse_common_option(common_options *options, int option, char **argv) {
   switch (option) {
-    case 't': return parse_type(&options->to, optarg);
-    case 'o': return parse_overflow(&options->overflow, optarg);
-    case 'd': return parse_device(&options->device, optarg);
-    default: return bad_option("convert", option, typed);
+    case DEVICE: return parse_device(&options->device, optarg);
+    case SHARD_SIZE: return parse_shard_size(&options->shard_bytes, optarg);
+    case FORCE: options->force = true; return 0;
+    case LOSSY: options->lossy = true; return 0;
+    default: return bad_option(option, argv);
+  }
+}
+
+static int finish_common_options(common_options *options, int argc, char **argv) {
+  if (options->shard_bytes == 0) options->shard_bytes = 5000000000;
+  if (argc - optind != 2)
+    return usage_error("%s takes two paths, IN and OUT, and got %d", argv[0], argc - optind);
+  options->in = argv[optind];
+  options->out = argv[optind + 1];
+  return 0;
+}
+
+static int parse_convert_option(convert_options *options, int option, char **argv) {
+  switch (option) {
+    case TO: return parse_type(&options->to, optarg);
+    case ON_OVERFLOW: return parse_overflow(&options->overflow, optarg);
+    case AS_STORED: options->as_stored = true; return 0;
+    default: return parse_common_option(&options->common, option, argv);
   }
 }
 
 int parse_convert_options(convert_options *options, int argc, char **argv) {
-  static const struct option known[] = {{"to", required_argument, NULL, 't'},
-                                        {"overflow", required_argument, NULL, 'o'},
-                                        {"device", required_argument, NULL, 'd'},
+  static const struct option known[] = {{"to", required_argument, NULL, TO},
+                                        {"overflow", required_argument, NULL, ON_OVERFLOW},
+                                        {"as-stored", no_argument, NULL, AS_STORED},
+                                        COMMON_OPTIONS,
                                         {0}};
   *options = (convert_options){0};
   for (int option; (option = getopt_long(argc, argv, ":", known, NULL)) != -1;) {
-    TRY(parse_convert_option(options, option, argv[optind - 1]));
+    TRY(parse_convert_option(options, option, argv));
   }
-  TRY(parse_paths(&options->in, &options->out, argc, argv));
+  const bool wants_shards = options->common.shard_bytes > 0;
+  TRY(finish_common_options(&options->common, argc, argv));
+  options->writes_folder = matches(options->common.out, "*/") || is_folder(options->common.out);
+  if (wants_shards && !options->writes_folder)
+    return usage_error("--shard-size is for a folder; end OUT with /");
   if (options->to == NBK_DTYPE_NONE) return usage_error("convert needs --to TYPE");
   if (options->overflow == NBK_OVERFLOW_NONFINITE && !nbk_has_nan(nbk_format_of(options->to))) {
     return usage_error("--overflow is nonfinite, but %s has no infinity or NaN",
@@ -109,36 +180,38 @@ static int parse_group_size(int64_t *size, const char *text) {
   return usage_error("--group-size is \"%s\", not a positive number or row", text);
 }
 
-static int parse_quantize_option(quantize_options *options, int option, const char *typed) {
+static int parse_quantize_option(quantize_options *options, int option, char **argv) {
   switch (option) {
-    case 's':
+    case SCHEME:
       options->scheme = find_scheme(optarg);
       if (options->scheme) return 0;
       return usage_error("--scheme is \"%s\", not int4, int8, fp8 or fp8-dynamic", optarg);
-    case 'g': return parse_group_size(&options->group_size, optarg);
-    case 'y': options->zero_points = false; return 0;
-    case 'k':
+    case GROUP_SIZE: return parse_group_size(&options->group_size, optarg);
+    case SYMMETRIC: options->symmetric = true; return 0;
+    case UNSTACK: options->unstack = true; return 0;
+    case KEEP:
       if (options->keep_count == MOST_KEPT)
         return usage_error("--keep is given over %d times", MOST_KEPT);
       options->keep[options->keep_count++] = optarg;
       return 0;
-    case 'd': return parse_device(&options->device, optarg);
-    default: return bad_option("quantize", option, typed);
+    default: return parse_common_option(&options->common, option, argv);
   }
 }
 
 int parse_quantize_options(quantize_options *options, int argc, char **argv) {
-  static const struct option known[] = {
-      {"scheme", required_argument, NULL, 's'}, {"group-size", required_argument, NULL, 'g'},
-      {"symmetric", no_argument, NULL, 'y'},    {"keep", required_argument, NULL, 'k'},
-      {"device", required_argument, NULL, 'd'}, {0}};
-  *options = (quantize_options){.group_size = GROUP_SIZE_UNSET, .zero_points = true};
+  static const struct option known[] = {{"scheme", required_argument, NULL, SCHEME},
+                                        {"group-size", required_argument, NULL, GROUP_SIZE},
+                                        {"symmetric", no_argument, NULL, SYMMETRIC},
+                                        {"unstack", no_argument, NULL, UNSTACK},
+                                        {"keep", required_argument, NULL, KEEP},
+                                        COMMON_OPTIONS,
+                                        {0}};
+  *options = (quantize_options){.group_size = GROUP_SIZE_UNSET};
   for (int option; (option = getopt_long(argc, argv, ":", known, NULL)) != -1;) {
-    TRY(parse_quantize_option(options, option, argv[optind - 1]));
+    TRY(parse_quantize_option(options, option, argv));
   }
-  TRY(parse_paths(&options->in, &options->out, argc, argv));
+  TRY(finish_common_options(&options->common, argc, argv));
   if (!options->scheme) return usage_error("quantize needs --scheme");
-  options->zero_points &= options->scheme->grouped_by_default;
   if (options->group_size > 0 && !scheme_is_packed(options->scheme)) {
     return usage_error("--group-size is for int4 and int8; %s has one scale for each row",
                        options->scheme->name);

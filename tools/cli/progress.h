@@ -2,20 +2,12 @@
 #ifndef TOOLS_CLI_PROGRESS_H
 #define TOOLS_CLI_PROGRESS_H
 
-#include <stdbool.h>
 #include <stdint.h>
 
-typedef struct progress {
-  uint64_t total_bytes;
-  uint64_t done_bytes;
-  int shown_percent;
-  bool visible;
-} progress;
-
-progress progress_start(uint64_t total_bytes);
-void progress_add(progress *self, uint64_t bytes);
+void progress_start(uint64_t bytes);
+void progress_add(uint64_t bytes);
 
 // Clears the line, for what is printed next.
-void progress_end(progress *self);
+void progress_end(void);
 
 #endif  // TOOLS_CLI_PROGRESS_H

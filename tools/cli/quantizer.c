@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "tools/cli/commands.h"
+#include "tools/cli/loss.h"
 
 static nbk_status create_buffers(quantizer_buffers *buffers, nbk_device device, int64_t elements) {
   const int64_t shape[] = {elements};
@@ -24,24 +25,27 @@ static void destroy_buffers(quantizer_buffers *buffers) {
 nbk_status quantizer_open(quantizer *self, const quantize_options *options, int64_t widest_row) {
   *self = (quantizer){.scheme = options->scheme,
                       .group_size = options->group_size,
-                      .zero_points = options->zero_points};
+                      .zero_points = options->zero_points,
+                      .short_scales = options->scheme->grouped_by_default && !options->symmetric};
   const int64_t elements = nbk_max(8 * nbk_round_up(widest_row, 8), QUANTIZER_ELEMENTS);
-  if (options->device.kind == NBK_DEVICE_CUDA)
-    TRY(create_buffers(&self->gpu, options->device, elements));
+  const nbk_device device = options->common.device;
+  if (device.kind == NBK_DEVICE_CUDA) TRY(create_buffers(&self->gpu, device, elements));
   TRY(nbk_tensor_create(&self->zero_point_words, NBK_U32, nbk_cpu(), 1, (int64_t[]){elements / 8},
                         NULL));
+  TRY(nbk_tensor_create(&self->gathered, NBK_F32, nbk_cpu(), 1, &elements, NULL));
   return create_buffers(&self->host, nbk_cpu(), elements);
 }
 
 // An f32 scale for every 32 weights would cost a whole bit each.
 nbk_dtype quantizer_scale_dtype(const quantizer *self, nbk_dtype weights) {
-  return self->zero_points && weights == NBK_F32 ? NBK_BF16 : weights;
+  return self->short_scales && weights == NBK_F32 ? NBK_BF16 : weights;
 }
 
 void quantizer_close(quantizer *self) {
   destroy_buffers(&self->host);
   destroy_buffers(&self->gpu);
   nbk_tensor_destroy(&self->zero_point_words);
+  nbk_tensor_destroy(&self->gathered);
 }
 
 // A stored row is padded to at most a multiple of eight codes.
@@ -81,8 +85,9 @@ static nbk_status round_trip(const quantizer *self, const quantizer_buffers *buf
   TRY(nbk_tensor_create(&workspace, NBK_U8, rows->device, 1,
                         (int64_t[]){(int64_t)exec.workspace_bytes}, NULL));
   exec.workspace = workspace.view.data;
+  const nbk_dequantize_options exactly = {sizeof exactly, NBK_OVERFLOW_NONFINITE};
   nbk_status status = nbk_quantize(&exec, &result, rows, &options);
-  if (status == NBK_OK) status = nbk_dequantize(NULL, &restored, &result, NULL);
+  if (status == NBK_OK) status = nbk_dequantize(NULL, &restored, &result, &exactly);
   if (status == NBK_OK && self->gpu.codes.storage) status = nbk_synchronize(rows->device, NULL);
   nbk_tensor_destroy(&workspace);
   return status;
@@ -112,19 +117,26 @@ static nbk_status add_errors(error_sums *sums, const quantizer_buffers *host,
   TRY(nbk_cast(NULL, &widened, rows, NULL));
   const float *originals = widened.data;
   const float *restored = host->restored.view.data;
+  const double too_large = loss_limits_of(rows->dtype).high;
   error_sums total = *sums;
   for (int64_t i = 0, count = nbk_view_count(rows); i < count; ++i) {
     const float error = fabsf(restored[i] - originals[i]);
     total.squared_errors += (double)error * error;
     total.squared_values += (double)originals[i] * originals[i];
+    total.overflowed += fabsf(restored[i]) >= too_large;
+    total.flushed += (restored[i] == 0) & (originals[i] != 0);
     if (error > total.largest_error) total.largest_error = error;
   }
   *sums = total;
   return NBK_OK;
 }
 
-nbk_status quantizer_run(quantizer *self, quantized_rows *out, error_sums *sums,
-                         const nbk_view *rows) {
+double error_percent(const error_sums *sums) {
+  return sums->squared_values > 0 ? 100 * sqrt(sums->squared_errors / sums->squared_values) : 0;
+}
+
+static nbk_status run_contiguous(quantizer *self, quantized_rows *out, error_sums *sums,
+                                 const nbk_view *rows) {
   const int64_t width = rows->shape[1];
   const int64_t groups = self->group_size ? width / self->group_size : 1;
   const int64_t scales = rows->shape[0] * groups;
@@ -144,4 +156,13 @@ nbk_status quantizer_run(quantizer *self, quantized_rows *out, error_sums *sums,
     out->zero_point_bytes = (uint64_t)(nbk_div_ceil(rows->shape[0], 8) * groups) * sizeof *words;
   }
   return add_errors(sums, &self->host, rows);
+}
+
+nbk_status quantizer_run(quantizer *self, quantized_rows *out, error_sums *sums,
+                         const nbk_view *rows) {
+  if (nbk_view_is_contiguous(rows)) return run_contiguous(self, out, sums, rows);
+  nbk_view gathered;
+  TRY(matrix_in(&gathered, &self->gathered, rows->dtype, rows->shape, NULL));
+  TRY(nbk_cast(NULL, &gathered, rows, NULL));
+  return run_contiguous(self, out, sums, &gathered);
 }

@@ -12,7 +12,12 @@ typedef struct error_sums {
   double squared_errors;
   double squared_values;  // Not finite if a value is not.
   float largest_error;
+  int64_t overflowed;  // Beyond the range of the originals' format, in which engines dequantize.
+  int64_t flushed;
 } error_sums;
+
+// The RMS error, relative to the RMS of the values.
+double error_percent(const error_sums *sums);
 
 typedef struct quantizer_buffers {
   nbk_tensor originals;
@@ -26,6 +31,8 @@ typedef struct quantizer {
   const scheme *scheme;
   int64_t group_size;  // 0 is the whole row.
   bool zero_points;
+  bool short_scales;
+  nbk_tensor gathered;
   nbk_tensor zero_point_words;
   quantizer_buffers host;
   quantizer_buffers gpu;
@@ -50,7 +57,7 @@ nbk_dtype quantizer_scale_dtype(const quantizer *self, nbk_dtype weights);
 // How many rows of this width go in one run: a multiple of eight, as zero points are packed.
 int64_t quantizer_rows(int64_t width);
 
-// `rows` is a contiguous matrix of f32, f16 or bf16. Its errors are added to `sums`.
+// `rows` is a matrix of f32, f16 or bf16. Its errors are added to `sums`.
 nbk_status quantizer_run(quantizer *self, quantized_rows *out, error_sums *sums,
                          const nbk_view *rows);
 

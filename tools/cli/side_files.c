@@ -1,40 +1,22 @@
 #include "tools/cli/side_files.h"
 
-#include <dirent.h>
-#include <fnmatch.h>
 #include <stdlib.h>
-#include <sys/stat.h>
+#include <string.h>
 
 #include "tools/cli/commands.h"
+#include "tools/cli/name_list.h"
 
-// A folder often holds its weights in several formats.
-static bool is_side_file(const char *name) {
-  static const char *const others[] = {
-      ".*",     "config.json", "*.safetensors", "*.index.json", "*.bin",   "*.pt",     "*.pth",
-      "*.ckpt", "*.gguf",      "*.h5",          "*.msgpack",    "*.onnx*", "*.tflite", "*.ot"};
-  for (size_t i = 0; i < sizeof others / sizeof *others; ++i) {
-    if (fnmatch(others[i], name, 0) == 0) return false;
-  }
-  return true;
-}
-
-static int copy_stream(const new_folder *to, const char *name, FILE *in) {
-  FILE *out = new_folder_start_file(to, name);
+static int copy_stream(const output *to, const char *name, FILE *in) {
+  FILE *out = output_start_file(to, name);
   if (!out) return EXIT_FAILURE;
   char buffer[1 << 16];
-  while (!feof(in) && !ferror(in) && !ferror(out) && !new_folder_interrupted())
+  while (!feof(in) && !ferror(in) && !ferror(out) && !output_interrupted())
     fwrite(buffer, 1, fread(buffer, 1, sizeof buffer, in), out);
-  return new_folder_end_file(to, name, out);
+  return output_end_file(to, name, out);
 }
 
-static int copy_file(const new_folder *to, const char *from, const char *name) {
-  const file_path path = path_in(from, name);
-  struct stat about;
-  if (stat(path.text, &about) != 0) return system_failure(path.text, "open it");
-  if (!S_ISREG(about.st_mode)) {
-    notice("%s is not a file, and is left out", path.text);
-    return 0;
-  }
+static int copy_file(const output *to, const char *name) {
+  const file_path path = path_in(to->input->folder.text, name);
   FILE *in = fopen(path.text, "rb");
   if (!in) return system_failure(path.text, "open it");
   int status = copy_stream(to, name, in);
@@ -43,13 +25,46 @@ static int copy_file(const new_folder *to, const char *from, const char *name) {
   return status;
 }
 
-int copy_side_files(const new_folder *to, const char *from) {
-  DIR *listing = opendir(from);
-  if (!listing) return system_failure(from, "list it");
-  int status = 0;
-  for (const struct dirent *entry; status == 0 && (entry = readdir(listing));) {
-    if (is_side_file(entry->d_name)) status = copy_file(to, from, entry->d_name);
+static int copy(const output *to, const input_file *file, bool as_stored) {
+  const file_path target = path_in(to->draft.text, file->name);
+  if (file->role == FILE_SUBFOLDER) {
+    // OUT itself may be an empty folder inside IN.
+    if (file == input_find_file(to->input, to->path.text) || mkdir(target.text, 0777) == 0)
+      return 0;
+    return system_failure(path_in(to->path.text, file->name).text, "create it");
   }
-  closedir(listing);
-  return status;
+  const bool wanted = file->role == FILE_SIDE ||
+                      (file->role == FILE_CONFIG && !exists(target.text)) ||
+                      (file->role == FILE_QUANTIZATION_CONFIG && as_stored);
+  return wanted ? copy_file(to, file->name) : 0;
+}
+
+int copy_side_files(const output *to, bool as_stored) {
+  const input *from = to->input;
+  for (int64_t i = 0; from->is_whole && i < from->file_count; ++i)
+    TRY(copy(to, &from->files[i], as_stored));
+  return 0;
+}
+
+static void report(const output *to, unsigned roles, const char *why) {
+  const input *from = to->input;
+  name_list names = {0};
+  for (const input_file *file = from->files; file < from->files + from->file_count; ++file) {
+    if (roles >> file->role & 1 && (to->is_folder || !strchr(file->name, '/')))
+      name_list_add(&names, file->name);
+  }
+  if (names.count > 0) notice("left out, %s: %s", why, name_list_text(&names));
+}
+
+void report_left_out_files(const output *to, bool as_stored) {
+  if (!to->input->is_whole) return;
+  if (!to->is_folder) {
+    report(to, 1U << FILE_CONFIG | 1U << FILE_SIDE | 1U << FILE_SUBFOLDER,
+           "since OUT is one file (end it with / for a folder)");
+  }
+  if (!as_stored || !to->is_folder)
+    report(to, 1U << FILE_QUANTIZATION_CONFIG, "as the input's quantization config");
+  report(to, 1U << FILE_OTHER_WEIGHTS, "as other copies of the model");
+  report(to, 1U << FILE_SPECIAL, "as neither files nor readable folders");
+  if (to->is_folder) report(to, 1U << FILE_HIDDEN, "as hidden");
 }

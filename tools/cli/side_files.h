@@ -1,11 +1,15 @@
-// The files of a model folder besides its weights and config.json: the tokenizer, the licence...
+// The files of a model's folder besides its weights and its config: the tokenizer, an adapter...
 #ifndef TOOLS_CLI_SIDE_FILES_H
 #define TOOLS_CLI_SIDE_FILES_H
 
-#include "tools/cli/new_folder.h"
+#include "tools/cli/output.h"
 
-// Copies what links point to, and names on standard error the folders that it leaves out. Returns
-// 0, or the exit status after printing what is wrong.
-int copy_side_files(const new_folder *to, const char *from);
+// Copies them into a folder, with subfolders and with what links point to. A config that the folder
+// has already stays, and so that the weights are not taken for quantized, only `as_stored` copies
+// the files that describe a scheme.
+int copy_side_files(const output *to, bool as_stored);
+
+// Names, on standard error, what the output does not hold.
+void report_left_out_files(const output *to, bool as_stored);
 
 #endif  // TOOLS_CLI_SIDE_FILES_H

@@ -1,171 +1,157 @@
 #include "tools/cli/weights_file.h"
 
+#include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "tools/cli/commands.h"
-#include "tools/cli/layers.h"
-#include "tools/cli/new_folder.h"
 #include "tools/cli/progress.h"
 
-enum { CODES, SCALES, SHAPE, ZERO_POINTS, MOST_PARTS };
+// The tensors of one quantized matrix, as far as its scheme has them.
+enum { CODES, SCALES, SHAPE, ZERO_POINTS };
 enum { COPY_BYTES = 4 << 20 };
-
-// What one input tensor becomes.
-typedef struct parts {
-  int64_t first;  // Among the outputs.
-  char *names[MOST_PARTS];
-  int64_t shapes[MOST_PARTS][2];
-} parts;
 
 typedef struct weights_file {
   const quantize_options *options;
-  const nbk_safetensors *model;
-  parts *parts;
-  nbk_safetensors_entry *outputs;
-  int64_t output_count;
-  nbk_safetensors_writer *writer;
+  const input *model;
+  shards *out;
+  int64_t next;  // The first output that is not written yet.
   quantizer quantizer;
-  progress progress;
 } weights_file;
 
-static bool add_part(weights_file *self, parts *own, const char *name, const char *suffix,
-                     nbk_dtype dtype, int32_t rank) {
-  const int64_t part = self->output_count - own->first;
-  const size_t bytes = strlen(name) + strlen(suffix);
-  own->names[part] = malloc(bytes + 1);
-  if (!own->names[part]) return false;
-  snprintf(own->names[part], bytes + 1, "%s%s", name, suffix);
-  self->outputs[self->output_count++] = (nbk_safetensors_entry){.name = own->names[part],
-                                                                .name_bytes = bytes,
-                                                                .type = nbk_safetensors_type(dtype),
-                                                                .shape = own->shapes[part],
-                                                                .rank = rank};
-  return true;
-}
-
-// False when out of memory.
-static bool describe(weights_file *self, parts *own, const nbk_safetensors_entry *tensor) {
-  own->first = self->output_count;
-  if (!should_quantize(tensor, self->options)) {
-    self->outputs[self->output_count++] = *tensor;
-    return true;
-  }
-  const scheme *chosen = self->options->scheme;
-  const bool packed = scheme_is_packed(chosen);
-  const int64_t width = tensor->shape[1];
-  own->shapes[CODES][0] = own->shapes[SCALES][0] = tensor->shape[0];
-  own->shapes[CODES][1] = packed ? scheme_row_bytes(chosen, width) / 4 : width;
-  own->shapes[SCALES][1] = self->options->group_size ? width / self->options->group_size : 1;
-  own->shapes[SHAPE][0] = 2;
-  own->shapes[ZERO_POINTS][0] = nbk_div_ceil(tensor->shape[0], 8);
-  own->shapes[ZERO_POINTS][1] = own->shapes[SCALES][1];
-  const char *name = tensor->name;
-  return add_part(self, own, name, packed ? "_packed" : "", packed ? NBK_I32 : chosen->dtype, 2) &&
-         add_part(self, own, name, "_scale", quantizer_scale_dtype(&self->quantizer, tensor->dtype),
-                  2) &&
-         (!packed || add_part(self, own, name, "_shape", NBK_I64, 1)) &&
-         (!self->options->zero_points || add_part(self, own, name, "_zero_point", NBK_I32, 2));
-}
-
-static void finish_with(weights_file *self, const void *data, uint64_t bytes) {
-  nbk_safetensors_evict(self->model, data, bytes);
-  progress_add(&self->progress, bytes);
-}
-
-static nbk_status copy_tensor(weights_file *self, int64_t index,
-                              const nbk_safetensors_entry *tensor) {
-  for (uint64_t done = 0; done < tensor->bytes && !new_folder_interrupted(); done += COPY_BYTES) {
-    const uint8_t *data = (const uint8_t *)tensor->data + done;
-    const uint64_t bytes = nbk_min(tensor->bytes - done, (uint64_t)COPY_BYTES);
-    TRY(nbk_safetensors_append(self->writer, index, data, bytes));
-    finish_with(self, data, bytes);
-  }
-  return NBK_OK;
-}
-
-static nbk_status quantize_tensor(weights_file *self, int64_t first, error_sums *errors,
-                                  const nbk_safetensors_entry *tensor) {
-  const int64_t rows = tensor->shape[0];
-  const int64_t step = quantizer_rows(tensor->shape[1]);
-  const int64_t row_bytes = (int64_t)tensor->bytes / rows;
-  for (int64_t done = 0; done < rows && !new_folder_interrupted(); done += step) {
-    const uint8_t *data = (const uint8_t *)tensor->data + done * row_bytes;
-    const int64_t shape[] = {nbk_min(rows - done, step), tensor->shape[1]};
-    nbk_view chunk;
-    quantized_rows result;
-    TRY(nbk_view_init(&chunk, data, tensor->dtype, nbk_cpu(), 2, shape, NULL));
-    TRY(quantizer_run(&self->quantizer, &result, errors, &chunk));
-    TRY(nbk_safetensors_append(self->writer, first + CODES, result.codes, result.code_bytes));
-    TRY(nbk_safetensors_append(self->writer, first + SCALES, result.scales, result.scale_bytes));
-    if (result.zero_points)
-      TRY(nbk_safetensors_append(self->writer, first + ZERO_POINTS, result.zero_points,
-                                 result.zero_point_bytes));
-    finish_with(self, data, (uint64_t)nbk_view_bytes(&chunk));
-  }
-  if (!scheme_is_packed(self->options->scheme)) return NBK_OK;
-  return nbk_safetensors_append(self->writer, first + SHAPE, tensor->shape, 2 * sizeof(int64_t));
-}
-
-static int write_tensor(weights_file *self, int64_t first, error_sums *errors,
-                        const nbk_safetensors_entry *tensor) {
-  const nbk_status status = should_quantize(tensor, self->options)
-                                ? quantize_tensor(self, first, errors, tensor)
-                                : copy_tensor(self, first, tensor);
-  if (status == NBK_OK && isfinite(errors->squared_values) && !new_folder_interrupted()) return 0;
-  progress_end(&self->progress);
-  if (status != NBK_OK) return failure("%s", nbk_last_error());
-  if (new_folder_interrupted()) return EXIT_FAILURE;
-  return failure("\"%s\" holds a NaN or an infinity, which would spread to its whole group",
-                 tensor->name);
-}
-
-static int write_file(weights_file *self, const char *path, error_sums *errors) {
+static int add_matrix(weights_file *self, const char *name, const layer *plan, nbk_dtype dtype) {
   const quantize_options *options = self->options;
-  const nbk_safetensors_contents *inputs = nbk_safetensors_list(self->model);
-  int64_t widest = 0;
-  for (int64_t i = 0; i < inputs->tensor_count; ++i) {
-    if (should_quantize(&inputs->tensors[i], options))
-      widest = nbk_max(widest, inputs->tensors[i].shape[1]);
+  const bool packed = scheme_is_packed(options->scheme);
+  int64_t shape[] = {plan->rows,
+                     packed ? scheme_row_bytes(options->scheme, plan->width) / 4 : plan->width};
+  nbk_safetensors_entry part = {
+      .name = name, .name_bytes = strlen(name), .shape = shape, .rank = 2};
+  TRY(shards_add(self->out, &part, packed ? "_packed" : "",
+                 packed ? NBK_I32 : options->scheme->dtype, false));
+  shape[1] = options->group_size ? plan->width / options->group_size : 1;
+  TRY(shards_add(self->out, &part, "_scale", quantizer_scale_dtype(&self->quantizer, dtype), true));
+  if (!packed) return 0;
+  shape[0] = 2;
+  part.rank = 1;
+  TRY(shards_add(self->out, &part, "_shape", NBK_I64, true));
+  shape[0] = nbk_div_ceil(plan->rows, 8);
+  part.rank = 2;
+  return options->zero_points ? shards_add(self->out, &part, "_zero_point", NBK_I32, true) : 0;
+}
+
+static int add_outputs(weights_file *self, const nbk_safetensors_entry *tensor, const layer *plan) {
+  if (plan->matrices == 0) return shards_add(self->out, tensor, "", NBK_DTYPE_NONE, false);
+  if (plan->part_count == 0) return add_matrix(self, tensor->name, plan, tensor->dtype);
+  for (int64_t i = 0; i < plan->matrices; ++i) {
+    char *name;
+    if (asprintf(&name, "%.*s.%" PRId64 ".%.*s.weight", plan->experts_bytes, tensor->name,
+                 i / plan->part_count, plan->part_bytes, plan->parts[i % plan->part_count]) < 0) {
+      return failure("out of memory");
+    }
+    const int status = add_matrix(self, name, plan, tensor->dtype);
+    free(name);
+    TRY(status);
   }
-  if (quantizer_open(&self->quantizer, options, widest)) {
-    const bool on_gpu = options->device.kind == NBK_DEVICE_CUDA;
+  return 0;
+}
+
+static void finish_with(weights_file *self, int64_t index, uint64_t bytes) {
+  nbk_model_evict(self->model->model, index);
+  progress_add(bytes);
+}
+
+static int copy_tensor(weights_file *self, int64_t index) {
+  const nbk_safetensors_entry *tensor = &self->model->contents->tensors[index];
+  for (uint64_t done = 0; done < tensor->bytes; done += COPY_BYTES) {
+    const uint64_t bytes = nbk_min(tensor->bytes - done, (uint64_t)COPY_BYTES);
+    TRY(shards_append(self->out, self->next, (const uint8_t *)tensor->data + done, bytes));
+    finish_with(self, index, bytes);
+  }
+  ++self->next;
+  return 0;
+}
+
+// The rows of one matrix of a tensor, from `first`.
+static nbk_status view_rows(nbk_view *out, const nbk_safetensors_entry *tensor, const layer *plan,
+                            int64_t matrix, int64_t first) {
+  const int64_t parts = nbk_max(plan->part_count, 1);
+  const int64_t shape[] = {nbk_min(plan->rows - first, quantizer_rows(plan->width)), plan->width};
+  const int64_t strides[] = {plan->transposed ? 1 : plan->width,
+                             plan->transposed ? parts * plan->rows : 1};
+  const int64_t start = matrix / parts * parts * plan->rows * plan->width +
+                        (matrix % parts * plan->rows + first) * strides[0];
+  const uint8_t *data = (const uint8_t *)tensor->data + start * (nbk_dtype_bits(tensor->dtype) / 8);
+  return nbk_view_init(out, data, tensor->dtype, nbk_cpu(), 2, shape, strides);
+}
+
+static int quantize_matrix(weights_file *self, error_sums *errors, int64_t index, const layer *plan,
+                           int64_t matrix) {
+  const int64_t first = self->next;
+  for (int64_t done = 0; done < plan->rows; done += quantizer_rows(plan->width)) {
+    nbk_view rows;
+    quantized_rows result;
+    TRY(checked(view_rows(&rows, &self->model->contents->tensors[index], plan, matrix, done)));
+    TRY(checked(quantizer_run(&self->quantizer, &result, errors, &rows)));
+    TRY(shards_append(self->out, first + CODES, result.codes, result.code_bytes));
+    TRY(shards_append(self->out, first + SCALES, result.scales, result.scale_bytes));
+    if (result.zero_points)
+      TRY(shards_append(self->out, first + ZERO_POINTS, result.zero_points,
+                        result.zero_point_bytes));
+    finish_with(self, index, (uint64_t)(nbk_view_count(&rows) * nbk_dtype_bits(rows.dtype) / 8));
+  }
+  const bool packed = scheme_is_packed(self->options->scheme);
+  const int64_t shape[] = {plan->rows, plan->width};
+  self->next += SHAPE + packed + self->options->zero_points;
+  return packed ? shards_append(self->out, first + SHAPE, shape, sizeof shape) : 0;
+}
+
+static int judge_errors(const error_sums *errors, const nbk_safetensors_entry *tensor, bool lossy) {
+  static const char advice[] = "copy it with --keep, or accept the loss with --lossy";
+  if (!isfinite(errors->squared_values))
+    return failure("\"%s\" holds a NaN or an infinity, which would spread to its whole group",
+                   tensor->name);
+  if (lossy) return 0;
+  if (errors->overflowed > 0) {
+    return failure("%" PRId64 " of %" PRId64
+                   " values of \"%s\" would overflow %s when dequantized; %s",
+                   errors->overflowed, tensor->count, tensor->name, tensor->type, advice);
+  }
+  // Rounding alone stays far below an RMS error of a half.
+  if (4 * errors->squared_errors <= errors->squared_values) return 0;
+  return failure("%" PRId64 " of %" PRId64
+                 " values of \"%s\" would be flushed to zero, for an RMS error of %.0f%%; %s",
+                 errors->flushed, tensor->count, tensor->name, error_percent(errors), advice);
+}
+
+static int write_all(weights_file *self, error_sums *errors, const output *to, const layers *plan) {
+  const common_options *common = &self->options->common;
+  const nbk_safetensors_contents *inputs = self->model->contents;
+  if (quantizer_open(&self->quantizer, self->options, plan->widest) != NBK_OK) {
+    const bool on_gpu = common->device.kind == NBK_DEVICE_CUDA;
     return failure("cannot quantize on the %s: %s", on_gpu ? "GPU" : "CPU", nbk_last_error());
   }
   uint64_t bytes = 0;
   for (int64_t i = 0; i < inputs->tensor_count; ++i) {
-    if (!describe(self, &self->parts[i], &inputs->tensors[i])) return failure("out of memory");
+    TRY(add_outputs(self, &inputs->tensors[i], &plan->items[i]));
     bytes += inputs->tensors[i].bytes;
   }
-  // Some versions of transformers refuse a file that does not name its framework.
-  const nbk_safetensors_pair format = {"format", strlen("format"), "pt", strlen("pt")};
-  const nbk_safetensors_contents contents = {self->outputs, self->output_count, &format, 1};
-  if (nbk_safetensors_create(&self->writer, path, &contents) != NBK_OK)
-    return failure("%s", nbk_last_error());
-  self->progress = progress_start(bytes);
-  for (int64_t i = 0; i < inputs->tensor_count; ++i)
-    TRY(write_tensor(self, self->parts[i].first, &errors[i], &inputs->tensors[i]));
-  const nbk_status status = nbk_safetensors_commit(self->writer);
-  self->writer = NULL;
-  progress_end(&self->progress);
-  return status == NBK_OK ? 0 : failure("%s", nbk_last_error());
+  TRY(shards_set_metadata(self->out, &(nbk_safetensors_contents){0}, true));
+  TRY(shards_start(self->out, to, common->shard_bytes));
+  progress_start(bytes);
+  for (int64_t i = 0; i < inputs->tensor_count; ++i) {
+    if (plan->items[i].matrices == 0) TRY(copy_tensor(self, i));
+    for (int64_t matrix = 0; matrix < plan->items[i].matrices; ++matrix)
+      TRY(quantize_matrix(self, &errors[i], i, &plan->items[i], matrix));
+    TRY(judge_errors(&errors[i], &inputs->tensors[i], common->lossy));
+  }
+  return shards_finish(self->out);
 }
 
-int write_weights_file(const char *path, error_sums *errors, const nbk_safetensors *model,
-                       const quantize_options *options) {
-  const size_t count = (size_t)nbk_safetensors_list(model)->tensor_count;
-  parts *all_parts = calloc(count, sizeof *all_parts);
-  nbk_safetensors_entry *outputs = calloc(count * MOST_PARTS, sizeof *outputs);
-  weights_file self = {.options = options, .model = model, .parts = all_parts, .outputs = outputs};
-  const int status =
-      all_parts && outputs ? write_file(&self, path, errors) : failure("out of memory");
-  nbk_safetensors_discard(self.writer);
+int write_quantized_weights(shards *out, error_sums *errors, const output *to, const layers *plan,
+                            const quantize_options *options) {
+  weights_file self = {.options = options, .model = plan->model, .out = out};
+  const int status = write_all(&self, errors, to, plan);
   quantizer_close(&self.quantizer);
-  for (size_t i = 0; all_parts && i < count; ++i) {
-    for (int part = 0; part < MOST_PARTS; ++part) free(all_parts[i].names[part]);
-  }
-  free(all_parts);
-  free(outputs);
   return status;
 }

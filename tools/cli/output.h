@@ -1,0 +1,41 @@
+// A file or folder that takes its path only once it is whole. Until then it is a hidden draft.
+#ifndef TOOLS_CLI_OUTPUT_H
+#define TOOLS_CLI_OUTPUT_H
+
+#include <stdio.h>
+
+#include "tools/cli/input.h"
+
+typedef struct output {
+  const input *input;
+  file_path path;
+  file_path draft;  // Where to write. Empty if there is none.
+  bool is_folder;
+  bool force;
+  bool in_place;  // The draft is the file itself, or lies inside the folder that it will fill.
+} output;
+
+// Both refuse a path that holds something, unless `force` is set. Close the output either way.
+// The file is for nbk_safetensors_create to write, and `tensor` is a name in it, or NULL.
+int output_open_file(output *self, const input *from, const char *path, bool force,
+                     const char *tensor);
+int output_open_folder(output *self, const input *from, const char *path, bool force);
+
+// While a folder is open, a signal to end the program waits for output_close. Long work asks.
+bool output_interrupted(void);
+
+// Starts a file in a folder's draft. Gives NULL after printing what is wrong.
+FILE *output_start_file(const output *self, const char *name);
+
+// Flushes the file to disk, and closes it.
+int output_end_file(const output *self, const char *name, FILE *stream);
+
+// As `checked`, but the message names the output in place of its draft.
+int output_checked(const output *self, nbk_status status);
+
+int output_publish(output *self);
+
+// Removes a draft that was not published.
+void output_close(output *self);
+
+#endif  // TOOLS_CLI_OUTPUT_H
