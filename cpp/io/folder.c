@@ -39,7 +39,8 @@ static void try_index(nbk_index *index, const char *path) {
 // whose shards are all gone is only a leftover.
 static nbk_status choose_file_or_shards(const char **chosen, const nbk_records *files,
                                         const char *folder) {
-  const char *single = *chosen;
+  const char *single = *chosen = find_file(files, "model.safetensors");
+  if (!single) return NBK_OK;
   const char *index_path = find_file(files, "model" NBK_INDEX_SUFFIX);
   nbk_index index = {0};
   if (index_path) try_index(&index, index_path);
@@ -101,8 +102,7 @@ static nbk_status choose(nbk_source *out, nbk_records *files, const char *folder
   NBK_TRY(nbk_list_weight_files(files, config.text));
   const char *chosen = NULL;
   if (files->count > 1) NBK_TRY(find_in_config(&chosen, files, config.text));
-  if (!chosen && (chosen = find_file(files, "model.safetensors")))
-    NBK_TRY(choose_file_or_shards(&chosen, files, folder));
+  if (!chosen) NBK_TRY(choose_file_or_shards(&chosen, files, folder));
   if (!chosen) chosen = find_file(files, "model" NBK_INDEX_SUFFIX);
   if (!chosen) NBK_TRY(choose_only(&chosen, files, folder, "", NBK_INDEX_SUFFIX));
   if (!chosen) NBK_TRY(choose_only(&chosen, files, folder, "model", ".safetensors"));

@@ -261,7 +261,9 @@ def deepseek_v4(name):
     tensors, expected = {}, {}
     for key, (codes, scale) in layers.items():
         tensors |= layer({"weight": codes, "scale": scale}, key)
-        expected[f"{key}.weight"] = Fp8Dequantize(owner)._dequantize_one(codes, scale, torch.float32)
+        expected[f"{key}.weight"] = Fp8Dequantize(owner)._dequantize_one(
+            codes, scale, torch.float32
+        )
     save(name, config.to_dict(), tensors, expected, model={"expert_dtype": "fp4"})
 
 

@@ -46,7 +46,9 @@ def random_file(rng):
 
 
 def convert(tool, source, target):
-    return subprocess.run([tool, "convert", source, target, "--to", "f32"], capture_output=True)
+    """Random tensors are no model, and their values need not fit in f32."""
+    options = ["--to", "f32", "--as-stored", "--lossy", "--force"]
+    return subprocess.run([tool, "convert", source, target, *options], capture_output=True)
 
 
 def metadata(path):

@@ -122,9 +122,10 @@ Test(config, accessors) {
   cr_expect(nbk_config_is(nbk_config_get(root, "word"), "NaN"));
   cr_expect(!nbk_config_number(&value, nbk_config_get(root, "word")));
   cr_expect(!nbk_config_get(root, "null") && !nbk_config_number(&value, NULL));
+  const nbk_config_text quotes[] = {nbk_config_quote(list), nbk_config_quote(root)};
   cr_expect_str_eq(
-      nbk_config_quote(list).text,
+      quotes[0].text,
       "[3, 0.5, -Infinity, {\"__float__\": \"Infinity\"}, 100000000000000000000, NaN]");
-  cr_expect_str_eq(nbk_config_quote(root).text + 92, "...");
+  cr_expect_str_eq(quotes[1].text + 92, "...");
   json_decref(root);
 }

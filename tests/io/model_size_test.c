@@ -50,7 +50,7 @@ Test(model_size, a_model_of_280000_matrices_opens, .timeout = 240) {
 
   nbk_model *model;
   REQUIRE_OK(nbk_model_open(&model, "m"));
-  cr_expect_eq(nbk_model_list(model)->tensor_count, SHARDS * MATRICES_PER_SHARD);
+  cr_expect_eq(nbk_model_list(model)->tensor_count, 280000);
   char name[128];
   snprintf(name, sizeof name, LAYER ".weight", 123, 456);
   nbk_tensor row = test_dequantize_rows(model, nbk_model_find(model, name), 0, 1);
