@@ -30,6 +30,9 @@ CLASSES = {
 UNLOADABLE = [
     "bailing_hybrid",
     "diffusion_gemma",
+    "ergo",
+    "inkling2_loop_text",
+    "inkling2_text",
     "inkling_mm_model",
     "kimi_linear",
     "lara_mini",

@@ -118,8 +118,8 @@ Test(convert_folder, other_leftovers_are_dropped_or_refused) {
 Test(convert_folder, gpt_oss_has_transformers_names_and_axes) {
   uint8_t blocks[2][3][16] = {0};
   float expected[2][32][3] = {0};
-  for (int e = 0; e < 2; ++e) {
-    for (int n = 0; n < 3; ++n) {
+  for (int64_t e = 0; e < 2; ++e) {
+    for (int64_t n = 0; n < 3; ++n) {
       blocks[e][n][e + 2 * n] = 0x52;
       expected[e][2 * (e + 2 * n)][n] = 1;
       expected[e][2 * (e + 2 * n) + 1][n] = 3;

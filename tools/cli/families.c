@@ -10,7 +10,7 @@ static const char *const families[] = {
         " hunyuan_v1_moe hy_v3 jamba kolibri1 laguna longcat_flash mellum mimo_v2_flash"
         " minicpm5_moe nemotron_h olmoe param2moe qwen2_moe qwen3_5_moe_text qwen3_moe"
         " qwen3_next qwen3_omni_moe_thinker qwen4_moe_text sarvam_mla sarvam_moe solar_open"
-        " unlimited_ocr ",
+        " ",
     [EXPERTS_APART_NUMBERED] =
         " deepseek_v4 kimi_linear lfm2_moe minimax minimax_m2 minimax_m3_vl mixtral phimoe ",
     [EXPERTS_STACKED] =

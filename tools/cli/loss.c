@@ -66,7 +66,7 @@ static bool add_usual_block(loss *self, const loss_limits *limits, const float *
 }
 
 nbk_status loss_add(loss *self, const loss_limits *limits, const nbk_view *values, bool computed) {
-  union {
+  static union {
     float floats[PIECE];
     double doubles[PIECE];
   } room;

@@ -84,7 +84,8 @@ static void divide(shards *self, uint64_t shard_bytes) {
       more_header += quoted_bytes(tensor->name, tensor->name_bytes) + ENTRY_BYTES +
                      (uint64_t)tensor->rank * EXTENT_BYTES;
       more_data += tensor->bytes;
-    } while (++end < self->tensor_count && self->joined[end]);
+      ++end;
+    } while (end < self->tensor_count && self->joined[end]);
     if (first > 0 && (data + more_data > shard_bytes || header + more_header > LONGEST_HEADER)) {
       self->firsts[self->count++] = first;
       header = empty_header;
