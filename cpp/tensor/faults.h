@@ -9,7 +9,7 @@
 
 NBK_BEGIN_C
 
-// In the order of their NBK_FAULT bits.
+// In the order of their NBK_FAULT bits: the indices first.
 typedef enum nbk_fault {
   NBK_BAD_TOKEN_ID = 1,
   NBK_BAD_SLOT,
@@ -34,17 +34,17 @@ typedef struct nbk_faults {
 } nbk_faults;
 
 // The library's word is in host memory, where an atomic would cost each thread a trip over the bus.
-// So each NBK_FAULT bit has a byte there, which holds the latest such fault.
+// So its bytes each hold the latest fault of one kind. A row of NaN is both kinds of bad logits.
 NBK_INLINE void nbk_report_fault(nbk_faults faults, nbk_fault fault) {
-  const int index = (fault >= NBK_BAD_TABLE) + (fault >= NBK_NAN_LOGIT);
+  const uint32_t bit = 1U << ((fault >= NBK_BAD_TABLE) + (fault >= NBK_NAN_LOGIT));
 #ifdef __CUDA_ARCH__
   if (faults.poisons) {
-    ((volatile uint8_t *)faults.word)[index] = (uint8_t)fault;
+    ((volatile uint8_t *)faults.word)[fault < NBK_BAD_TABLE ? 0 : fault - NBK_BAD_GROUP] = (uint8_t)fault;
   } else {
-    atomicOr(faults.word, 1U << index);
+    atomicOr(faults.word, bit);
   }
 #else
-  if (faults.word) __atomic_fetch_or(faults.word, 1U << index, __ATOMIC_RELAXED);
+  if (faults.word) __atomic_fetch_or(faults.word, bit, __ATOMIC_RELAXED);
 #endif
 }
 

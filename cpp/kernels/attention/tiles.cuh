@@ -200,6 +200,7 @@ class Tile {
     const RowFacts<V> &facts = RowFacts<V>::get();
     const int first =
         leg.begin + round_ * NBK_ROUND_TOKENS + static_cast<int>(threadIdx.x / kWarp) * kTile;
+    const int end = leg.unit().end;
     if (job_.plan.soft_cap != 0) {
 #pragma unroll
       for (float &score : scores_[tile])
@@ -209,7 +210,8 @@ class Tile {
     for (int i = 0; i < 4; ++i) {
       const int token = lane_index() / 4 + i / 2 * 8;
       const uint32_t age = static_cast<uint32_t>(facts.positions[row(tile, i)]) - (first + token);
-      const bool is_seen = age < static_cast<uint32_t>(job_.plan.window);
+      // A window can shift the tiles, so that the last ones reach into the next chunk.
+      const bool is_seen = age < static_cast<uint32_t>(job_.plan.window) && first + token < end;
       const bool is_cached = shared<const uint8_t *>(ring.heads_at(0, 0) + token * 8) != nothing();
       const float biased =
           fmaf(-facts.slopes[row(tile, i)], static_cast<float>(age), scores_[tile][i]);

@@ -43,13 +43,17 @@ __device__ __forceinline__ uint64_t block_best(const nbk_choice &choice, int64_t
                                                int stride) {
   constexpr int kWarps = kThreads / kWarp;
   __shared__ uint64_t of_warps[kWarps];
-  uint64_t best = 0;
+  // A thread's tokens ascend, so plain comparisons keep the first of its greatest logits.
+  float peak = -INFINITY;
+  int chosen = first;
   bool has_nan = false;
   for_logits(choice, row, first, choice.vocabulary, stride, [&](float logit, int token) {
-    best = better(best, nbk_rank_of(logit, token));
     has_nan |= isnan(logit);
+    if (!(logit > peak)) return;
+    peak = logit;
+    chosen = token;
   });
-  best = warp_best(best);
+  const uint64_t best = warp_best(first < choice.vocabulary ? nbk_rank_of(peak, chosen) : 0);
   if (lane_index() == 0) of_warps[threadIdx.x / kWarp] = best;
   if (__syncthreads_or(has_nan) && threadIdx.x == 0) nbk_report_fault(choice.faults, NBK_NAN_LOGIT);
   return warp_best(of_warps[lane_index() % kWarps]);
