@@ -45,9 +45,10 @@ static nbk_status publish_weights(nbk_model *self) {
   return NBK_OK;
 }
 
-static nbk_status open_gguf(nbk_model *self) {
+static nbk_status open_gguf(nbk_model *self, uint32_t flags) {
   nbk_records *metadata = &self->gguf_metadata;
-  NBK_TRY(nbk_gguf_open(&self->gguf, self->path.text));
+  NBK_TRY((flags & NBK_MODEL_AS_STORED ? nbk_gguf_open_as_stored : nbk_gguf_open)(&self->gguf,
+                                                                                  self->path.text));
   NBK_TRY(nbk_list_gguf(&self->weights, metadata, self->path.text, self->gguf));
   nbk_safetensors_pair *pairs = calloc((size_t)metadata->count + 1, sizeof *pairs);
   if (!pairs) return NBK_NO_MEMORY(self->path.text);
@@ -105,7 +106,7 @@ static nbk_status apply_config(nbk_model *self, bool is_one_file, uint32_t flags
 
 static nbk_status open_files(nbk_model *self, const char *path, uint32_t flags) {
   NBK_TRY(nbk_path_in(&self->path, "", path));
-  if (is_gguf(path)) return open_gguf(self);
+  if (is_gguf(path)) return open_gguf(self, flags);
   NBK_TRY(nbk_safetensors_open(&self->safetensors, path));
   NBK_TRY(nbk_path_in(&self->path, "", nbk_safetensors_path(self->safetensors)));
   self->contents = *nbk_safetensors_list(self->safetensors);

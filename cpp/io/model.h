@@ -20,7 +20,8 @@ NBK_API nbk_status nbk_model_open(nbk_model **out, const char *path);
 
 enum {
   // Lists and loads each safetensors tensor as it is stored: no config is read and no scale is
-  // applied, so a quantized weight is its codes, beside its scales. A GGUF file is as without it.
+  // applied, so a quantized weight is its codes, beside its scales. GGUF's blocks load as usual,
+  // but a tensor of scales beside a weight is listed instead of applied.
   NBK_MODEL_AS_STORED = 1,
   // The caller applies the tensors *.act.scales, which divide an activation function's output, and
   // *.pre_quant_scale, which multiply a layer's input. They are listed as plain tensors. Without

@@ -161,8 +161,10 @@ Test(gguf_scales, rotated_weights_are_refused_unless_taken_as_stored) {
   gguf_add_data(32, NULL, 36);
   nbk_gguf *file;
   EXPECT_REFUSAL(gguf_finish(&file), NBK_UNSUPPORTED, "\"prism.hadamard.block_size\"");
-  REQUIRE_OK(nbk_gguf_open_as_stored(&file, "f"));
-  cr_assert_eq(nbk_gguf_list(file)->tensor_count, 2);
-  cr_expect_eq(nbk_gguf_list(file)->tensors[1].dtype, NBK_F32);
-  nbk_gguf_close(file);
+  nbk_model *model;
+  const nbk_model_options options = {sizeof options, NBK_MODEL_AS_STORED};
+  REQUIRE_OK(nbk_model_open_with(&model, "f", &options));
+  cr_assert_eq(nbk_model_list(model)->tensor_count, 2);
+  cr_expect_eq(nbk_model_list(model)->tensors[1].dtype, NBK_F32);
+  nbk_model_close(model);
 }
