@@ -92,6 +92,7 @@ def main():
     convert(outputs / "fp8/model.safetensors", "fp8_as_stored_to_f16", "f16")
     for output in outputs.iterdir():
         tool("convert", output, values / f"{output.stem}.safetensors", "--to", "f32")
+    convert(outputs / "int4/model.safetensors", "../codes", "f32")
     shutil.rmtree(small)
 
 

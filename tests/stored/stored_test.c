@@ -67,6 +67,16 @@ Test(stored, outputs_open_in_the_library_and_the_tool) {
   globfree(&found);
 }
 
+// `convert` of a quantized model's one file kept its codes, and cast their scales.
+Test(stored, codes_with_no_config_open_as_stored) {
+  expect_shell(NIBKERN "inspect 1.0/codes.safetensors", 0, "up_proj.weight_packed  I32");
+  expect_shell(NIBKERN "convert 1.0/codes.safetensors out --to f32", 1, "--as-stored");
+  expect_shell(NIBKERN
+               "convert 1.0/codes.safetensors out --to f32 --as-stored && "
+               "cmp out 1.0/codes.safetensors",
+               0, "converted to f32");
+}
+
 Test(stored, quantize_can_still_write_the_same_bytes) {
   static const char *const cases[][2] = {
       {"int4", "int4 --symmetric"},

@@ -1,6 +1,8 @@
 #include <inttypes.h>
 #include <nibkern/io/model.h>
 #include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
 
 #include "tools/cli/commands.h"
 #include "tools/cli/options.h"
@@ -41,13 +43,28 @@ static void print_contents(const nbk_safetensors_contents *contents) {
          contents->tensor_count, elements, bytes);
 }
 
+// Listing gives no weights, so one file is shown even if its scales cannot be applied.
+static int open_to_list(nbk_model **model, const inspect_options *options) {
+  nbk_model_options how = {sizeof how,
+                           options->as_stored ? NBK_MODEL_AS_STORED : NBK_MODEL_ACTIVATION_SCALES};
+  const nbk_status status = nbk_model_open_with(model, options->path, &how);
+  struct stat about;
+  if (status == NBK_OK || stat(options->path, &about) != 0 || !S_ISREG(about.st_mode))
+    return checked(status);
+  char *reason = strdup(nbk_last_error());
+  if (!reason) return failure("out of memory");
+  how.flags = NBK_MODEL_AS_STORED;
+  const int exit_status = checked(nbk_model_open_with(model, options->path, &how));
+  if (exit_status == 0) notice("listed as stored, because %s", reason);
+  free(reason);
+  return exit_status;
+}
+
 int run_inspect(int argc, char **argv) {
   inspect_options options;
   TRY(parse_inspect_options(&options, argc, argv));
-  const nbk_model_options how = {
-      sizeof how, options.as_stored ? NBK_MODEL_AS_STORED : NBK_MODEL_ACTIVATION_SCALES};
   nbk_model *model;
-  TRY(checked(nbk_model_open_with(&model, options.path, &how)));
+  TRY(open_to_list(&model, &options));
   print_contents(nbk_model_list(model));
   nbk_model_close(model);
   return EXIT_SUCCESS;
