@@ -39,7 +39,8 @@ NBK_INLINE void nbk_report_fault(nbk_faults faults, nbk_fault fault) {
   const uint32_t bit = 1U << ((fault >= NBK_BAD_TABLE) + (fault >= NBK_NAN_LOGIT));
 #ifdef __CUDA_ARCH__
   if (faults.poisons) {
-    ((volatile uint8_t *)faults.word)[fault < NBK_BAD_TABLE ? 0 : fault - NBK_BAD_GROUP] = (uint8_t)fault;
+    ((volatile uint8_t *)faults.word)[fault < NBK_BAD_TABLE ? 0 : fault - NBK_BAD_GROUP] =
+        (uint8_t)fault;
   } else {
     atomicOr(faults.word, bit);
   }

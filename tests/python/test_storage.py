@@ -163,8 +163,11 @@ def test_jaxs_delete_and_donation(device):
     with refused("x is a JAX array that was deleted or donated"):
         values_of(view)
     view = nk.View(array := jax.device_put(np.ones(4, np.float32), place) + 0)
-    assert jax.jit(lambda x: x + 1, donate_argnums=0)(array).tolist() == [2] * 4
-    if array.is_deleted():  # JAX may decline to take an exported buffer.
+    try:
+        assert jax.jit(lambda x: x + 1, donate_argnums=0)(array).tolist() == [2] * 4
+    except jax.errors.JaxRuntimeError as error:  # On a GPU, JAX refuses to take an exported buffer.
+        assert "external reference" in str(error)
+    if array.is_deleted():
         with refused("deleted or donated"):
             values_of(view)
     else:
