@@ -64,6 +64,17 @@ Test(quantize_folder, only_linear_layers_change_and_the_config_lists_the_rest) {
                "000102030405060708090a0b0c0d0e0f1011121314151617");
 }
 
+// Loaders skip what `ignore` matches, and would fill such a layer with random numbers.
+Test(quantize_folder, a_numbered_layer_is_not_a_block) {
+  test_write_safetensors("in/model.safetensors",
+                         "{\"h.0.mlp.0.weight\":[\"BF16\",[1,4],[0,8]],"
+                         "\"mlp1.1.weight\":[\"BF16\",[1,4],[8,16]]}",
+                         NULL, 16);
+  expect_shell(QUANTIZE "--scheme int8", 0, "1 quantized");
+  expect_shell(NIBKERN "inspect out | tr -s ' '", 0,
+               "h.0.mlp.0.weight int8 [1, 4]\nmlp1.1.weight BF16 [1, 4]");
+}
+
 Test(quantize_folder, the_rest_of_the_config_keeps_its_values) {
   test_write_text(
       "in/config.json",

@@ -13,8 +13,9 @@
 // vLLM's Marlin kernels take groups of 32, 64 and 128.
 enum { LARGEST_USUAL_GROUP = 128, SMALLEST_USUAL_GROUP = 32 };
 
-// Embeddings and output heads lie outside the numbered blocks.
-static const char in_a_block[] = "*.[0-9]*.*";
+// Embeddings and output heads lie outside the numbered blocks. So does "head.0.weight", a numbered
+// layer, which the config's `ignore` matches.
+static const char in_a_block[] = "*.[0-9]*.*.*";
 
 // What engines expect unquantized even inside one, and says so in its name.
 static const char *const left_alone[] = {
