@@ -41,7 +41,7 @@ Test(quantize_folder, only_linear_layers_change_and_the_config_lists_the_rest) {
                          "\"model.layers.0.input_layernorm.weight\":[\"BF16\",[4],[16,24]],"
                          "\"model.layers.0.mlp.router.weight\":[\"BF16\",[1,4],[24,32]],"
                          "\"model.layers.0.mlp.gate_proj.weight\":[\"BF16\",[1,4],[32,40]],"
-                         "\"model.layers.0.mlp.gate_proj.bias\":[\"BF16\",[4],[40,48]],"
+                         "\"model.layers.0.mlp.gate_proj.bias\":[\"F64\",[1],[40,48]],"
                          "\"model.layers.1.down_proj.weight\":[\"BF16\",[1,4],[48,56]],"
                          "\"odd\\\"name.weight\":[\"BF16\",[1,4],[56,64]],"
                          "\"visual.0.fc.weight\":[\"BF16\",[1,4],[64,72]]}",
@@ -140,7 +140,10 @@ Test(quantize_folder, layers_that_do_not_fit) {
   expect_refusal(QUANTIZE "--scheme int8", 1, "the limit is 2097152");
   write_tensor("h.0.fc.weight", "F64", "[1,1]", 8);
   expect_refusal(QUANTIZE "--scheme int8", 1, "is F64");
-  test_write_text("in/config.json", "{\"model_type\":\"gpt2\"}");
+  test_write_safetensors("in/model.safetensors",
+                         "{\"h.0.c_attn.bias\":[\"F16\",[6],[0,12]],"
+                         "\"h.0.c_attn.weight\":[\"F16\",[2,6],[12,36]]}",
+                         NULL, 36);
   expect_refusal(QUANTIZE "--scheme int8", 1, "Conv1D");
 }
 

@@ -47,12 +47,12 @@ static bool may_change(const nbk_safetensors_entry *tensor, const quantize_optio
          matches(tensor->name, in_a_block) && !matches_any(tensor->name, left_alone);
 }
 
-// The tensor "<experts>.<name>" beside a stack, with or without ".weight".
-static const nbk_safetensors_entry *sibling(const layers *self, const char *stack,
-                                            int experts_bytes, const char *name) {
+// The tensor "<module>.<name>", with or without ".weight".
+static const nbk_safetensors_entry *sibling(const layers *self, const char *module,
+                                            int module_bytes, const char *name) {
   for (int suffixed = 0; suffixed < 2; ++suffixed) {
     char whole[1024];
-    snprintf(whole, sizeof whole, "%.*s.%s%s", experts_bytes, stack, name,
+    snprintf(whole, sizeof whole, "%.*s.%s%s", module_bytes, module, name,
              suffixed ? ".weight" : "");
     const int64_t index = nbk_model_find(self->model->model, whole);
     if (index >= 0) return &self->model->contents->tensors[index];
@@ -116,6 +116,13 @@ static int plan_stack(const layers *self, layer *out, const nbk_safetensors_entr
   return 0;
 }
 
+// A linear layer has a bias for each row. GPT-2's Conv1D is [K, N], and has one for each column.
+static bool is_conv1d(const layers *self, const nbk_safetensors_entry *weight) {
+  const int layer_bytes = (int)(weight->name_bytes - strlen(".weight"));
+  const nbk_safetensors_entry *bias = sibling(self, weight->name, layer_bytes, "bias");
+  return bias && bias->count != weight->shape[0] && bias->count == weight->shape[1];
+}
+
 static int plan_tensor(layers *self, int64_t index, const quantize_options *options) {
   const nbk_safetensors_entry *tensor = &self->model->contents->tensors[index];
   const moe_part part = self->parts[index];
@@ -133,6 +140,12 @@ static int plan_tensor(layers *self, int64_t index, const quantize_options *opti
   if (part == MOE_STACK) {
     TRY(plan_stack(self, out, tensor, options));
   } else if (is_weight_matrix(tensor) && !is_gate) {
+    if (is_conv1d(self, tensor)) {
+      return failure(
+          "\"%s\" has a bias for each column, so it is a transposed Conv1D layer, "
+          "which compressed-tensors does not load",
+          tensor->name);
+    }
     *out = (layer){.matrices = 1, .rows = tensor->shape[0], .width = tensor->shape[1]};
   }
   if (out->matrices == 0) return 0;

@@ -63,12 +63,7 @@ static int check_config(const input *model) {
     return failure("%s has no config.json; IN must be a model folder", model->path);
   const file_path path = path_in(model->folder.text, "config.json");
   const char *key = config_quantization_key(model->config);
-  if (key) return failure("the model is already quantized: %s has a \"%s\"", path.text, key);
-  const json_t *type = config_text_member(model->config, "model_type");
-  if (!nbk_config_is(type, "gpt2") && !nbk_config_is(type, "openai-gpt")) return 0;
-  return failure(
-      "%s: this model_type has transposed Conv1D layers, which compressed-tensors does not load",
-      path.text);
+  return key ? failure("the model is already quantized: %s has a \"%s\"", path.text, key) : 0;
 }
 
 static int quantize(quantization *self) {
