@@ -46,6 +46,13 @@ Test(convert_folder, a_scheme_in_a_file_of_its_own_is_left_out) {
                "[config.json model.safetensors { \"dtype\": \"float32\" }]");
 }
 
+Test(convert_folder, a_key_that_is_no_scheme_stays) {
+  WRITE_FOLDER("{'codec': {'quantization': {'levels': 8}}}", {"h.0.a.weight", NBK_F32, {1, 4}});
+  expect_shell(CONVERT "m out/ --to f16 && tr -d ' \\n' <out/config.json", 0,
+               "{\"codec\":{\"quantization\":{\"levels\":8}},");
+  expect_shell(NIBKERN "quantize m int8 --scheme int8", 0, "1 quantized");
+}
+
 Test(convert_folder, shards_have_an_index) {
   WRITE_FOLDER("{}", {"a", NBK_F32, {300}}, {"b", NBK_F32, {200}},
                {"c", NBK_F32, {2}, (float[]){1, 2}}, {"d", NBK_F32, {900}});

@@ -4,9 +4,7 @@
 
 #include "tools/cli/commands.h"
 
-// The last is Mistral's and MLX's.
-static const char *const scheme_keys[] = {"quantization_config", "compression_config",
-                                          "quantization", NULL};
+static const char *const scheme_keys[] = {"quantization_config", "compression_config", NULL};
 
 // NOLINTNEXTLINE(misc-no-recursion): the parser limits the depth.
 bool config_any_object(json_t *config, bool (*visit)(json_t *object, void *context),
@@ -58,8 +56,9 @@ static const char *torch_name(nbk_dtype dtype) {
   }
 }
 
-static bool remove_scheme(json_t *object, void *context) {
-  (void)context;
+// "quantization" is a scheme only in Mistral's file. Elsewhere it may describe a codec's quantizer.
+static bool remove_scheme(json_t *object, void *file) {
+  if (matches(file, "params.json")) json_object_del(object, "quantization");
   for (const char *const *key = scheme_keys; *key; ++key) {
     if (json_is_object(json_object_get(object, *key))) json_object_del(object, *key);
   }
@@ -90,11 +89,11 @@ static int write_with_type(const output *to, const char *file, json_t *config, n
 int config_write_converted(const output *to, nbk_dtype dtype, bool as_stored) {
   const input *from = to->input;
   for (int64_t i = 0; from->is_whole && i < from->file_count; ++i) {
-    const char *name = from->files[i].name;
+    char *name = from->files[i].name;
     if (from->files[i].role != FILE_CONFIG) continue;
     json_t *config;
     TRY(checked(nbk_config_read(&config, path_in(from->folder.text, name).text)));
-    if (!as_stored) config_any_object(config, remove_scheme, NULL);
+    if (!as_stored) config_any_object(config, remove_scheme, name);
     const int status = write_with_type(to, name, config, dtype);
     json_decref(config);
     TRY(status);
