@@ -208,3 +208,13 @@ Test(convert_folder, a_shard_that_the_index_omits_is_read) {
   expect_shell(CONVERT "m out/ --to f16", 0, "2 converted");
   expect_tensors("out", "a F16 [1];b F16 [1];");
 }
+
+Test(convert_folder, one_file_never_passes_for_its_whole_folder) {
+  WRITE_FOLDER("{}", {"a", NBK_F32, {1}});
+  expect_shell(CONVERT "m/model.safetensors out/ --to f16", 0,
+               "since IN is one file (name its folder): config.json\n");
+  expect_shell("rm -r out; mv m/model.safetensors " SHARD(1), 0, "");
+  expect_shell(CONVERT SHARD(1) " out/ --to f16", 1, "is one shard");
+  cr_expect_eq(test_count_files("."), 1);
+  expect_shell(CONVERT SHARD(1) " out --to f16", 0, "the rest of the model");
+}

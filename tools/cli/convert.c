@@ -99,6 +99,12 @@ static int open_output(conversion *self) {
     return output_open_file(&self->output, &self->input, common->out, common->force, tensor);
   }
   TRY(output_open_folder(&self->output, &self->input, common->out, common->force));
+  if (input_is_one_shard(&self->input)) {
+    return failure(
+        "%s is one shard, and a folder holds a whole model; name its folder as IN, or a file as "
+        "OUT",
+        common->in);
+  }
   TRY(config_write_converted(&self->output, options->to, options->as_stored));
   return copy_side_files(&self->output, options->as_stored);
 }

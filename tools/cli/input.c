@@ -167,6 +167,12 @@ void input_close(input *self) {
   nbk_model_close(self->model);
 }
 
+bool input_is_one_shard(const input *self) {
+  const char *name = file_name(self->path);
+  return !self->is_whole && matches(name, shard_pattern) && matches(name, "*.safetensors") &&
+         !matches(name, "*-of-00001.*");
+}
+
 const input_file *input_find_file(const input *self, const char *path) {
   struct stat about;
   if (stat(path, &about) != 0 && lstat(path, &about) != 0) return NULL;

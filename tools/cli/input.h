@@ -52,6 +52,9 @@ const input_file *input_find_file(const input *self, const char *path);
 // its folder. `tensor` is a name that the output holds, or NULL.
 int input_check_output_file(const input *self, const char *path, const char *tensor);
 
+// Whether the input is one safetensors shard of several.
+bool input_is_one_shard(const input *self);
+
 // Whether transformers would take a file of this name for a model's weights or their index.
 bool is_usual_weights_name(const char *name);
 

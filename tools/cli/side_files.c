@@ -57,11 +57,15 @@ static void report(const output *to, unsigned roles, const char *why) {
 }
 
 void report_left_out_files(const output *to, bool as_stored) {
-  if (!to->input->is_whole) return;
-  if (!to->is_folder) {
-    report(to, 1U << FILE_CONFIG | 1U << FILE_SIDE | 1U << FILE_SUBFOLDER,
-           "since OUT is one file (end it with / for a folder)");
+  const unsigned copied = 1U << FILE_CONFIG | 1U << FILE_SIDE | 1U << FILE_SUBFOLDER;
+  if (!to->input->is_whole) {
+    if (to->is_folder && matches(to->input->path, "*.safetensors"))
+      report(to, copied, "since IN is one file (name its folder)");
+    if (input_is_one_shard(to->input))
+      notice("left out, since IN is one shard (name its folder): the rest of the model");
+    return;
   }
+  if (!to->is_folder) report(to, copied, "since OUT is one file (end it with / for a folder)");
   if (!as_stored || !to->is_folder)
     report(to, 1U << FILE_QUANTIZATION_CONFIG, "as the input's quantization config");
   report(to, 1U << FILE_OTHER_WEIGHTS, "as other copies of the model");
