@@ -125,3 +125,12 @@ Test(replace, force_on_a_folder_replaces_the_model_and_nothing_else) {
                1, "tokenizer.json is in the way");
   expect_shell("grep -c compressed-tensors out/config.json", 0, "1");
 }
+
+Test(replace, an_earlier_models_config_does_not_stay_with_new_weights) {
+  expect_shell(NIBKERN "quantize m out --scheme int8 && echo {} >out/adapter_config.json", 0, "");
+  expect_shell(NIBKERN "convert m out --to f16 --force", 1, "out/adapter_config.json is not the");
+  expect_shell("rm out/adapter_config.json; " NIBKERN
+               "convert m/adapter_model.safetensors out --to f16 --force",
+               1, "out/config.json is not the");
+  expect_tensors("out", "h.0.a.weight int8 [1, 2];h.0.b.weight int8 [1, 2];");
+}

@@ -187,6 +187,28 @@ static int would_mislead_loaders(const struct dirent *entry) {
   return is_usual_weights_name(entry->d_name) || is_quantization_config_name(entry->d_name);
 }
 
+static int is_config(const struct dirent *entry) {
+  return matches(entry->d_name, "config.json") ||
+         (matches(entry->d_name, "*_config.json") && !would_mislead_loaders(entry));
+}
+
+int output_check_old_configs(const output *self) {
+  struct dirent **old = NULL;
+  const int count = self->in_place ? scandir(self->path.text, &old, is_config, alphasort) : 0;
+  int status = count < 0 ? system_failure(self->path.text, "list it") : 0;
+  for (int i = 0; i < count; ++i) {
+    if (status == 0 && !exists(path_in(self->draft.text, old[i]->d_name).text)) {
+      status = failure(
+          "%s is not the input's, and loaders would apply it to the new model; remove it, or name "
+          "another OUT",
+          path_in(self->path.text, old[i]->d_name).text);
+    }
+    free(old[i]);
+  }
+  free((void *)old);
+  return status;
+}
+
 // Replaces the files of the same names, and removes the rest of an earlier model's weights.
 static int fill_folder(output *self) {
   struct dirent **old = NULL;

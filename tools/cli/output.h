@@ -33,6 +33,9 @@ int output_end_file(const output *self, const char *name, FILE *stream);
 // As `checked`, but the message names the output in place of its draft.
 int output_checked(const output *self, nbk_status status);
 
+// Refuses a folder that would keep an earlier model's config. Call it once the draft has its own.
+int output_check_old_configs(const output *self);
+
 int output_publish(output *self);
 
 // Removes a draft that was not published.

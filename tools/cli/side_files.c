@@ -43,7 +43,7 @@ int copy_side_files(const output *to, bool as_stored) {
   const input *from = to->input;
   for (int64_t i = 0; from->is_whole && i < from->file_count; ++i)
     TRY(copy(to, &from->files[i], as_stored));
-  return 0;
+  return output_check_old_configs(to);
 }
 
 static void report(const output *to, unsigned roles, const char *why) {
