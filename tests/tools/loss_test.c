@@ -88,7 +88,7 @@ Test(tool_loss, trained_weights_survive_only_formats_with_their_range) {
   values[1] = 1e-9F;
   values[2] = 0;
   WRITE_MODEL(NULL, {"w", NBK_F32, {1000}, values});
-  expect_conversion("--to f16", 0, "1 converted");
+  expect_conversion("--to f16", 0, "1 converted to f16, 0 copied, 1 tiny value rounded to zero\n");
   expect_conversion("--to f8_e4m3", 0, "1 converted");
   expect_conversion("--to i8", 1, "flushed to zero in i8: 998 values (998 of 1000 in \"w\")");
   expect_conversion("--to f4_e2m1 --overflow saturate", 1, "--lossy");

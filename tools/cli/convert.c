@@ -24,6 +24,7 @@ typedef struct conversion {
   shards shards;
   tensor_writer writer;
   lost_values overflowed, undefined, wiped_out;
+  int64_t underflowed;  // Flushed to zero in the tensors that are not wiped out.
 } conversion;
 
 static void note_loss(lost_values *lost, int64_t count, const nbk_safetensors_entry *tensor) {
@@ -72,7 +73,11 @@ static int write_tensors(conversion *self) {
     const nbk_safetensors_entry *tensor = &self->shards.tensors[self->steps[i].output];
     note_loss(&self->overflowed, lost->overflowed, tensor);
     note_loss(&self->undefined, lost->undefined, tensor);
-    note_loss(&self->wiped_out, loss_wipes_out(lost) ? lost->flushed : 0, tensor);
+    if (loss_wipes_out(lost)) {
+      note_loss(&self->wiped_out, lost->flushed, tensor);
+    } else {
+      self->underflowed += lost->flushed;
+    }
     self->writer.only_counts = is_refused(self);
   }
   TRY(judge_losses(self));
@@ -159,6 +164,10 @@ static void print_summary(const conversion *self) {
   if (dequantized > 0) printf("%" PRId64 " dequantized and ", dequantized);
   printf("%" PRId64 " converted to %s, %" PRId64 " copied", converted,
          nbk_dtype_name(self->options.to), copied);
+  if (self->underflowed > 0) {
+    printf(", %" PRId64 " tiny value%s rounded to zero", self->underflowed,
+           self->underflowed == 1 ? "" : "s");
+  }
   if (self->shards.count > 1) printf(", in %" PRId64 " shards", self->shards.count);
   fputc('\n', stdout);
 }
