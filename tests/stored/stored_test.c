@@ -60,9 +60,9 @@ Test(stored, outputs_open_in_the_library_and_the_tool) {
     char command[256];
     snprintf(values, sizeof values, "1.0/values/%.*s.safetensors", (int)strcspn(name, "."), name);
     expect_values(path, values);
-    snprintf(command, sizeof command, NIBKERN "convert %s out --to f32 --force", path);
+    snprintf(command, sizeof command, NIBKERN "convert %s out.safetensors --to f32 --force", path);
     expect_shell(command, 0, "converted to f32");
-    expect_values("out", values);
+    expect_values("out.safetensors", values);
   }
   globfree(&found);
 }

@@ -34,7 +34,7 @@ Test(convert_folder, the_config_is_plain_and_the_side_files_come_along) {
                "\"bfloat16\"}}words");
   expect_shell(NIBKERN "inspect out", 0, "a.weight  BF16         [2, 2]\nmetadata: format = pt\n");
   EXPECT_WEIGHT("out", "a.weight", 1, 2, 3, 4);
-  expect_shell(CONVERT "m file --to bf16", 0,
+  expect_shell(CONVERT "m one.safetensors --to bf16", 0,
                "since OUT is one file (end it with / for a folder): config.json, vocab.txt");
 }
 
@@ -44,6 +44,16 @@ Test(convert_folder, a_scheme_in_a_file_of_its_own_is_left_out) {
   expect_shell(CONVERT "m out/ --to f32", 0, "quantization config: hf_quant_config.json");
   expect_shell("echo [$(ls -A out) $(cat out/config.json)]", 0,
                "[config.json model.safetensors { \"dtype\": \"float32\" }]");
+}
+
+Test(convert_folder, a_model_folder_becomes_a_folder_unless_out_names_a_file) {
+  WRITE_FOLDER("{}", {"a", NBK_F32, {1}});
+  expect_shell("touch old; for out in new Qwen2.5 v0.3-f16 x.Y-f16 new.bf16 old; do " CONVERT
+               "m $out --to f16; done; " CONVERT
+               "m/model.safetensors one --to f16; "
+               "echo [$(LC_ALL=C ls -p)]",
+               0, "[Qwen2.5/ m/ new/ new.bf16 old one v0.3-f16/ x.Y-f16/]");
+  expect_shell(CONVERT "m out.gguf --to f16", 2, "not GGUF");
 }
 
 Test(convert_folder, a_key_that_is_no_scheme_stays) {
@@ -64,7 +74,7 @@ Test(convert_folder, shards_have_an_index) {
       "\"c\":\"model-00002-of-00003.safetensors\",\"d\":\"model-00003-of-00003.safetensors\"}}");
   EXPECT_WEIGHT("out", "c", 1, 2);
   expect_shell(CONVERT "m out/ --to f16 --shard-size 1KiB", 0, "in 2 shards");
-  expect_shell(CONVERT "m file --to f16 --shard-size 1KB", 2, "end OUT with /");
+  expect_shell(CONVERT "m one.safetensors --to f16 --shard-size 1KB", 2, "end OUT with /");
   expect_shell(CONVERT "m out/ --to f16 --shard-size 1KX", 2, "not a size");
 }
 
@@ -173,8 +183,8 @@ Test(convert_folder, as_stored_applies_no_scale) {
   expect_shell(CONVERT "m kept/ --to f32 --as-stored && cat kept/config.json", 0,
                "\"quant_method\": \"fp8\"");
   test_write_text("m/config.json", "not JSON");
-  expect_shell(CONVERT "m out --to f32 --as-stored", 0, "2 converted");
-  EXPECT_WEIGHT("out", "a.weight", 0.5F, 1, 1.5F, 2);
+  expect_shell(CONVERT "m out.safetensors --to f32 --as-stored", 0, "2 converted");
+  EXPECT_WEIGHT("out.safetensors", "a.weight", 0.5F, 1, 1.5F, 2);
 }
 
 Test(convert_folder, codes_never_come_out_as_weights) {

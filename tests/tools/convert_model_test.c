@@ -21,11 +21,11 @@ TestSuite(convert_model, .init = set_up, .fini = test_remove_scratch_folder);
 
 static nbk_safetensors *convert(const char *path, const char *options) {
   char command[PATH_MAX];
-  snprintf(command, sizeof command, NIBKERN "convert '%s' out --force --device $DEVICE %s", path,
-           options);
+  snprintf(command, sizeof command,
+           NIBKERN "convert '%s' out.safetensors --force --device $DEVICE %s", path, options);
   expect_shell(command, 0, "dequantized and");
   nbk_safetensors *out;
-  REQUIRE_OK(nbk_safetensors_open(&out, "out"));
+  REQUIRE_OK(nbk_safetensors_open(&out, "out.safetensors"));
   return out;
 }
 
@@ -119,7 +119,7 @@ Test(convert_model, gguf) {
   check_against_library(golden_path("tiny.gguf"), NBK_F32);
   cr_assert_eq(symlink(golden_path("tiny.gguf"), "no_suffix"), 0);
   expect_shell(NIBKERN "inspect no_suffix", 0, "q4_k  Q4_K         [2, 256]\n");
-  expect_shell(NIBKERN "inspect out", 0,
+  expect_shell(NIBKERN "inspect out.safetensors", 0,
                "metadata: test.bool = true\nmetadata: test.f32 = 1.5\nmetadata: test.f64 = -2.25\n"
                "metadata: test.i16 = -30000\n");
   expect_shell(NIBKERN "convert no_suffix no_suffix --to f32", 1, "also the input");
@@ -144,8 +144,8 @@ Test(convert_model, messages) {
               {"a.weight_scale", NBK_F32, {0}, (float[]){1000}}, {"norm", NBK_BF16, {2}},
               {"steps", NBK_I64});
   expect_shell(NIBKERN "inspect m", 0, "a.weight  fp8          [1, 2]\nnorm");
-  expect_shell(NIBKERN "convert m out --to bf16 --device $DEVICE", 0,
-               "out: 1 dequantized and 1 converted to bf16, 1 copied\n");
+  expect_shell(NIBKERN "convert m out.safetensors --to bf16 --device $DEVICE", 0,
+               "out.safetensors: 1 dequantized and 1 converted to bf16, 1 copied\n");
   expect_shell(NIBKERN "convert m m/config.json --to f16", 1, "also the input");
   const struct {
     const char *options;

@@ -150,6 +150,18 @@ static int parse_convert_option(convert_options *options, int option, char **arg
   }
 }
 
+// Such as ".safetensors" or ".bf16", but not the end of "Qwen2.5" or "Llama-3.1-8B".
+static bool has_extension(const char *path) {
+  const char *dot = strrchr(file_name(path), '.');
+  return dot && isalpha((unsigned char)dot[1]) && !strpbrk(dot, "-_");
+}
+
+static bool names_a_folder(const common_options *options) {
+  if (matches(options->out, "*/") || is_folder(options->out)) return true;
+  return !exists(options->out) && !has_extension(options->out) &&
+         exists(path_in(options->in, "config.json").text);
+}
+
 int parse_convert_options(convert_options *options, int argc, char **argv) {
   static const struct option known[] = {{"to", required_argument, NULL, TO},
                                         {"overflow", required_argument, NULL, ON_OVERFLOW},
@@ -162,7 +174,9 @@ int parse_convert_options(convert_options *options, int argc, char **argv) {
   }
   const bool wants_shards = options->common.shard_bytes > 0;
   TRY(finish_common_options(&options->common, argc, argv));
-  options->writes_folder = matches(options->common.out, "*/") || is_folder(options->common.out);
+  options->writes_folder = names_a_folder(&options->common);
+  if (!options->writes_folder && matches(options->common.out, "*.gguf"))
+    return usage_error("OUT is %s, but convert writes safetensors, not GGUF", options->common.out);
   if (wants_shards && !options->writes_folder)
     return usage_error("--shard-size is for a folder; end OUT with /");
   if (options->to == NBK_DTYPE_NONE) return usage_error("convert needs --to TYPE");
