@@ -72,6 +72,13 @@ Test(quantize_experts, stacks_that_transformers_would_lose_are_copied_unless_ask
   expect_shell(QUANTIZE "--scheme int8 --unstack", 1, "no engine is known to load apart");
 }
 
+Test(quantize_experts, a_narrow_gate_is_a_router_even_with_no_experts_in_sight) {
+  WRITE_FOLDER("{}", {MOE "gate.weight", NBK_F32, {2, 4}},
+               {MOE "mlps.0.gate.weight", NBK_F32, {8, 4}});
+  expect_shell(QUANTIZE "--scheme int8", 0, "1 quantized");
+  expect_tensors("out", MOE "gate.weight F32 [2, 4];" MOE "mlps.0.gate.weight int8 [8, 4];");
+}
+
 Test(quantize_experts, int4_experts_have_no_zero_points) {
   WRITE_FOLDER("{}", {MOE "experts.0.up.weight", NBK_F32, {8, 128}});
   expect_shell(QUANTIZE "--scheme int4 && grep symmetric out/config.json", 0,

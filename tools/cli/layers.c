@@ -123,6 +123,15 @@ static bool is_conv1d(const layers *self, const nbk_safetensors_entry *weight) {
   return bias && bias->count != weight->shape[0] && bias->count == weight->shape[1];
 }
 
+// In a mixture, a layer with one output weighs a shared expert. Where no experts are recognized, a
+// "gate" with fewer outputs than inputs is still a router, since an MLP's gate widens.
+static bool is_gate(const layers *self, const nbk_safetensors_entry *weight, moe_part part) {
+  if (part != MOE_NONE) return false;
+  return self->is_mixture
+             ? weight->shape[0] == 1
+             : weight->shape[0] < weight->shape[1] && matches(weight->name, "*gate.weight");
+}
+
 static int plan_tensor(layers *self, int64_t index, const quantize_options *options) {
   const nbk_safetensors_entry *tensor = &self->model->contents->tensors[index];
   const moe_part part = self->parts[index];
@@ -134,12 +143,9 @@ static int plan_tensor(layers *self, int64_t index, const quantize_options *opti
                    tensor->type, tensor->name);
   }
   if (part == MOE_ROUTER || !may_change(tensor, options)) return 0;
-  // In a mixture, a layer with one output weighs a shared expert, and engines keep it as it is.
-  const bool is_gate =
-      self->is_mixture && part == MOE_NONE && tensor->rank == 2 && tensor->shape[0] == 1;
   if (part == MOE_STACK) {
     TRY(plan_stack(self, out, tensor, options));
-  } else if (is_weight_matrix(tensor) && !is_gate) {
+  } else if (is_weight_matrix(tensor) && !is_gate(self, tensor, part)) {
     if (is_conv1d(self, tensor)) {
       return failure(
           "\"%s\" has a bias for each column, so it is a transposed Conv1D layer, "
