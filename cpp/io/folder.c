@@ -19,6 +19,11 @@ static bool name_starts_with(const char *path, const char *start) {
 // PEFT's adapter_model.safetensors and MLX's adapters.safetensors hold changes to a model.
 static bool is_adapter(const char *path) { return name_starts_with(path, "adapter"); }
 
+// model.fp32-00001-of-00002.safetensors is of a variant, which transformers reads only if asked.
+static bool is_variant(const char *path) {
+  return name_starts_with(path, "model.") && !name_starts_with(path, "model.safetensors");
+}
+
 static const char *find_file(const nbk_records *files, const char *name) {
   for (int64_t i = 0; i < files->count; ++i) {
     if (strcmp(nbk_file_name(path_at(files, i)), name) == 0) return path_at(files, i);
@@ -55,7 +60,7 @@ static nbk_status choose_file_or_shards(const char **chosen, const nbk_records *
   if (*chosen != single) return NBK_OK;
   for (int64_t i = 0; !shard && i < files->count; ++i) {
     const char *file = path_at(files, i);
-    if (name_starts_with(file, "model") && nbk_is_shard(file)) shard = file;
+    if (name_starts_with(file, "model") && !is_variant(file) && nbk_is_shard(file)) shard = file;
   }
   if (!shard) return NBK_OK;
   return NBK_BAD(folder,
@@ -188,9 +193,10 @@ static nbk_status check_other_file(const nbk_safetensors *checkpoint, const char
   nbk_safetensors *other;
   // A partial download leaves Git LFS pointers for the files that nobody wanted.
   if (nbk_safetensors_open(&other, file) != NBK_OK) return NBK_OK;
+  const bool named_alike = differ_only_in_digits(file, used) ||
+                           (name_starts_with(file, "model") && name_starts_with(used, "model"));
   const char *tensor =
-      find_continuation(nbk_safetensors_list(checkpoint), nbk_safetensors_list(other),
-                        differ_only_in_digits(file, used));
+      find_continuation(nbk_safetensors_list(checkpoint), nbk_safetensors_list(other), named_alike);
   nbk_status status = NBK_OK;
   if (tensor) {
     status = NBK_BAD(file,
@@ -214,7 +220,7 @@ nbk_status nbk_check_other_files(const nbk_safetensors *checkpoint, const char *
   for (int64_t i = 0; status == NBK_OK && i < files.count; ++i) {
     const char *file = path_at(&files, i);
     // Mistral's own layout has the same weights under other names.
-    if (files.items[i].file || nbk_is_index(file) || is_adapter(file) ||
+    if (files.items[i].file || nbk_is_index(file) || is_adapter(file) || is_variant(file) ||
         name_starts_with(file, "consolidated")) {
       continue;
     }

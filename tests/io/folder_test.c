@@ -114,12 +114,24 @@ Test(folder, one_file_beside_shards_is_ambiguous) {
   EXPECT_FOLDER_REFUSED(NBK_BAD_FILE, "both model.safetensors and shards");
 }
 
+Test(folder, the_shards_of_a_variant_are_another_copy) {
+  write_shard("model.safetensors", "m.a", "m.b", 3);
+  write_shard("model.fp32-00001-of-00002.safetensors", "m.a", "m.b", 1);
+  write_shard("model.fp32-00002-of-00002.safetensors", "m.tied", "lm_head.weight", 2);
+  cr_expect_eq(value_of(".", "m.a"), 3);
+  write_shard("model.safetensors-00001-of-00001.safetensors", "m.a", "m.b", 1);
+  EXPECT_FOLDER_REFUSED(NBK_BAD_FILE, "both model.safetensors and shards");
+}
+
 Test(folder, other_files_are_skipped_unless_they_hold_more_of_the_model) {
   write_shard("model.safetensors", "model.a", "model.b", 1);
   write_shard("model.fp16.safetensors", "model.a", "model.c", 2);
   write_shard("voices.safetensors", "alto", "bass", 3);
   test_write_text("unwanted.safetensors", "version https://git-lfs.github.com/spec/v1\n");
   cr_expect_eq(value_of(".", "model.a"), 1);
+  write_shard("model_vision.safetensors", "vision.a", "vision.b", 4);
+  EXPECT_FOLDER_REFUSED(NBK_BAD_FILE, "model_vision.safetensors: it has tensors");
+  cr_assert_eq(remove("model_vision.safetensors"), 0);
   write_shard("rest.safetensors", "model.c", "model.d", 4);
   EXPECT_FOLDER_REFUSED(NBK_BAD_FILE, "rest.safetensors: it has tensors that the model lacks");
   test_write_text(INDEX,
