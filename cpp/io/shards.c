@@ -70,17 +70,25 @@ static bool add_to_set(json_t *sets, const char *path, const shard_name *name) {
   return json_object_set_new_nocheck(json_object_get(sets, key.text), path, json_null()) == 0;
 }
 
-// A set counts from 1 to its total, or from 0 to either that or one less: only an index tells
-// which.
+// A set counts from 1 to its total. One that counts from 0 may end anywhere, as MiniMax's 0 to 124
+// "of 130" does, but only an index can tell that it is whole.
 static void find_missing(nbk_path *missing, json_t *set, bool has_index) {
   const char *first = json_object_iter_key(json_object_iter(set));
   shard_name name;
+  bool from_0 = false;
+  long highest = 0;
+  for (void *at = json_object_iter(set); at; at = json_object_iter_next(set, at)) {
+    if (!parse_name(&name, json_object_iter_key(at))) return;
+    from_0 |= name.number == 0;
+    if (name.number > highest) highest = name.number;
+  }
   if (!parse_name(&name, first)) return;
-  if (json_object_size(set) >= (size_t)name.total + (name.number == 0 && !has_index)) return;
+  long last = from_0 && has_index ? highest : name.total;
+  if (json_object_size(set) >= (size_t)last + from_0) return;
   const int width = first[name.stem_bytes] == '0' ? name.digits : 1;
   do {
     snprintf(missing->text, sizeof missing->text, "%.*s%0*ld%s", name.stem_bytes, first, width,
-             name.total--, name.tail);
+             last--, name.tail);
   } while (json_object_get(set, missing->text));
 }
 

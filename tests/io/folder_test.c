@@ -102,6 +102,17 @@ Test(folder, shards_may_count_from_0_in_any_width) {
   cr_expect(value_of(".", "a") == 1 && value_of(".", "f") == 3);
 }
 
+Test(folder, an_index_says_where_shards_that_count_from_0_end) {
+  write_shard("m-0-of-5.safetensors", "a", "b", 1);
+  write_shard("m-1-of-5.safetensors", "c", "d", 2);
+  test_write_text(INDEX,
+                  "{\"metadata\": {\"total_size\": 9}, \"weight_map\": {"
+                  "\"c\": \"m-1-of-5.safetensors\", \"a\": \"m-0-of-5.safetensors\"}}");
+  cr_expect(value_of(".", "a") == 1 && value_of(".", "d") == 2);
+  write_shard("m-3-of-5.safetensors", "e", "f", 3);
+  EXPECT_FOLDER_REFUSED(NBK_BAD_FILE, "m-2-of-5.safetensors: this shard is missing");
+}
+
 Test(folder, one_file_beside_shards_is_ambiguous) {
   write_shard("model.safetensors", "a", "b", 3);
   test_write_text(INDEX, "{" MAP "}");
