@@ -12,7 +12,8 @@
       "pack_dtype"
 #define MODEL_KEYS                                                                        \
   LAYER_KEYS, "dynamic", "scale_fmt", "store_dtype", "expert_dtype", "weight_per_tensor", \
-      "qscheme_weight", "block_size_out", "block_size_in", "use_ue8m0_for_qscales"
+      "qscheme_weight", "block_size_out", "block_size_in", "use_ue8m0_for_qscales",       \
+      "is_per_channel"
 
 // All of these multiply, "_inv" or not.
 static const char *const layer_scales[] = {".weight_scale", ".scale", ".qscale_weight", NULL};

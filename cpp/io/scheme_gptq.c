@@ -10,7 +10,7 @@
       "data_type", "pack_dtype"
 #define MODEL_KEYS                                                                            \
   LAYER_KEYS, "format", "checkpoint_format", "version", "is_marlin_format", "packing_format", \
-      "dynamic", "extra_config"
+      "pack_method", "dynamic", "extra_config"
 
 typedef enum packing { GPTQ_V1, GPTQ_V2, AWQ } packing;
 
@@ -88,6 +88,10 @@ static nbk_status add_all(nbk_schemes *schemes, const nbk_quant_config *config, 
   bool is_marlin = false;
   NBK_TRY(nbk_read_flag(&is_marlin, config, config->settings, "is_marlin_format"));
   if (is_marlin) return NBK_NOT_SUPPORTED(config, "the format \"marlin\" is not supported");
+  // Quark's word for AWQ's order of the codes in a word.
+  const char *order;
+  NBK_TRY(nbk_read_choice(&order, config, config->settings, "pack_method",
+                          NBK_WORDS(packed == AWQ ? "reorder" : "order")));
   NBK_TRY(nbk_check_keys(config, config->settings, NBK_WORDS(MODEL_KEYS)));
   NBK_TRY(read_grid(&base, config, config->settings));
   NBK_TRY(add_grid(schemes, config, config->settings, &base));

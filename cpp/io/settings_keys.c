@@ -10,15 +10,15 @@ static const char *const harmless[] = {
     // Which method, and who wrote the model.
     "quant_method", "method", "meta", "producer", "provider", "quant_library", "autoround_version",
     "transformers_version", "model_name_or_path", "model_file_base_name", "global_compression_ratio",
-    "quantization_status",
+    "quantization_status", "is_checkpoint_*_serialized",
     // Notes for people.
     "_*", "*comment*", "*note", "*notes", "remark*", "description", "author*", "license", "*url",
     "date", "*_date", "*_at", "*_by", "timestamp", "*tool", "*tool_version", "*_model", "source",
     // Which layers are quantized, and the types of their scales. The tensors show both.
-    "ignore", "ignored_layers", "exclude_modules", "targets", "lm_head", "modules_to_not_convert",
+    "ignore*", "exclude*", "*skip_modules", "targets", "lm_head", "modules_to_not_convert",
     "modules_to_convert", "modules_in_block_to_quantize", "block_name_to_quantize",
     "module_name_preceding_first_block", "to_quant_block_names", "quant_block_list",
-    "supported_types", "scale_dtype", "zp_dtype",
+    "inside_layer_modules", "packed_modules_mapping", "supported_types", "scale_dtype", "zp_dtype",
     // How the codes were chosen.
     "*dataset*", "*calib*", "tokenizer", "pad_token_id", "batch_size", "train_bs", "*samples",
     "seqlen", "model_seqlen", "seed", "damp_percent", "damp_auto_increment", "true_sequential",
@@ -26,7 +26,7 @@ static const char *const harmless[] = {
     "fallback", "hessian", "cache_block_outputs", "observer", "observer_kwargs", "iters", "lr",
     "minmax_lr", "amp", "gradient_accumulate_steps", "low_gpu_mem_usage", "low_cpu_mem_usage",
     "enable_*_tuning", "enable_quanted_input", "use_quant_input", "enable_alg_ext",
-    "enable_torch_compile", "disable_opt_rtn",
+    "enable_torch_compile", "disable_opt_rtn", "model_free", "pack_impl",
     // How an engine may round activations and the KV cache.
     "activation", "activation_scheme", "activation_scale_ub", "input_activations",
     "output_activations", "attention_input_activations", "act_bits", "act_data_type", "act_dynamic",

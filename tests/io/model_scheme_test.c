@@ -92,6 +92,7 @@ Test(model_scheme, keys_that_may_change_values_are_refused_by_name) {
       {GPTQ(", 'dynamic': {'a': {'rotation': 'random'}}"), "\"rotation\""},
       {GPTQ(", 'dynamic': {'a': {'format': 'gptq_v2'}}"), "\"format\""},
       {"{'quant_method': 'awq', " GRID ", 'krot': 8}", "\"krot\""},
+      {"{'quant_method': 'awq', " GRID ", 'pack_method': 'order'}", "pack_method \"order\""},
       {ROUND(", 'rotation_config': {'block_size': 32}"), "\"rotation_config\""},
       {ROUND(", 'data_type': 'mx_fp'"), "data_type \"mx_fp\""},
       {ROUND(", 'extra_config': {'a': {'super_bits': 6}}"), "\"super_bits\""},
@@ -129,6 +130,20 @@ Test(model_scheme, keys_that_are_harmless_or_off_pass) {
                   "'exllama_config': {'version': 1}, 'model_file_base_name': 'model'"),
              3);
   expect_zero_point(4);
+}
+
+Test(model_scheme, keys_that_the_owners_tools_write_pass) {
+  write_gptq(GPTQ(", 'pack_dtype': 'int32', 'pack_impl': 'cpu'"), 3);
+  expect_zero_point(4);
+  write_gptq(ROUND(", 'iters': 0, 'model_free': true"), 3);
+  expect_zero_point(4);
+  write_awq("{'quant_method': 'awq', " GRID ", 'pack_method': 'reorder'}", 3);
+  expect_zero_point(3);
+  WRITE_MODEL(
+      FP8(", 'is_checkpoint_fp8_serialized': true, 'is_per_channel': true, 'exclude': ['b']"),
+      {"a.weight", NBK_F8_E4M3, {2, 1}, twos},
+      {"a.weight_scale", NBK_F32, {2, 1}, (float[]){1, 3}});
+  test_expect_weight("m", "a.weight", 1, 6);
 }
 
 Test(model_scheme, the_scheme_is_found_at_any_depth_and_in_files_of_its_own) {
