@@ -117,7 +117,8 @@ static nbk_status read_settings(const finder *self, int file, const nbk_path *pa
 }
 
 // A config's own settings cover all its parts. Without any, each part of a multimodal model may
-// have some, under any name and at any depth.
+// have some, under any name and at any depth. With no codes to decode, those may describe another
+// model, such as the one that this was tuned from, so only the text model's count.
 static nbk_status search(const finder *self, int file, const nbk_path *path, json_t *model) {
   const char *const keys[] = {"quantization_config", "compression_config",
                               file == MISTRAL_FILE ? "quantization" : NULL, NULL};
@@ -126,8 +127,10 @@ static nbk_status search(const finder *self, int file, const nbk_path *path, jso
     if (settings && (!json_is_object(settings) || json_object_size(settings) > 0))
       return read_settings(self, file, path, model, settings);
   }
-  for (void *at = json_object_iter(model); at; at = json_object_iter_next(model, at))
-    NBK_TRY(search(self, file, path, json_object_iter_value(at)));
+  for (void *at = json_object_iter(model); at; at = json_object_iter_next(model, at)) {
+    if (self->has_codes || strcmp(json_object_iter_key(at), "text_config") == 0)
+      NBK_TRY(search(self, file, path, json_object_iter_value(at)));
+  }
   return NBK_OK;
 }
 

@@ -171,6 +171,15 @@ Test(model_scheme, the_scheme_is_found_at_any_depth_and_in_files_of_its_own) {
   test_expect_weight("m", "a.weight", 0, 1);
 }
 
+Test(model_scheme, a_plain_model_may_carry_the_config_of_a_quantized_one) {
+  WRITE_MODEL(NULL, {"a.weight", NBK_F32, {1}, ones});
+  test_write_json("m/config.json", "{'base': {'quantization_config': {'quant_method': 'hqq'}}}");
+  test_expect_weight("m", "a.weight", 0, 1);
+  test_write_json("m/config.json",
+                  "{'text_config': {'quantization_config': {'quant_method': 'hqq'}}}");
+  test_expect_model_refused("m", NBK_UNSUPPORTED, "\"hqq\"");
+}
+
 Test(model_scheme, modelopts_layers_may_be_listed_only_in_its_own_file) {
   WRITE_MODEL("{'quant_method': 'modelopt', 'quant_algo': 'MIXED_PRECISION'}",
               {"a.weight", NBK_F8_E4M3, {1, 1}, twos}, {"a.weight_scale", NBK_F32, {0}, ones});
