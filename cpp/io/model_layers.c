@@ -106,7 +106,7 @@ static bool leaves_weight_alone(const char *suffix) {
   static const char pattern[] =
       "@(?(k_|v_|expert_|e_score_correction_)bias|weight_shape|qscale_act|"
       "*_quantizer.?(_)amax|*_quantizer.qscale_act|"
-      "@(input|output|activation|q|k|v|kv|prob)_@(?(global_)scale?(_ub|_bits)|zero_point))";
+      "@(input|output|act|activation|q|k|v|kv|prob)_@(?(global_)scale?(_ub|_bits)|zero_point))";
   return fnmatch(pattern, suffix, FNM_EXTMATCH) == 0;
 }
 
@@ -114,6 +114,13 @@ static bool leaves_weight_alone(const char *suffix) {
 static bool scales_activations(const nbk_safetensors_entry *tensor) {
   return nbk_ends_with(tensor->name, ".act.scales") ||
          nbk_ends_with(tensor->name, "pre_quant_scale");
+}
+
+// A scale for each input channel is one that smooths activations, whatever it is called.
+static bool has_one_for_each_input(const nbk_layer *layer, const nbk_safetensors_entry *tensor,
+                                   const char *suffix) {
+  return layer->rank == 2 && tensor->count > 1 && tensor->count == layer->shape[1] &&
+         fnmatch("@(input|act|activation)_scale", suffix, FNM_EXTMATCH) == 0;
 }
 
 // Any other tensor under a layer's name, a low-rank term or a rotation for instance, is part of
@@ -127,10 +134,10 @@ static nbk_status check_strangers(const lister *self, const nbk_layer *layer) {
   for (; i < self->survey->stored->tensor_count; ++i) {
     const nbk_safetensors_entry *tensor = &self->stored[i];
     if (strncmp(tensor->name, codes->name, bytes) != 0) break;
-    if (self->consumed[i] || tensor->name[bytes] != separator || scales_activations(tensor) ||
-        leaves_weight_alone(tensor->name + bytes + 1)) {
+    if (self->consumed[i] || tensor->name[bytes] != separator || scales_activations(tensor))
       continue;
-    }
+    const char *suffix = tensor->name + bytes + 1;
+    if (leaves_weight_alone(suffix) && !has_one_for_each_input(layer, tensor, suffix)) continue;
     return NBK_FAIL(NBK_UNSUPPORTED, self->path,
                     "\"%.200s\" belongs to a quantized layer, but %s has no use for it, so the "
                     "layer's values are not known" NBK_AS_STORED_HINT,

@@ -129,7 +129,8 @@ Test(model_codes, mistrals_layout) {
 Test(model_codes, tensors_of_a_layer_that_its_scheme_has_no_use_for) {
   const test_stored scale = {"a.weight_scale", NBK_F32, {0}, small};
   const char *const strangers[] = {"a.lora_A.weight", "a.svdquant_lora_a", "a.weight_offset",
-                                   "a.scale",         "a.had_K",           "a.input_smooth_scale"};
+                                   "a.scale",         "a.had_K",           "a.input_smooth_scale",
+                                   "a.input_scale",   "a.act_scale"};
   for (int i = 0; i < COUNT_OF(strangers); ++i) {
     WRITE_MODEL("{'quant_method': 'fp8'}", fp8, scale, {strangers[i], NBK_F32, {2}});
     test_expect_model_refused("m", NBK_UNSUPPORTED, strangers[i]);
@@ -137,8 +138,9 @@ Test(model_codes, tensors_of_a_layer_that_its_scheme_has_no_use_for) {
   WRITE_MODEL("{'quant_method': 'fp8'}", fp8, scale, {"a.bias", NBK_F32, {2}},
               {"a.input_scale", NBK_F32}, {"a.k_scale", NBK_F32}, {"a.activation_scale", NBK_F32},
               {"a.input_global_scale", NBK_F32}, {"a.input_zero_point", NBK_I8},
-              {"a.input_quantizer._amax", NBK_F32}, {"a_norm.weight", NBK_F32});
-  cr_expect_eq(count_tensors("m", 0), 9);
+              {"a.input_quantizer._amax", NBK_F32}, {"a_norm.weight", NBK_F32},
+              {"a.act_scale", NBK_F32});
+  cr_expect_eq(count_tensors("m", 0), 10);
   WRITE_MODEL("{'quant_method': 'fp8'}", {"a.weight", NBK_BF16, {2, 2}},
               {"a.scale", NBK_F32, {1, 1}});
   test_expect_model_refused("m", NBK_UNSUPPORTED, "\"a.scale\" is part of a quantized weight");
