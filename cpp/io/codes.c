@@ -77,11 +77,20 @@ static company find_company(const nbk_safetensors_contents *stored,
   return found;
 }
 
+// GGUF calls every tensor a weight, also a table such as that of each token's experts.
+static bool is_lookup_table(const nbk_safetensors_contents *stored,
+                            const nbk_safetensors_entry *tensor) {
+  if ((tensor->dtype != NBK_I32 && tensor->dtype != NBK_I64) || !is_mask_or_index(tensor))
+    return false;
+  const company beside = find_company(stored, tensor);
+  return !beside.extension && !beside.sibling;
+}
+
 // As opposed to a buffer, which a cast leaves in its own type. Bytes may be exponents of scales.
 static bool is_parameter(const nbk_safetensors_contents *stored,
                          const nbk_safetensors_entry *tensor) {
   if (!is_integer(tensor->dtype)) return is_float(tensor->dtype);
-  if (is_weight(tensor)) return true;
+  if (is_weight(tensor)) return !is_lookup_table(stored, tensor);
   if (nbk_dtype_bits(tensor->dtype) != 8) return false;
   return strcasestr(leaf(tensor), "scale") ||
          (tensor->dtype == NBK_U8 && leaf(tensor) != tensor->name &&
@@ -115,7 +124,7 @@ bool nbk_holds_codes(const nbk_survey *survey, const nbk_safetensors_entry *tens
   // A cast to integers leaves no floats, so without parameters there is no sign of codes either.
   if (!declared && !survey->is_mixed && (!survey->cast || tensor->dtype == survey->cast))
     return false;
-  if (is_weight(tensor)) return true;
+  if (is_weight(tensor)) return !is_lookup_table(survey->stored, tensor);
   const company beside = find_company(survey->stored, tensor);
   if (beside.scale && nbk_dtype_bits(tensor->dtype) <= 32 && tensor->rank >= 2) return true;
   const bool is_matrix = tensor->rank >= 2 && tensor->count > 1;

@@ -34,6 +34,8 @@ Test(model_codes, whatever_their_scales_are_called) {
       {{"a.weight", NBK_I8, {2, 2}}, {"a.step", NBK_F16, {2}}},
       {{"a.weight", NBK_F4_E2M1, {2, 2}}, {"a.s", NBK_F8_E4M3, {2}}},
       {{"a.weight", NBK_U32, {4, 2}}, {"a.scales", NBK_F16, {4, 1}}},
+      {{"a.weight", NBK_I32, {2, 2}}, {"a.step", NBK_F16, {2}}},
+      {{"a.weight", NBK_I32, {2, 2}, packed}, {"norm.weight", NBK_F16, {2}}},
       {{"a.W_q", NBK_U8, {4, 2}, packed}, {"a.zero", NBK_F16, {4, 1}}},
       {{"a.B", NBK_I32, {2, 2}, packed}, {"a.s", NBK_F16, {2}}},
       {{"a.w", NBK_I8, {2, 2}, packed}, {"scales.a", NBK_F16}},
@@ -62,6 +64,8 @@ Test(model_codes, buffers_masks_and_plain_casts_are_not_codes) {
       {wide, {"attn.index", NBK_I32, {2, 2}, index}, {"attn.logit_scale", NBK_F32, {2}}},
       {wide, {"attn.hashes", NBK_I64, {2, 1}, packed}, {"attn.table", NBK_F32}},
       {wide, {"z.lookup", NBK_U8, {2, 2}, packed}, {"z.gain", NBK_F32}},
+      {wide, {"token_experts.weight", NBK_I32, {2, 2}, index}},
+      {fp8, {"token_experts.weight", NBK_I32, {2, 2}, index}},
       {{"image", NBK_U8, {2, 2}, packed}, {"e4m3", NBK_F8_E4M3, {2, 2}}, {"mean", NBK_F32}},
       // What a cast of every floating tensor to one type leaves.
       {fp8,
