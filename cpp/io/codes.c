@@ -99,13 +99,19 @@ static bool is_parameter(const nbk_safetensors_contents *stored,
 
 nbk_survey nbk_survey_tensors(const nbk_safetensors_contents *stored) {
   nbk_survey survey = {.stored = stored};
+  bool has_norm = false;
+  bool has_weight_scale = false;
   for (int64_t i = 0; i < stored->tensor_count; ++i) {
     const nbk_safetensors_entry *tensor = &stored->tensors[i];
     survey.names_a_scale |= names_a_scale(tensor);
+    has_weight_scale |= nbk_is_weight_scale(tensor, true);
+    has_norm |= tensor->rank == 1 && nbk_can_be_codes(tensor->dtype) &&
+                nbk_ends_with(tensor->name, "norm.weight");
     if (survey.is_mixed || !is_parameter(stored, tensor)) continue;
     survey.is_mixed = survey.cast && survey.cast != tensor->dtype;
     survey.cast = survey.is_mixed ? NBK_DTYPE_NONE : tensor->dtype;
   }
+  survey.is_whole_cast = nbk_can_be_codes(survey.cast) && has_norm && !has_weight_scale;
   return survey;
 }
 

@@ -13,6 +13,8 @@ typedef struct nbk_survey {
   nbk_dtype cast;
   bool is_mixed;
   bool names_a_scale;
+  // The cast took in a norm's weight too, as no quantizer does, and no weight has a scale.
+  bool is_whole_cast;
 } nbk_survey;
 
 nbk_survey nbk_survey_tensors(const nbk_safetensors_contents *stored);

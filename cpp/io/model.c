@@ -93,6 +93,8 @@ static nbk_status apply_config(nbk_model *self, bool is_one_file, uint32_t flags
   const nbk_survey survey = nbk_survey_tensors(nbk_safetensors_list(self->safetensors));
   const bool has_parts = has_quantized_parts(&survey);
   const bool is_narrow = nbk_can_be_codes(survey.cast);
+  // A config that says otherwise was copied from the model that this was converted from.
+  if (survey.is_whole_cast && !has_parts) return NBK_OK;
   // Any file may lie beside a config. It speaks for those with codes, and for the folder's model.
   const bool is_of_model =
       self->family.count > 0 || strcmp(nbk_file_name(path), "model.safetensors") == 0;

@@ -92,6 +92,15 @@ Test(model_codes, a_cast_beside_a_quantized_model_is_no_part_of_it) {
   test_expect_weight("m", "a.weight", 0, 0x1p-8F);
 }
 
+Test(model_codes, a_cast_of_the_norms_too_outweighs_a_stale_config) {
+  const test_stored norm = {"norm.weight", NBK_F8_E4M3, {2}, twos};
+  WRITE_MODEL("{'quant_method': 'fp8'}", fp8, norm);
+  test_expect_weight(FILE_IN_M, "a.weight", 0, 2);
+  test_expect_weight("m", "a.weight", 0, 2);
+  WRITE_MODEL("{'quant_method': 'fp8'}", fp8, norm, {"a.weight_scale_inv", NBK_F8_E4M3});
+  test_expect_model_refused("m", NBK_BAD_FILE, "\"a.weight_scale_inv\" is F8_E4M3");
+}
+
 Test(model_codes, one_named_file_takes_the_config_beside_it) {
   WRITE_MODEL("{'quant_method': 'fp8'}", fp8, {"a.weight_scale", NBK_F32, {0}, small});
   test_expect_weight(FILE_IN_M, "a.weight", 0, 0x1p-8F);
