@@ -108,10 +108,11 @@ static bool read_layer_types(llama_config *out, const json_t *types) {
 }
 
 static bool read_windows(llama_config *out, const json_t *root, int kind) {
-  bool slides = kind != LLAMA;
+  bool slides = true;
   if (kind == QWEN2) TRY(llama_read_flag(&slides, root, "use_sliding_window", false));
-  // Null means no window, but a missing key means the default.
-  if (slides && !json_is_null(json_object_get(root, "sliding_window"))) {
+  // Null means no window, but a missing key means the family's default.
+  const json_t *window = json_object_get(root, "sliding_window");
+  if (slides && (window ? !json_is_null(window) : kind != LLAMA)) {
     TRY(read_span(&out->window, root, "sliding_window", DEFAULT_WINDOW));
   }
   const json_t *types = nbk_config_get(root, "layer_types");
@@ -139,6 +140,7 @@ static bool read_root(llama_config *out, const json_t *root) {
   TRY(check_settings(root));
   TRY(read_sizes(out, root, &families[kind]));
   TRY(read_windows(out, root, kind));
+  out->window_is_limit = kind == LLAMA;
   TRY(read_biases(out, root, kind));
   TRY(read_span(&out->max_positions, root, "max_position_embeddings",
                 families[kind].max_positions));

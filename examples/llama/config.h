@@ -26,6 +26,9 @@ typedef struct llama_config {
   bool qkv_bias;
   bool output_bias;
   bool mlp_bias;
+  // transformers applies a Llama's window to its cache but not to its mask, so a context that
+  // passes the window has no one right result.
+  bool window_is_limit;
   bool full_attention[LLAMA_MAX_LAYERS];  // The layers that ignore the window.
 } llama_config;
 

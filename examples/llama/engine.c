@@ -74,14 +74,27 @@ static bool settle_formats(llama_options *options, llama_config *config) {
   return settle_groups(options);
 }
 
+static bool check_length(int64_t length, const llama_config *config) {
+  if (!in_range("the context's length", length, 1, config->max_positions)) {
+    return FAIL("%s, by the config's max_position_embeddings", llama_error());
+  }
+  if (!config->window_is_limit || !config->window || length <= config->window) return true;
+  for (int64_t i = 0; i < config->layers; ++i) {
+    if (config->full_attention[i]) continue;
+    return FAIL("the context's length, %" PRId64 ", passes the config's sliding_window, %" PRId64
+                ", which is ambiguous for a llama; remove that key to attend to every token, or "
+                "make the model a mistral to slide",
+                length, config->window);
+  }
+  return true;
+}
+
 static bool settle_options(llama_options *options, llama_config *config) {
   TRY(in_range("the count of layers", config->layers, 1, LLAMA_MAX_LAYERS));
   TRY(settle_formats(options, config));
   if (options->chunk == 0) options->chunk = DEFAULT_CHUNK;
   TRY(in_range("max_batch", options->max_batch, 1, LLAMA_MAX_BATCH));
-  if (!in_range("the context's length", options->max_length, 1, config->max_positions)) {
-    return FAIL("%s, by the config's max_position_embeddings", llama_error());
-  }
+  TRY(check_length(options->max_length, config));
   options->chunk = nbk_min(options->chunk, options->max_length);
   if (options->pages == 0) {
     options->pages = options->max_batch * nbk_div_ceil(options->max_length, LLAMA_PAGE_SIZE);

@@ -68,7 +68,10 @@ Test(llama_config, windows_that_differ_by_layer) {
       {SLIDES SLIDING_THEN_FULL, 1e4, .window = 7, {false, true}, .qkv_bias = true},
       {IS_MISTRAL ", 'sliding_window': 7" SLIDING_THEN_FULL, 1e4, .window = 7, {false, true}},
       {"'model_type': 'ministral', 'sliding_window': 7", 1e4, .window = 7},
-      {IS_LLAMA ", 'sliding_window': 7", .theta = 1e4}};
+      {IS_LLAMA ", 'sliding_window': 48" SLIDING_THEN_FULL, .theta = 1e4},
+      {IS_LLAMA ", 'sliding_window': null", .theta = 1e4},
+      {IS_LLAMA ", 'sliding_window': 7, 'layer_types': ['full_attention', 'full_attention']",
+       .theta = 1e4}};
   expect_logits(models, COUNT_OF(models));
 }
 
@@ -153,6 +156,8 @@ Test(llama_config, refused_models) {
       {IS_LLAMA ", 'num_hidden_layers': 1025", "the limit is 1024"},
       {IS_LLAMA ", 'rope_scaling': {'rope_type': 'llama3'}", "factor must be"},
       {IS_LLAMA ", 'partial_rotary_factor': 0.5", "partial_rotary_factor 0.5"},
+      {IS_LLAMA ", 'sliding_window': 47", "48, passes the config's sliding_window, 47"},
+      {IS_LLAMA ", 'sliding_window': 7" SLIDING_THEN_FULL, "sliding_window, 7"},
       {IS_QWEN2 SLIDING_THEN_FULL, "the model has no window"},
       {IS_MISTRAL ", 'layer_types': ['full_attention']", "layer_types must list each"},
       {IS_MISTRAL ", 'layer_types': ['full_attention', 'conv']", "layer_types \"conv\""},
