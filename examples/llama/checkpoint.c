@@ -61,6 +61,7 @@ static bool is_harmless(const nbk_safetensors_entry *tensor) {
       "activation_scale", "qscale_act",         NULL};
   const char *name = tensor->name;
   const char *part = strrchr(name, '.') ? strrchr(name, '.') + 1 : name;
+  if (tensor->count == 0) return true;
   // The head goes unused only as a copy of the tied table, and RoPE's buffers follow from the
   // config.
   if (strcmp(name, "lm_head.weight") == 0 || strstr(name, ".rotary_emb.")) return true;

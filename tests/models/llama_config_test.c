@@ -193,6 +193,7 @@ Test(llama_config, harmless_tensors_are_skipped) {
       {IS_LLAMA, 1e4, .extra = {LAYER_1 "self_attn.rotary_emb.inv_freq", 1}, .extra_count = 32},
       {IS_LLAMA, 1e4, .extra = {LAYER_1 "mlp.up_proj.input_scale", 2}, .extra_count = 1},
       {IS_LLAMA, 1e4, .extra = {LAYER_1 "self_attn.k_scale", 2}, .extra_count = 2},
+      {IS_LLAMA, 1e4, .extra = {LAYER_1 "mlp.up_proj._extra_state"}, .extra_count = 0},
       {IS_LLAMA, 1e4, .extra = {LAYER_1 "self_attn.o_proj.bias", 0}, .extra_count = 128}};
   expect_logits(models, COUNT_OF(models));
 }
