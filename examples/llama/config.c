@@ -108,11 +108,11 @@ static bool read_layer_types(llama_config *out, const json_t *types) {
 }
 
 static bool read_windows(llama_config *out, const json_t *root, int kind) {
-  bool slides = true;
-  if (kind == QWEN2) TRY(llama_read_flag(&slides, root, "use_sliding_window", false));
-  // Null means no window, but a missing key means the family's default.
   const json_t *window = json_object_get(root, "sliding_window");
-  if (slides && (window ? !json_is_null(window) : kind != LLAMA)) {
+  bool slides = kind != LLAMA || llama_is_set(window);
+  if (kind == QWEN2) TRY(llama_read_flag(&slides, root, "use_sliding_window", false));
+  // Null means no window, but a missing key means the default.
+  if (slides && !json_is_null(window)) {
     TRY(read_span(&out->window, root, "sliding_window", DEFAULT_WINDOW));
   }
   const json_t *types = nbk_config_get(root, "layer_types");

@@ -70,6 +70,7 @@ Test(llama_config, windows_that_differ_by_layer) {
       {"'model_type': 'ministral', 'sliding_window': 7", 1e4, .window = 7},
       {IS_LLAMA ", 'sliding_window': 48" SLIDING_THEN_FULL, .theta = 1e4},
       {IS_LLAMA ", 'sliding_window': null", .theta = 1e4},
+      {IS_LLAMA ", 'sliding_window': false", .theta = 1e4},
       {IS_LLAMA ", 'sliding_window': 7, 'layer_types': ['full_attention', 'full_attention']",
        .theta = 1e4}};
   expect_logits(models, COUNT_OF(models));
