@@ -188,6 +188,39 @@ Test(rms_norm_sweep, gives_the_bits_of_the_matmuls_norm) {
   }
 }
 
+// Scaled by 1 / infinity, the row would be zeros, and its logits would choose token 0.
+Test(rms_norm, a_row_whose_squares_overflow_is_nan) {
+  enum { COLUMNS = 64, OUTPUTS = 16 };
+  test_weight matrix;
+  test_weight_init(&matrix, weight_scheme_named("plain"), NBK_BF16, OUTPUTS, COLUMNS, DENSE, 1);
+  REQUIRE_OK(test_weight_make(&matrix, true, NULL));
+  // A GPU's matmul normalises a few rows itself, and more in a kernel ahead of it.
+  for (int64_t rows = 2; rows <= 8; rows += 6) {
+    rms_norm self;
+    const test_call call = create(&self, (rms_norm_case){rows, COLUMNS, NBK_BF16, .out = NBK_F32});
+    test_directly(&call, 1);
+    set_value_at(&self.x.expected, 1, 5, 1e20);
+    test_tensor_upload(&self.x);
+    for (int64_t i = 0; i < COLUMNS; ++i) self.out.estimates[COLUMNS + i] = (test_estimate){NAN, 0};
+    REQUIRE_OK(run(&call, NULL));
+    test_tensor_verify(&self.out, call.label);
+
+    const nbk_matmul_options fused = {.struct_size = sizeof fused, .norm = &self.weight.view};
+    nbk_exec exec = nbk_exec_on(NULL);
+    REQUIRE_OK(nbk_matmul_workspace(&exec.workspace_bytes, rows, &matrix.weight, &fused));
+    test_tensor scratch = create_scratch(DENSE, exec.workspace_bytes);
+    exec.workspace = (uint8_t *)scratch.view.data + scratch.view.offset;
+    const nbk_view product = nbk_view_range(self.out.view, 1, 0, OUTPUTS);
+    REQUIRE_OK(nbk_matmul(&exec, &product, &self.x.view, &matrix.weight, &fused));
+    test_tensor_verify_guards(&self.out, call.label);
+    for (int64_t row = 0; row < rows; ++row)
+      cr_expect_eq(isnan(value_at(&self.out.expected, row, 0)) != 0, row == 1);
+    test_tensor_destroy(&scratch);
+    destroy(&self);
+  }
+  test_weight_destroy(&matrix);
+}
+
 Test(rms_norm, refusals) {
   rms_norm self;
   create(&self, (rms_norm_case){2, 8, NBK_F16, NBK_F16, .residual = NBK_F32});

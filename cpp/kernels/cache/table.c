@@ -3,8 +3,6 @@
 #include <inttypes.h>
 #include <nibkern/types/arithmetic.h>
 
-#include <inttypes.h>
-
 enum { FIRST_TABLE_SIZE = 488 };
 
 static nbk_status add(nbk_operands *operands, const char *name, const nbk_view *view, int32_t rank,

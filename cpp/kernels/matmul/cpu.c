@@ -4,6 +4,7 @@
 
 #include "cpp/kernels/common/cpu_codes.h"
 #include "cpp/kernels/common/cpu_mode.h"
+#include "cpp/kernels/common/squares.h"
 #include "cpp/kernels/matmul/activation.h"
 #include "cpp/kernels/matmul/cpu_decoder.h"
 #include "cpp/kernels/matmul/plan.h"
@@ -57,7 +58,7 @@ static void find_roots(const nbk_matmul_plan *plan, block *self) {
       load(&plan->x, self->tokens.first + token, columns, self->scratch);
       squares += nbk_matmul_loops_best()->dot(self->scratch, self->scratch, columns.count);
     }
-    self->roots[token] = sqrtf(squares / (float)plan->columns + plan->epsilon);
+    self->roots[token] = sqrtf(nbk_guard_squares(squares) / (float)plan->columns + plan->epsilon);
   }
 }
 

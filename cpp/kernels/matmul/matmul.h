@@ -7,7 +7,7 @@
 //            each optional view is f16, bf16 or f32.
 // Precision  Weights are not rounded, except that a table's levels are rounded to x's format, where
 //            all must be finite. Sums and the steps after them are f32, rounded once to `out`;
-//            overflow gives infinity.
+//            overflow gives infinity, or NaN in a norm's sum of squares.
 // Same bits  A row of `out` depends on that row of x and of the residual only: not on M, the other
 //            rows, strides or flags. The order of summation follows from N, K, the weight's format
 //            and how it is packed, so a shard's is not the whole's. The CPU has its own order.

@@ -5,6 +5,7 @@
 
 #include "cpp/kernels/common/rows.cuh"
 #include "cpp/kernels/common/shared.cuh"
+#include "cpp/kernels/common/squares.h"
 #include "cpp/kernels/matmul/job.cuh"
 
 namespace nbk {
@@ -31,7 +32,7 @@ __device__ __forceinline__ float inverse_rms(const Input &input, uint32_t strand
   float sum = 0;
   for (const float part : read_packet<NBK_STRANDS>(&shared<float>(strands), NBK_F32).of)
     sum += part;
-  return rsqrtf(fmaf(sum, input.per_column, input.epsilon));
+  return rsqrtf(fmaf(nbk_guard_squares(sum), input.per_column, input.epsilon));
 }
 
 // Columns from `count` on are padding, and stay zero whatever the row holds.

@@ -3,6 +3,7 @@
 #include <nibkern/types/arithmetic.h>
 
 #include "cpp/kernels/common/cpu_mode.h"
+#include "cpp/kernels/common/squares.h"
 #include "cpp/kernels/matmul/cpu_loops.h"
 #include "cpp/kernels/rms_norm/plan.h"
 
@@ -20,7 +21,7 @@ static float find_root(const nbk_rms_norm_plan *plan, int64_t row) {
     for (int64_t i = 0; i < count; ++i) values[i] = input_at(plan, row, first + i);
     squares += nbk_matmul_loops_best()->dot(values, values, count);
   }
-  return sqrtf(squares / (float)plan->columns + plan->epsilon);
+  return sqrtf(nbk_guard_squares(squares) / (float)plan->columns + plan->epsilon);
 }
 
 void nbk_rms_norm_cpu(const nbk_rms_norm_plan *plan) {

@@ -3,7 +3,8 @@
 //
 // Shapes     x, out, the residual and the sum are [rows, K], and weight is [K]. K is at most 2^30.
 // Formats    Each is f32, f16 or bf16. The sum has the residual's format.
-// Precision  f32, rounded once to `out`; overflow gives infinity.
+// Precision  f32, rounded once to `out`; overflow gives infinity. A row whose sum of squares
+//            passes f32's range is NaN.
 // Same bits  A row depends on its own data only, not on the other rows or on strides. Where `out`
 //            has the format of s, it is what nbk_matmul's norm makes of s on the same back end.
 // Strides    Any, and any alignment. `out` and the sum share no element with any other view, except
