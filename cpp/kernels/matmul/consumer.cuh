@@ -58,6 +58,8 @@ __device__ __forceinline__ void run_steps(const Job &job, const Place &place, co
   const uint32_t last = kept(full_barrier(geometry.stages - 1).address);
   Barrier full = full_barrier(0);
   uint32_t parity = 0;
+  // Nothing is copied over the later ones, where a fence would only delay the results.
+  const int refilled_steps = kept((geometry.rounds - geometry.stages) * slices);
   // All of the above is done while earlier kernels run. Polling a barrier instead would slow them.
   wait_for_earlier_kernels();
   if (kOctets == 1 && geometry.holds_x) {
@@ -80,7 +82,7 @@ __device__ __forceinline__ void run_steps(const Job &job, const Place &place, co
     }
     full.wait(parity);
     multiply(job.tiling, codec, factors, at, sums);
-    fence_async_proxy();
+    if (step < refilled_steps) fence_async_proxy();
     empty_barrier(full).arrive();
     __syncwarp();
     const bool wraps = full.address == last;
