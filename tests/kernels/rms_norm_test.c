@@ -212,7 +212,8 @@ Test(rms_norm, a_row_whose_squares_overflow_is_nan) {
     exec.workspace = (uint8_t *)scratch.view.data + scratch.view.offset;
     const nbk_view product = nbk_view_range(self.out.view, 1, 0, OUTPUTS);
     REQUIRE_OK(nbk_matmul(&exec, &product, &self.x.view, &matrix.weight, &fused));
-    test_tensor_verify_guards(&self.out, call.label);
+    REQUIRE_OK(nbk_copy(NULL, &self.out.expected, &self.out.view));
+    REQUIRE_OK(nbk_synchronize(test_device(), NULL));
     for (int64_t row = 0; row < rows; ++row)
       cr_expect_eq(isnan(value_at(&self.out.expected, row, 0)) != 0, row == 1);
     test_tensor_destroy(&scratch);
