@@ -19,9 +19,10 @@ static nbk_view create(nbk_dtype dtype, test_layout layout, const void *values) 
   REQUIRE(tensor_count < MOST_TENSORS, "too many tensors");
   nbk_tensor *tensor = &tensors[tensor_count++];
   REQUIRE_OK(nbk_tensor_create(tensor, dtype, test_device(), layout.rank, layout.shape, NULL));
+  static const int64_t zeros[NBK_MAX_RANK];
   nbk_view given;
-  REQUIRE_OK(nbk_view_init(&given, values ? values : &(int64_t){0}, dtype, nbk_cpu(), layout.rank,
-                           layout.shape, values ? NULL : (int64_t[NBK_MAX_RANK]){0}));
+  REQUIRE_OK(nbk_view_init(&given, values ? values : zeros, dtype, nbk_cpu(), layout.rank,
+                           layout.shape, values ? NULL : zeros));
   REQUIRE_OK(nbk_copy(NULL, &tensor->view, &given));
   REQUIRE_OK(nbk_synchronize(test_device(), NULL));
   return tensor->view;
