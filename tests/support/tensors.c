@@ -1,4 +1,5 @@
 #include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "tests/support/harness.h"
@@ -98,6 +99,23 @@ void test_set(const nbk_view *view, int64_t index, uint64_t code) {
   }
 }
 
+// Estimates let an output's bits vary. With NBK_TEST_HASHES set, a hash of them is appended to that
+// file, so that two builds can be compared.
+static void record_hash(const nbk_view *elements, const char *label) {
+  const char *path = getenv("NBK_TEST_HASHES");
+  if (!path) return;
+  uint64_t hash = 0;
+  for (int64_t i = 0; i < nbk_view_count(elements); ++i) {
+    hash ^= test_get(elements, i);
+    hash = random_bits(&hash);
+  }
+  FILE *file = fopen(path, "a");
+  REQUIRE(file, "cannot open %s", path);
+  fprintf(file, "%s/%s\t%s\t%016" PRIx64 "\n", criterion_current_suite->name,
+          criterion_current_test->name, label, hash);
+  REQUIRE(fclose(file) == 0, "cannot write %s", path);
+}
+
 // Reports the first miss and the box around all of them, then takes the elements as expected.
 static void check_estimates(test_tensor *tensor, const nbk_view *elements, const char *label) {
   const int64_t columns = elements->rank > 0 ? elements->shape[elements->rank - 1] : 1;
@@ -135,7 +153,10 @@ void test_tensor_verify(test_tensor *tensor, const char *label) {
   REQUIRE_OK(nbk_synchronize(tensor->view.device, NULL));
   nbk_view elements = tensor->expected;
   elements.data = (uint8_t *)got.view.data + ((uint8_t *)elements.data - (uint8_t *)wanted->data);
-  if (tensor->estimates) check_estimates(tensor, &elements, label);
+  if (tensor->estimates) {
+    record_hash(&elements, label);
+    check_estimates(tensor, &elements, label);
+  }
   if (memcmp(got.view.data, wanted->data, bytes) != 0) {
     for (int64_t i = 0; i < nbk_view_count(&elements); ++i) {
       const uint64_t right = test_get(&tensor->expected, i);
