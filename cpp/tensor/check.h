@@ -3,7 +3,7 @@
 #define CPP_TENSOR_CHECK_H
 
 #include <nibkern/tensor/exec.h>
-#include <nibkern/tensor/view.h>
+#include <nibkern/tensor/view_types.h>
 
 #include "cpp/tensor/error.h"
 

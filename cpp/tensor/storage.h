@@ -2,11 +2,9 @@
 #ifndef CPP_TENSOR_STORAGE_H
 #define CPP_TENSOR_STORAGE_H
 
-#include <nibkern/tensor/tensor.h>
-
 struct nbk_storage {
   // Releases the memory. The storage itself, which came from malloc, is freed afterwards.
-  void (*release)(nbk_storage *storage);
+  void (*release)(struct nbk_storage *storage);
 };
 
 #endif  // CPP_TENSOR_STORAGE_H

@@ -1,4 +1,5 @@
 #include <inttypes.h>
+#include <nibkern/tensor/tensor.h>
 #include <nibkern/types/arithmetic.h>
 #include <stdlib.h>
 
