@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "tools/cli/commands.h"
+#include "tools/cli/messages.h"
 #include "tools/cli/model_config.h"
 #include "tools/cli/name_list.h"
 #include "tools/cli/progress.h"

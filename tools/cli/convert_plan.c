@@ -5,8 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "tools/cli/commands.h"
 #include "tools/cli/families.h"
+#include "tools/cli/messages.h"
 
 typedef struct planner {
   convert_step *steps;

@@ -1,6 +1,6 @@
 #include "tools/cli/converter.h"
 
-#include "tools/cli/commands.h"
+#include "tools/cli/messages.h"
 
 nbk_status converter_open(converter *self, nbk_dtype to, nbk_overflow overflow, nbk_device device) {
   *self = (converter){.options = {.struct_size = sizeof self->options, .overflow = overflow}};

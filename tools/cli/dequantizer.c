@@ -1,6 +1,6 @@
 #include "tools/cli/dequantizer.h"
 
-#include "tools/cli/commands.h"
+#include "tools/cli/messages.h"
 
 enum { ALIGNMENT = 256 };
 

@@ -1,6 +1,7 @@
 #include <stdlib.h>
 
 #include "tools/cli/commands.h"
+#include "tools/cli/messages.h"
 
 int print_version(void) {
   const int32_t version = nbk_version();

@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "tools/cli/commands.h"
+#include "tools/cli/messages.h"
 
 static const char shard_pattern[] = "*-[0-9]*-of-[0-9]*.*";
 

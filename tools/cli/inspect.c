@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 
 #include "tools/cli/commands.h"
+#include "tools/cli/messages.h"
 #include "tools/cli/options.h"
 
 enum { WIDEST_NAME_COLUMN = 72 };

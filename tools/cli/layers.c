@@ -4,8 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "tools/cli/commands.h"
 #include "tools/cli/families.h"
+#include "tools/cli/messages.h"
 #include "tools/cli/model_config.h"
 #include "tools/cli/name_list.h"
 #include "tools/cli/quantizer.h"

@@ -3,7 +3,7 @@
 #include <float.h>
 #include <math.h>
 
-#include "tools/cli/commands.h"
+#include "tools/cli/messages.h"
 
 // Values are widened a cache's worth at a time. Fixed counts let the compiler vectorise the loops.
 enum { PIECE = 8192, BLOCK = 256, LANES = 4 };

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "tools/cli/commands.h"
+#include "tools/cli/messages.h"
 
 static const char usage[] =
     "Usage: nibkern COMMAND\n"

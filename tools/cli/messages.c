@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "tools/cli/commands.h"
+#include "tools/cli/messages.h"
 #include "tools/cli/progress.h"
 
 size_t print_text(FILE *stream, const char *text, size_t bytes) {

@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "tools/cli/commands.h"
+#include "tools/cli/messages.h"
 
 static const char *const scheme_keys[] = {"quantization_config", "compression_config", NULL};
 

@@ -8,7 +8,7 @@
 #include <string.h>
 #include <strings.h>
 
-#include "tools/cli/commands.h"
+#include "tools/cli/messages.h"
 #include "tools/cli/names.h"
 
 // What PyTorch and everyday speech call the same formats.

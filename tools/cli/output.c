@@ -12,7 +12,7 @@
 #include <sys/random.h>
 #include <unistd.h>
 
-#include "tools/cli/commands.h"
+#include "tools/cli/messages.h"
 
 static volatile sig_atomic_t caught_signal;
 

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "tools/cli/commands.h"
+#include "tools/cli/messages.h"
 
 // Engines compare every layer with every entry of `ignore`, so beyond this many it has patterns.
 enum { MOST_NAMED = 1000 };

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "tools/cli/commands.h"
+#include "tools/cli/messages.h"
 #include "tools/cli/model_config.h"
 #include "tools/cli/quantization_config.h"
 #include "tools/cli/side_files.h"

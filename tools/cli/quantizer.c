@@ -2,8 +2,8 @@
 
 #include <math.h>
 
-#include "tools/cli/commands.h"
 #include "tools/cli/loss.h"
+#include "tools/cli/messages.h"
 
 static nbk_status create_buffers(quantizer_buffers *buffers, nbk_device device, int64_t elements) {
   const int64_t shape[] = {elements};

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "tools/cli/commands.h"
+#include "tools/cli/messages.h"
 #include "tools/cli/progress.h"
 
 // The format's limit, and what an entry takes in a header besides its text.

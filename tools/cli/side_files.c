@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "tools/cli/commands.h"
+#include "tools/cli/messages.h"
 #include "tools/cli/name_list.h"
 
 static int copy_stream(const output *to, const char *name, FILE *in) {

@@ -4,7 +4,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "tools/cli/commands.h"
+#include "tools/cli/messages.h"
 #include "tools/cli/progress.h"
 
 // A weight's rows are loaded about this many elements at a time. GPTQ and AWQ spread each row over

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "tools/cli/commands.h"
+#include "tools/cli/messages.h"
 #include "tools/cli/progress.h"
 
 // The tensors of one quantized matrix, as far as its scheme has them.
