@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "cpp/io/settings.h"
+#include "cpp/io/quant_method.h"
 
 // In order of precedence. A file that one tool writes may leave out its method.
 static const struct {

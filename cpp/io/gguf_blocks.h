@@ -7,7 +7,7 @@
 #include <nibkern/types/scalar.h>
 #include <string.h>
 
-#include "cpp/io/gguf_types.h"
+#include "cpp/io/gguf_decoder.h"
 
 // gguf_blocks_linear.c
 extern const nbk_gguf_decoder nbk_gguf_q1_0, nbk_gguf_q4_0, nbk_gguf_q4_1, nbk_gguf_q5_0,

@@ -2,7 +2,9 @@
 #ifndef CPP_IO_LAYER_H
 #define CPP_IO_LAYER_H
 
-#include <nibkern/io/model.h>
+#include <nibkern/io/safetensors.h>
+#include <nibkern/tensor/quantized.h>
+#include <nibkern/tensor/tensor.h>
 
 #include "cpp/io/scheme.h"
 

@@ -1,4 +1,5 @@
 #include <inttypes.h>
+#include <nibkern/io/model.h>
 #include <nibkern/types/arithmetic.h>
 #include <stddef.h>
 #include <stdlib.h>
@@ -102,7 +103,8 @@ static nbk_status apply_config(nbk_model *self, bool is_one_file, uint32_t flags
   NBK_TRY(nbk_find_schemes(&self->schemes, path, has_parts || is_narrow));
   if (is_one_file && !has_parts && !self->schemes.declared)
     return check_family_is_cast(self, survey.cast);
-  NBK_TRY(nbk_list_layers(&self->weights, path, self->safetensors, &survey, &self->schemes, flags));
+  NBK_TRY(nbk_list_layers(&self->weights, path, self->safetensors, &survey, &self->schemes,
+                          flags & NBK_MODEL_ACTIVATION_SCALES));
   return publish_weights(self);
 }
 

@@ -12,7 +12,7 @@ typedef struct lister {
   const nbk_safetensors *checkpoint;
   const nbk_survey *survey;
   const nbk_schemes *schemes;
-  uint32_t flags;
+  bool allows_activation_scales;
   const nbk_safetensors_entry *stored;
   bool *consumed;  // For each of `stored`.
 } lister;
@@ -158,8 +158,7 @@ static nbk_status add_plain(const lister *self, const nbk_safetensors_entry *ten
                                "for the config's scheme"
                              : "the folder has no config.json with a quantization_config");
   }
-  if (wary && has_layers && scales_activations(tensor) &&
-      !(self->flags & NBK_MODEL_ACTIVATION_SCALES)) {
+  if (wary && has_layers && scales_activations(tensor) && !self->allows_activation_scales) {
     return NBK_FAIL(NBK_UNSUPPORTED, self->path,
                     "the weights are right only for activations that are scaled by tensors such as "
                     "\"%.200s\"; `nibkern convert` folds those in, and a program that applies them "
@@ -200,12 +199,13 @@ static nbk_status list(const lister *self, int64_t count) {
 
 nbk_status nbk_list_layers(nbk_records *weights, const char *path,
                            const nbk_safetensors *checkpoint, const nbk_survey *survey,
-                           const nbk_schemes *schemes, uint32_t flags) {
+                           const nbk_schemes *schemes, bool allows_activation_scales) {
   const nbk_safetensors_contents *stored = nbk_safetensors_list(checkpoint);
   bool *consumed = calloc((size_t)stored->tensor_count + 1, sizeof *consumed);
   if (!consumed) return NBK_NO_MEMORY(path);
-  const lister self = {weights, path,  checkpoint,      survey,
-                       schemes, flags, stored->tensors, consumed};
+  const lister self = {weights,         path,    checkpoint,
+                       survey,          schemes, allows_activation_scales,
+                       stored->tensors, consumed};
   const nbk_status status = list(&self, stored->tensor_count);
   free(consumed);
   return status;

@@ -8,11 +8,11 @@
 #include "cpp/io/layer.h"
 
 // Replaces the tensors of each quantized layer by one weight, whose `owned` is its nbk_layer, and
-// sorts the result. `schemes` must outlive the layers. `flags` are those of nbk_model_options. The
-// caller frees `weights`, also after a failure.
+// sorts the result. `schemes` must outlive the layers. The caller frees `weights`, also after a
+// failure.
 nbk_status nbk_list_layers(nbk_records *weights, const char *path,
                            const nbk_safetensors *checkpoint, const nbk_survey *survey,
-                           const nbk_schemes *schemes, uint32_t flags);
+                           const nbk_schemes *schemes, bool allows_activation_scales);
 
 // Ends the message about codes that cannot be turned into weights.
 #define NBK_AS_STORED_HINT "; to take the tensors as stored, use NBK_MODEL_AS_STORED"

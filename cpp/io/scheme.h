@@ -55,4 +55,7 @@ typedef struct nbk_schemes {
   bool rest_is_plain;
 } nbk_schemes;
 
+// Does nothing for a scheme that is there already. `path` is that of the config, for messages.
+nbk_status nbk_add_scheme(nbk_schemes *schemes, const char *path, const nbk_scheme *scheme);
+
 #endif  // CPP_IO_SCHEME_H

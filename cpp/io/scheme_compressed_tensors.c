@@ -2,7 +2,7 @@
 #include <inttypes.h>
 #include <nibkern/tensor/quantized.h>
 
-#include "cpp/io/settings.h"
+#include "cpp/io/scheme_readers.h"
 
 // A zero point is looked for under every scheme, since older versions save one even if it is zero.
 #define BYTE_NAMES {".weight", ".weight_scale", ".weight_zero_point"}
@@ -112,7 +112,7 @@ static nbk_status read_group(nbk_schemes *schemes, const nbk_quant_config *confi
   if (scheme.act_order && !scheme.suffixes[NBK_PART_GROUP_INDEX]) {
     return NBK_NOT_SUPPORTED(config, "actorder \"group\" is supported only for pack-quantized");
   }
-  return nbk_add_scheme(schemes, config, &scheme);
+  return nbk_add_scheme(schemes, config->path.text, &scheme);
 }
 
 nbk_status nbk_read_compressed_tensors(nbk_schemes *schemes, const nbk_quant_config *config) {

@@ -3,7 +3,7 @@
 #include <nibkern/types/arithmetic.h>
 #include <string.h>
 
-#include "cpp/io/settings.h"
+#include "cpp/io/scheme_readers.h"
 
 // Those that the code below does not read only repeat what the tensors' types and shapes show.
 #define LAYER_KEYS                                                                              \
@@ -35,7 +35,7 @@ static nbk_scheme stacked(nbk_scheme scheme, const char *scales) {
 }
 
 static nbk_status add(nbk_schemes *schemes, const nbk_quant_config *config, nbk_scheme scheme) {
-  return nbk_add_scheme(schemes, config, &scheme);
+  return nbk_add_scheme(schemes, config->path.text, &scheme);
 }
 
 static nbk_status add_both(nbk_schemes *schemes, const nbk_quant_config *config,

@@ -3,7 +3,7 @@
 #include <nibkern/types/arithmetic.h>
 #include <string.h>
 
-#include "cpp/io/settings.h"
+#include "cpp/io/scheme_readers.h"
 
 #define LAYER_KEYS                                                                         \
   "bits", "w_bit", "wbits", "group_size", "q_group_size", "desc_act", "sym", "zero_point", \
@@ -64,7 +64,7 @@ static nbk_status add_grid(nbk_schemes *schemes, const nbk_quant_config *config,
                              .zeros_less_one = self->packing == GPTQ_V1,
                              .zeros_centred = self->symmetric,
                              .act_order = !is_awq && self->act_order && self->group_size > 0};
-  return nbk_add_scheme(schemes, config, &scheme);
+  return nbk_add_scheme(schemes, config->path.text, &scheme);
 }
 
 static nbk_status add_overrides(nbk_schemes *schemes, const nbk_quant_config *config,

@@ -3,7 +3,7 @@
 #define CPP_IO_SETTINGS_H
 
 #include "cpp/io/config.h"
-#include "cpp/io/scheme.h"
+#include "cpp/io/safetensors_index.h"
 
 typedef struct nbk_quant_config {
   nbk_path path;
@@ -11,19 +11,6 @@ typedef struct nbk_quant_config {
   json_t *settings;
   const char *method;  // Their quant_method, or the one that their keys or the file's name imply.
 } nbk_quant_config;
-
-// Adds the schemes that the config declares, by the reader of its method.
-nbk_status nbk_read_schemes(nbk_schemes *schemes, const nbk_quant_config *config);
-nbk_status nbk_read_gptq(nbk_schemes *schemes, const nbk_quant_config *config);
-nbk_status nbk_read_awq(nbk_schemes *schemes, const nbk_quant_config *config);
-nbk_status nbk_read_auto_round(nbk_schemes *schemes, const nbk_quant_config *config);
-nbk_status nbk_read_fp8(nbk_schemes *schemes, const nbk_quant_config *config);
-nbk_status nbk_read_fbgemm(nbk_schemes *schemes, const nbk_quant_config *config);
-nbk_status nbk_read_modelopt(nbk_schemes *schemes, const nbk_quant_config *config);
-nbk_status nbk_read_compressed_tensors(nbk_schemes *schemes, const nbk_quant_config *config);
-
-nbk_status nbk_add_scheme(nbk_schemes *schemes, const nbk_quant_config *config,
-                          const nbk_scheme *scheme);
 
 // Exporters differ in case, and in '-' or '_'.
 bool nbk_is_word(const char *word, const char *wanted);

@@ -2,7 +2,7 @@
 #ifndef EXAMPLES_LLAMA_MODEL_H
 #define EXAMPLES_LLAMA_MODEL_H
 
-#include "examples/llama/engine.h"
+#include "examples/llama/error.h"
 #include "examples/llama/weights.h"
 
 // What a pass needs to know of one token. Ops read each field through a strided view.

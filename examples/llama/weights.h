@@ -2,8 +2,10 @@
 #ifndef EXAMPLES_LLAMA_WEIGHTS_H
 #define EXAMPLES_LLAMA_WEIGHTS_H
 
-#include "examples/llama/engine.h"
+#include "examples/llama/config.h"
 #include "examples/llama/matrix.h"
+#include "examples/llama/options.h"
+#include "examples/llama/source.h"
 
 typedef struct llama_linear {
   nbk_weight weight;
