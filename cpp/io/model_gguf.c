@@ -1,4 +1,4 @@
-// Lists a GGUF file's contents in safetensors' terms.
+// Lists a GGUF file's contents as safetensors entries.
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>

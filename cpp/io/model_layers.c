@@ -125,7 +125,7 @@ static bool has_one_for_each_input(const nbk_layer *layer, const nbk_safetensors
 
 // Any other tensor under a layer's name, a low-rank term or a rotation for instance, is part of
 // what the layer computes. Those names sort around that of its codes.
-static nbk_status check_strangers(const lister *self, const nbk_layer *layer) {
+static nbk_status check_extra_tensors(const lister *self, const nbk_layer *layer) {
   const nbk_safetensors_entry *codes = layer->parts[NBK_PART_CODES];
   const size_t bytes = (size_t)nbk_layer_name_bytes(layer->scheme, codes);
   const char separator = layer->scheme->suffixes[NBK_PART_SCALES][0];
@@ -149,8 +149,8 @@ static nbk_status check_strangers(const lister *self, const nbk_layer *layer) {
 static nbk_status add_plain(const lister *self, const nbk_safetensors_entry *tensor,
                             bool has_layers) {
   const bool declared = self->schemes->declared;
-  const bool wary = declared && !self->schemes->rest_is_plain;
-  if (nbk_holds_codes(self->survey, tensor, wary) || nbk_is_weight_scale(tensor, wary)) {
+  const bool strict = declared && !self->schemes->rest_is_plain;
+  if (nbk_holds_codes(self->survey, tensor, strict) || nbk_is_weight_scale(tensor, strict)) {
     return NBK_FAIL(declared ? NBK_UNSUPPORTED : NBK_BAD_FILE, self->path,
                     "\"%.200s\" is part of a quantized weight, but %s" NBK_AS_STORED_HINT,
                     tensor->name,
@@ -158,7 +158,7 @@ static nbk_status add_plain(const lister *self, const nbk_safetensors_entry *ten
                                "for the config's scheme"
                              : "the folder has no config.json with a quantization_config");
   }
-  if (wary && has_layers && scales_activations(tensor) && !self->allows_activation_scales) {
+  if (strict && has_layers && scales_activations(tensor) && !self->allows_activation_scales) {
     return NBK_FAIL(NBK_UNSUPPORTED, self->path,
                     "the weights are right only for activations that are scaled by tensors such as "
                     "\"%.200s\"; `nibkern convert` folds those in, and a program that applies them "
@@ -192,7 +192,7 @@ static nbk_status list(const lister *self, int64_t count) {
   }
   for (int64_t i = 0; !self->schemes->rest_is_plain && i < self->weights->count; ++i) {
     const nbk_record *record = &self->weights->items[i];
-    if (record->order < layers) NBK_TRY(check_strangers(self, record->owned));
+    if (record->order < layers) NBK_TRY(check_extra_tensors(self, record->owned));
   }
   return NBK_OK;
 }

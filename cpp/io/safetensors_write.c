@@ -5,14 +5,14 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "cpp/io/draft.h"
+#include "cpp/io/atomic_file.h"
 #include "cpp/io/records.h"
 #include "cpp/io/safetensors_format.h"
 
 static const char op[] = "nbk_safetensors_create";
 
 struct nbk_safetensors_writer {
-  nbk_draft draft;
+  nbk_atomic_file file;
   nbk_records tensors;  // In the caller's order. `offset` and `entry.bytes` say what is still due.
   uint64_t data_start;
 };
@@ -47,7 +47,7 @@ static nbk_status add_tensor(nbk_safetensors_writer *self, const nbk_safetensors
   record->entry.type = given->type;
   record->entry.shape = given->shape;
   record->entry.rank = given->rank;
-  return nbk_safetensors_measure(self->draft.path, NBK_INVALID, &record->entry);
+  return nbk_safetensors_measure(self->file.path, NBK_INVALID, &record->entry);
 }
 
 // With the widest elements first, every tensor lies at its natural alignment.
@@ -130,19 +130,19 @@ static nbk_status print_header(FILE *header, nbk_records *tensors,
 static nbk_status write_header(nbk_safetensors_writer *self, const char *text, uint64_t length,
                                uint64_t data_bytes) {
   if (length > NBK_LONGEST_HEADER) {
-    return NBK_FAIL(NBK_TOO_LARGE, self->draft.path,
+    return NBK_FAIL(NBK_TOO_LARGE, self->file.path,
                     "its header would take %" PRIu64 " bytes, over the limit of %d", length,
                     NBK_LONGEST_HEADER);
   }
   self->data_start = NBK_LENGTH_BYTES + length;
-  NBK_TRY(nbk_draft_reserve(&self->draft, self->data_start + data_bytes));
-  NBK_TRY(nbk_draft_write(&self->draft, 0, &length, NBK_LENGTH_BYTES));
-  return nbk_draft_write(&self->draft, NBK_LENGTH_BYTES, text, length);
+  NBK_TRY(nbk_atomic_file_reserve(&self->file, self->data_start + data_bytes));
+  NBK_TRY(nbk_atomic_file_write(&self->file, 0, &length, NBK_LENGTH_BYTES));
+  return nbk_atomic_file_write(&self->file, NBK_LENGTH_BYTES, text, length);
 }
 
 static nbk_status start(nbk_safetensors_writer *self, const char *path,
                         const nbk_safetensors_contents *contents) {
-  NBK_TRY(nbk_draft_open(&self->draft, path));
+  NBK_TRY(nbk_atomic_file_open(&self->file, path));
   for (int64_t i = 0; i < contents->tensor_count; ++i)
     NBK_TRY(add_tensor(self, &contents->tensors[i]));
   NBK_TRY(check_names_differ(&self->tensors, "tensor"));
@@ -195,7 +195,7 @@ nbk_status nbk_safetensors_append(nbk_safetensors_writer *writer, int64_t index,
                     "tensor \"%.200s\" has room for %" PRIu64 " more bytes, not %" PRIu64,
                     due->entry.name, due->entry.bytes, bytes);
   }
-  NBK_TRY(nbk_draft_write(&writer->draft, writer->data_start + due->offset, data, bytes));
+  NBK_TRY(nbk_atomic_file_write(&writer->file, writer->data_start + due->offset, data, bytes));
   due->offset += bytes;
   due->entry.bytes -= bytes;
   return NBK_OK;
@@ -215,14 +215,14 @@ static nbk_status check_whole(const char *function, const nbk_records *tensors) 
 nbk_status nbk_safetensors_commit(nbk_safetensors_writer *writer) {
   NBK_REQUIRE_POINTER(__func__, writer);
   nbk_status status = check_whole(__func__, &writer->tensors);
-  if (status == NBK_OK) status = nbk_draft_publish(&writer->draft);
+  if (status == NBK_OK) status = nbk_atomic_file_commit(&writer->file);
   nbk_safetensors_discard(writer);
   return status;
 }
 
 void nbk_safetensors_discard(nbk_safetensors_writer *writer) {
   if (!writer) return;
-  nbk_draft_close(&writer->draft);
+  nbk_atomic_file_close(&writer->file);
   nbk_records_free(&writer->tensors);
   free(writer);
 }

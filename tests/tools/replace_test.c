@@ -47,7 +47,7 @@ Test(replace, a_file_needs_force) {
   cr_expect_eq(test_count_files("."), 4);
 }
 
-// The tool is stopped once it holds its draft open, which is after it has looked at OUT.
+// The tool is stopped once it holds its staging file open, which is after it has looked at OUT.
 Test(replace, a_file_that_appears_meanwhile_survives) {
   test_write_safetensors("big", "{\"w\":[\"F32\",[100000000],[0,400000000]]}", NULL, 0);
   expect_shell("truncate -s +400000000 big; " NIBKERN

@@ -130,7 +130,7 @@ static int convert(conversion *self) {
   TRY(tensor_writer_open(&self->writer, options));
   TRY(open_output(self));
   TRY(write_tensors(self));
-  return output_publish(&self->output);
+  return output_commit(&self->output);
 }
 
 static void report_action(const conversion *self, convert_action action, const char *what) {
@@ -147,14 +147,14 @@ static void print_summary(const conversion *self) {
   report_action(self, ACTION_DROP,
                 "left out, as they serve only to quantize activations or the KV cache");
   report_action(self, ACTION_FOLD, "folded into the weights");
-  report_action(self, ACTION_STAY_WIDE,
+  report_action(self, ACTION_KEEP_WIDE,
                 "copied, as the model keeps them wider than its other weights");
   int64_t dequantized = 0;
   int64_t converted = 0;
   int64_t copied = 0;
   for (int64_t i = 0; i < self->input.contents->tensor_count; ++i) {
     const convert_action action = self->steps[i].action;
-    if (action == ACTION_COPY || action == ACTION_STAY_WIDE) {
+    if (action == ACTION_COPY || action == ACTION_KEEP_WIDE) {
       ++copied;
     } else if (action != ACTION_DROP && action != ACTION_FOLD) {
       ++*(is_quantized(&self->input.contents->tensors[i]) ? &dequantized : &converted);

@@ -49,7 +49,7 @@ static void keep_wide_tensors(const planner *self) {
     convert_step *step = &self->steps[i];
     if (step->action == ACTION_CAST && !step->factors &&
         nbk_dtype_bits(self->tensors[i].dtype) > 16)
-      step->action = ACTION_STAY_WIDE;
+      step->action = ACTION_KEEP_WIDE;
   }
 }
 
@@ -183,7 +183,7 @@ static int add_output(const planner *self, shards *out, int64_t index, nbk_dtype
   const nbk_safetensors_entry *tensor = &self->tensors[index];
   const convert_action action = self->steps[index].action;
   self->steps[index].output = out->tensor_count;
-  if (action == ACTION_COPY || action == ACTION_STAY_WIDE)
+  if (action == ACTION_COPY || action == ACTION_KEEP_WIDE)
     return shards_add(out, tensor, "", NBK_DTYPE_NONE, false);
   if (action != ACTION_CAST) return 0;
   if (tensor->rank == 3 && matches(tensor->type, "mxfp4") &&

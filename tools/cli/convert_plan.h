@@ -9,7 +9,7 @@
 typedef enum convert_action {
   ACTION_COPY,  // It is no float.
   ACTION_CAST,
-  ACTION_STAY_WIDE,  // The model keeps it in f32 on purpose.
+  ACTION_KEEP_WIDE,  // The model keeps it in f32 on purpose.
   ACTION_DROP,       // It served only to quantize activations or the KV cache.
   ACTION_FOLD,       // It is a factor for each input of a layer, and goes into that layer's weight.
   ACTION_TRANSPOSE,  // A stack [experts, N, K], which loaders want as [experts, K, N].

@@ -4,14 +4,14 @@
 
 // Each model_type has a space on both sides.
 static const char *const families[] = {
-    [EXPERTS_APART] =
+    [EXPERTS_SEPARATE] =
         " afmoe axk1 axk2 bailing_hybrid beam cohere2_moe deepseek_v2 deepseek_v3 deepseek_v32"
         " dots1 ernie4_5_moe exaone_moe flex_olmo glm4_moe glm4_moe_lite glm4v_moe glm_moe_dsa"
         " hunyuan_v1_moe hy_v3 jamba kolibri1 laguna longcat_flash mellum mimo_v2_flash"
         " minicpm5_moe nemotron_h olmoe param2moe qwen2_moe qwen3_5_moe_text qwen3_moe"
         " qwen3_next qwen3_omni_moe_thinker qwen4_moe_text sarvam_mla sarvam_moe solar_open"
         " ",
-    [EXPERTS_APART_NUMBERED] =
+    [EXPERTS_SEPARATE_NUMBERED] =
         " deepseek_v4 kimi_linear lfm2_moe minimax minimax_m2 minimax_m3_vl mixtral phimoe ",
     [EXPERTS_STACKED] =
         " gemma4_text granitemoe_swa hy_v4 lara_mini mistral4 qwen3_vl_moe_text zaya ",
@@ -23,7 +23,7 @@ static expert_layout find(const json_t *config) {
   if (!type) return EXPERTS_UNKNOWN;
   char word[64];
   snprintf(word, sizeof word, " %s ", type);
-  for (expert_layout layout = EXPERTS_APART; layout <= EXPERTS_LLAMA4; ++layout) {
+  for (expert_layout layout = EXPERTS_SEPARATE; layout <= EXPERTS_LLAMA4; ++layout) {
     if (strstr(families[layout], word)) return layout;
   }
   return EXPERTS_UNKNOWN;

@@ -8,9 +8,9 @@
 typedef enum expert_layout {
   EXPERTS_UNKNOWN,
   // As experts.<n>.gate_proj, up_proj and down_proj, quantized or not.
-  EXPERTS_APART,
+  EXPERTS_SEPARATE,
   // The same, but named w1, w3 and w2.
-  EXPERTS_APART_NUMBERED,
+  EXPERTS_SEPARATE_NUMBERED,
   // Only as plain stacks [experts, N, K]: experts.gate_up_proj and experts.down_proj.
   EXPERTS_STACKED,
   // Apart if the model is quantized, and otherwise as stacks [experts, K, N].

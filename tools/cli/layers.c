@@ -101,7 +101,7 @@ static int plan_stack(const layers *self, layer *out, const nbk_safetensors_entr
     return failure("\"%s\" is a stack of experts that no engine is known to load apart",
                    tensor->name);
   }
-  const bool numbered = layout == EXPERTS_APART_NUMBERED;
+  const bool numbered = layout == EXPERTS_SEPARATE_NUMBERED;
   if (fused) {
     stack.part_count = 2;
     stack.parts[0] = numbered ? "w1" : "gate_proj";

@@ -39,7 +39,7 @@ int output_open_file(output *self, const input *from, const char *path, bool for
   TRY(input_check_output_file(from, path, tensor));
   // The library's writer is atomic, and replaces what is at its path.
   if (force) {
-    self->draft = self->path;
+    self->staging = self->path;
     return 0;
   }
   if (exists(path)) return file_exists(path);
@@ -49,7 +49,7 @@ int output_open_file(output *self, const input *from, const char *path, bool for
   char name[32];
   if (getentropy(&random, sizeof random) != 0) return system_failure(path, "name its draft");
   snprintf(name, sizeof name, ".nibkern-%016" PRIx64, random);
-  self->draft = path_in(parent_of(path).text, name);
+  self->staging = path_in(parent_of(path).text, name);
   return 0;
 }
 
@@ -101,16 +101,16 @@ int output_open_folder(output *self, const input *from, const char *path, bool f
   }
   handle_signals(note_signal);
   const file_path parent = self->in_place ? self->path : parent_of(self->path.text);
-  file_path draft = path_in(parent.text, ".nibkern-XXXXXX");
-  if (!mkdtemp(draft.text)) return system_failure(path, "create a folder there");
-  self->draft = draft;
+  file_path staging = path_in(parent.text, ".nibkern-XXXXXX");
+  if (!mkdtemp(staging.text)) return system_failure(path, "create a folder there");
+  self->staging = staging;
   // Some file systems have no modes, and that is no failure.
-  if (!self->in_place) (void)chmod(draft.text, (old.st_mode & 07777) | S_IRWXU);
+  if (!self->in_place) (void)chmod(staging.text, (old.st_mode & 07777) | S_IRWXU);
   return 0;
 }
 
 FILE *output_start_file(const output *self, const char *name) {
-  FILE *stream = fopen(path_in(self->draft.text, name).text, "wbx");
+  FILE *stream = fopen(path_in(self->staging.text, name).text, "wbx");
   if (!stream) system_failure(path_in(self->path.text, name).text, "create it");
   return stream;
 }
@@ -124,7 +124,7 @@ int output_end_file(const output *self, const char *name, FILE *stream) {
 
 int output_checked(const output *self, nbk_status status) {
   if (status == NBK_OK) return 0;
-  const char *name = file_name(self->draft.text);
+  const char *name = file_name(self->staging.text);
   const char *found = matches(name, ".nibkern-*") ? strstr(nbk_last_error(), name) : NULL;
   return found ? failure("%s%s", self->path.text, found + strlen(name)) : checked(status);
 }
@@ -169,14 +169,14 @@ static int move_entry(const output *self, const FTSENT *entry, const char *to) {
   return mkdir(to, 0777) == 0 || errno == EEXIST ? 0 : system_failure(to, "create it");
 }
 
-// Visits what the draft holds, each with its place in the output.
+// Visits what is staged, each with its place in the output.
 static int each_entry(output *self, int (*visit)(const output *, const FTSENT *, const char *)) {
-  FTS *walk = fts_open((char *[]){self->draft.text, NULL}, FTS_PHYSICAL | FTS_NOCHDIR, NULL);
+  FTS *walk = fts_open((char *[]){self->staging.text, NULL}, FTS_PHYSICAL | FTS_NOCHDIR, NULL);
   if (!walk) return system_failure(self->path.text, "list its draft");
   int status = 0;
   for (const FTSENT *entry; status == 0 && (entry = fts_read(walk));) {
     if (entry->fts_level == 0 || entry->fts_info == FTS_DP) continue;
-    const char *name = entry->fts_path + strlen(self->draft.text) + 1;
+    const char *name = entry->fts_path + strlen(self->staging.text) + 1;
     status = visit(self, entry, path_in(self->path.text, name).text);
   }
   fts_close(walk);
@@ -197,7 +197,7 @@ int output_check_old_configs(const output *self) {
   const int count = self->in_place ? scandir(self->path.text, &old, is_config, alphasort) : 0;
   int status = count < 0 ? system_failure(self->path.text, "list it") : 0;
   for (int i = 0; i < count; ++i) {
-    if (status == 0 && !exists(path_in(self->draft.text, old[i]->d_name).text)) {
+    if (status == 0 && !exists(path_in(self->staging.text, old[i]->d_name).text)) {
       status = failure(
           "%s is not the input's, and loaders would apply it to the new model; remove it, or name "
           "another OUT",
@@ -217,7 +217,7 @@ static int fill_folder(output *self) {
       count < 0 ? system_failure(self->path.text, "list it") : each_entry(self, check_entry);
   for (int i = 0; status == 0 && i < count; ++i) {
     status = check_replaceable(self, path_in(self->path.text, old[i]->d_name).text, false);
-    if (exists(path_in(self->draft.text, old[i]->d_name).text)) old[i]->d_name[0] = '\0';
+    if (exists(path_in(self->staging.text, old[i]->d_name).text)) old[i]->d_name[0] = '\0';
   }
   if (status == 0) status = each_entry(self, move_entry);
   for (int i = 0; i < count; ++i) {
@@ -231,18 +231,18 @@ static int fill_folder(output *self) {
   return status;
 }
 
-int output_publish(output *self) {
+int output_commit(output *self) {
   if (caught_signal) return EXIT_FAILURE;
   if (self->in_place) return self->is_folder ? fill_folder(self) : 0;
   if (self->is_folder) {
-    flush_folder(self->draft.text);
+    flush_folder(self->staging.text);
     // A folder can be renamed over nothing but an empty one, whatever has appeared meanwhile.
-    if (rename(self->draft.text, self->path.text) != 0)
+    if (rename(self->staging.text, self->path.text) != 0)
       return system_failure(self->path.text, "put it in place");
   } else {
-    TRY(move_file(self->draft.text, self->path.text, false));
+    TRY(move_file(self->staging.text, self->path.text, false));
   }
-  self->draft.text[0] = '\0';
+  self->staging.text[0] = '\0';
   flush_folder(parent_of(self->path.text).text);
   return 0;
 }
@@ -254,8 +254,8 @@ static int remove_entry(const char *path, const struct stat *about, int kind, st
 }
 
 void output_close(output *self) {
-  if (self->draft.text[0] && (self->is_folder || !self->in_place))
-    nftw(self->draft.text, remove_entry, 8, FTW_DEPTH | FTW_PHYS);
+  if (self->staging.text[0] && (self->is_folder || !self->in_place))
+    nftw(self->staging.text, remove_entry, 8, FTW_DEPTH | FTW_PHYS);
   handle_signals(SIG_DFL);
   if (caught_signal) raise(caught_signal);
 }

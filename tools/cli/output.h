@@ -1,4 +1,5 @@
-// A file or folder that takes its path only once it is whole. Until then it is a hidden draft.
+// A file or folder that takes its path only once it is whole. Until then it is staged under a
+// hidden name.
 #ifndef TOOLS_CLI_OUTPUT_H
 #define TOOLS_CLI_OUTPUT_H
 
@@ -9,10 +10,10 @@
 typedef struct output {
   const input *input;
   file_path path;
-  file_path draft;  // Where to write. Empty if there is none.
+  file_path staging;  // Where to write. Empty if there is none.
   bool is_folder;
   bool force;
-  bool in_place;  // The draft is the file itself, or lies inside the folder that it will fill.
+  bool in_place;  // `staging` is the file itself, or lies inside the folder that it will fill.
 } output;
 
 // Both refuse a path that holds something, unless `force` is set. Close the output either way.
@@ -24,21 +25,21 @@ int output_open_folder(output *self, const input *from, const char *path, bool f
 // While a folder is open, a signal to end the program waits for output_close. Long work asks.
 bool output_interrupted(void);
 
-// Starts a file in a folder's draft. Gives NULL after printing what is wrong.
+// Starts a file in the staging folder. Gives NULL after printing what is wrong.
 FILE *output_start_file(const output *self, const char *name);
 
 // Flushes the file to disk, and closes it.
 int output_end_file(const output *self, const char *name, FILE *stream);
 
-// As `checked`, but the message names the output in place of its draft.
+// As `checked`, but the message names the output in place of its staging path.
 int output_checked(const output *self, nbk_status status);
 
-// Refuses a folder that would keep an earlier model's config. Call it once the draft has its own.
+// Refuses a folder that would keep an earlier model's config. Call it once the new ones are staged.
 int output_check_old_configs(const output *self);
 
-int output_publish(output *self);
+int output_commit(output *self);
 
-// Removes a draft that was not published.
+// Removes what was staged and not committed.
 void output_close(output *self);
 
 #endif  // TOOLS_CLI_OUTPUT_H

@@ -82,7 +82,7 @@ static int quantize(quantization *self) {
   TRY(config_write(&self->output, "config.json", self->input.config));
   TRY(copy_side_files(&self->output, false));
   TRY(write_quantized_weights(&self->shards, self->errors, &self->output, &self->layers, options));
-  return output_publish(&self->output);
+  return output_commit(&self->output);
 }
 
 int run_quantize(int argc, char **argv) {

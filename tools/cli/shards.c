@@ -123,7 +123,7 @@ static int start_next(shards *self) {
                                              range[1] - range[0], self->metadata,
                                              self->metadata_count};
   const file_path path =
-      to->is_folder ? path_in(to->draft.text, name_of(self, self->started).text) : to->draft;
+      to->is_folder ? path_in(to->staging.text, name_of(self, self->started).text) : to->staging;
   ++self->started;
   const nbk_status status = nbk_safetensors_create(&self->writer, path.text, &contents);
   const int result = output_checked(to, status);

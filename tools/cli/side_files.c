@@ -26,7 +26,7 @@ static int copy_file(const output *to, const char *name) {
 }
 
 static int copy(const output *to, const input_file *file, bool as_stored) {
-  const file_path target = path_in(to->draft.text, file->name);
+  const file_path target = path_in(to->staging.text, file->name);
   if (file->role == FILE_SUBFOLDER) {
     // OUT itself may be an empty folder inside IN.
     if (file == input_find_file(to->input, to->path.text) || mkdir(target.text, 0777) == 0)

@@ -168,7 +168,7 @@ int tensor_writer_run(tensor_writer *self, int64_t step) {
   self->loss = (loss){0};
   switch (self->steps[step].action) {
     case ACTION_COPY:
-    case ACTION_STAY_WIDE: return write_stored(self, step, false);
+    case ACTION_KEEP_WIDE: return write_stored(self, step, false);
     case ACTION_CAST: return computed ? write_computed(self, step) : write_stored(self, step, true);
     case ACTION_TRANSPOSE: return write_transposed(self, step);
     case ACTION_STACK: return write_stack(self, step);
