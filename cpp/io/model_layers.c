@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "cpp/io/model_listing.h"
+#include "cpp/io/scale_names.h"
 
 typedef struct lister {
   nbk_records *weights;
@@ -103,11 +104,8 @@ static nbk_status add_layer(const lister *self, const nbk_layer *layer) {
 // A layer's or a router's bias, and the scales by which an engine may round its activations or the
 // KV cache.
 static bool leaves_weight_alone(const char *suffix) {
-  static const char pattern[] =
-      "@(?(k_|v_|expert_|e_score_correction_)bias|weight_shape|qscale_act|"
-      "*_quantizer.?(_)amax|*_quantizer.qscale_act|"
-      "@(input|output|act|activation|q|k|v|kv|prob)_@(?(global_)scale?(_ub|_bits)|zero_point))";
-  return fnmatch(pattern, suffix, FNM_EXTMATCH) == 0;
+  static const char pattern[] = "@(?(k_|v_|expert_|e_score_correction_)bias|weight_shape)";
+  return fnmatch(pattern, suffix, FNM_EXTMATCH) == 0 || nbk_is_runtime_scale(suffix);
 }
 
 // AWQ and SmoothQuant scale a weight's columns, and undo that on its inputs.

@@ -5,6 +5,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "cpp/io/scale_names.h"
 #include "examples/llama/error.h"
 #include "examples/llama/source.h"
 
@@ -36,9 +37,14 @@ static void release(void *context, const char *name) {
   nbk_model_evict(self->model, nbk_model_find(self->model, name));
 }
 
-static bool is_listed(const char *word, const char *const *list) {
-  while (*list && strcmp(word, *list) != 0) ++list;
-  return *list != NULL;
+// The suffix may have a dot of its own, as "input_quantizer.amax" does.
+static bool ends_in_runtime_scale(const char *name) {
+  while (!nbk_is_runtime_scale(name)) {
+    const char *dot = strchr(name, '.');
+    if (!dot) return false;
+    name = dot + 1;
+  }
+  return true;
 }
 
 // AutoGPTQ stores a bias of zeros for every layer that has none.
@@ -52,13 +58,6 @@ static bool is_zero(const nbk_safetensors_entry *tensor) {
 // The engine rounds activations and the cache in its own way, so it needs no scales for that. But
 // a scale for each input channel, as in SmoothQuant, belongs to the weight's values.
 static bool is_harmless(const nbk_safetensors_entry *tensor) {
-  static const char *const for_cache[] = {"q_scale",      "k_scale",      "v_scale",
-                                          "kv_scale",     "prob_scale",   "q_zero_point",
-                                          "k_zero_point", "v_zero_point", NULL};
-  static const char *const for_activations[] = {
-      "input_scale",      "input_global_scale", "input_zero_point",
-      "input_scale_ub",   "output_scale",       "output_zero_point",
-      "activation_scale", "qscale_act",         NULL};
   const char *name = tensor->name;
   const char *part = strrchr(name, '.') ? strrchr(name, '.') + 1 : name;
   if (tensor->count == 0) return true;
@@ -66,7 +65,7 @@ static bool is_harmless(const nbk_safetensors_entry *tensor) {
   // config.
   if (strcmp(name, "lm_head.weight") == 0 || strstr(name, ".rotary_emb.")) return true;
   if (strcmp(part, "bias") == 0) return is_zero(tensor);
-  return is_listed(part, for_cache) || (is_listed(part, for_activations) && tensor->count == 1);
+  return nbk_is_attention_scale(part) || (tensor->count == 1 && ends_in_runtime_scale(name));
 }
 
 static bool finish(void *context) {

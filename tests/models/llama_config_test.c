@@ -189,6 +189,19 @@ Test(llama_config, unused_tensors_are_refused_by_name) {
   }
 }
 
+Test(llama_config, a_scale_that_the_library_accepts_is_skipped_if_it_is_one_number) {
+  const char *const names[] = {LAYER_1 "mlp.up_proj.act_scale",
+                               LAYER_1 "mlp.up_proj.input_quantizer._amax"};
+  for (int i = 0; i < COUNT_OF(names); ++i) {
+    tiny_llama model = {IS_LLAMA, 1e4, .extra = {names[i], 2}, .extra_count = 1};
+    expect_logits(&model, 1);
+    model.extra_count = 128;
+    tiny_llama_write(&model);
+    llama_engine *engine;
+    EXPECT_ERROR(try_open(&engine, "model", (llama_options){0}), names[i]);
+  }
+}
+
 Test(llama_config, harmless_tensors_are_skipped) {
   const tiny_llama models[] = {
       {IS_LLAMA, 1e4, .extra = {LAYER_1 "self_attn.rotary_emb.inv_freq", 1}, .extra_count = 32},

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "cpp/io/scale_names.h"
 #include "tools/cli/families.h"
 #include "tools/cli/messages.h"
 
@@ -104,8 +105,6 @@ static bool is_under_quantized_weight(const planner *self, const char *name) {
 // The library has refused any tensor of a quantized layer that changes its weight in an unknown
 // way. So the scales that are left are for its inputs: to apply, or only to round them by.
 static int plan_leftover(const planner *self, int64_t index) {
-  static const char *const of_the_cache[] = {"[qkv]_scale", "[qkv]_zero_point", "kv_scale",
-                                             "prob_scale", NULL};
   static const char *const of_a_layer[] = {"*scale*",   "*amax",        "*zero_point",
                                            "[kv]_bias", "weight_shape", NULL};
   const nbk_safetensors_entry *tensor = &self->tensors[index];
@@ -116,7 +115,7 @@ static int plan_leftover(const planner *self, int64_t index) {
   if (matches(leaf, "*pre_quant_scale")) return fold(self, index, weight, false);
   if (weight < 0 && matches(leaf, "scales"))
     return fold(self, index, find_reader(self, index, bytes), true);
-  if (matches_any(leaf, of_the_cache) ||
+  if (nbk_is_attention_scale(leaf) ||
       (matches_any(leaf, of_a_layer) && is_under_quantized_weight(self, tensor->name)))
     self->steps[index].action = ACTION_DROP;
   return 0;
