@@ -43,20 +43,20 @@ static bool is_mask_or_index(const nbk_safetensors_entry *tensor) {
 }
 
 // What lies beside a tensor in its module.
-typedef struct company {
+typedef struct neighbours {
   const nbk_safetensors_entry *weight;
   bool scale;      // Something smaller that is called a scale, and named after it.
   bool extension;  // Something smaller that could be one, and is named after it.
   bool sibling;    // The same under any name but "weight" and "bias".
-} company;
+} neighbours;
 
-static company find_company(const nbk_safetensors_contents *stored,
-                            const nbk_safetensors_entry *tensor) {
+static neighbours find_neighbours(const nbk_safetensors_contents *stored,
+                                  const nbk_safetensors_entry *tensor) {
   const size_t module = (size_t)(leaf(tensor) - tensor->name);
   const size_t bytes = strlen(tensor->name);
   const int64_t at = tensor - stored->tensors;
   const int64_t end = nbk_min(at + NEIGHBOURS, stored->tensor_count);
-  company found = {0};
+  neighbours found = {0};
   for (int64_t i = nbk_max(at - NEIGHBOURS, 0); i < end; ++i) {
     const nbk_safetensors_entry *other = &stored->tensors[i];
     if (i == at || strncmp(other->name, tensor->name, module) != 0) continue;
@@ -82,7 +82,7 @@ static bool is_lookup_table(const nbk_safetensors_contents *stored,
                             const nbk_safetensors_entry *tensor) {
   if ((tensor->dtype != NBK_I32 && tensor->dtype != NBK_I64) || !is_mask_or_index(tensor))
     return false;
-  const company beside = find_company(stored, tensor);
+  const neighbours beside = find_neighbours(stored, tensor);
   return !beside.extension && !beside.sibling;
 }
 
@@ -94,7 +94,7 @@ static bool is_parameter(const nbk_safetensors_contents *stored,
   if (nbk_dtype_bits(tensor->dtype) != 8) return false;
   return strcasestr(leaf(tensor), "scale") ||
          (tensor->dtype == NBK_U8 && leaf(tensor) != tensor->name &&
-          find_company(stored, tensor).weight && !is_mask_or_index(tensor));
+          find_neighbours(stored, tensor).weight && !is_mask_or_index(tensor));
 }
 
 nbk_survey nbk_survey_tensors(const nbk_safetensors_contents *stored) {
@@ -131,7 +131,7 @@ bool nbk_holds_codes(const nbk_survey *survey, const nbk_safetensors_entry *tens
   if (!declared && !survey->is_mixed && (!survey->cast || tensor->dtype == survey->cast))
     return false;
   if (is_weight(tensor)) return !is_lookup_table(survey->stored, tensor);
-  const company beside = find_company(survey->stored, tensor);
+  const neighbours beside = find_neighbours(survey->stored, tensor);
   if (beside.scale && nbk_dtype_bits(tensor->dtype) <= 32 && tensor->rank >= 2) return true;
   const bool is_matrix = tensor->rank >= 2 && tensor->count > 1;
   if (is_float(tensor->dtype)) {

@@ -249,7 +249,7 @@ static bool add_index_if_it_lists(nbk_records *paths, const char *path, const ch
   return added;
 }
 
-nbk_status nbk_list_family(nbk_records *paths, const char *file) {
+nbk_status nbk_list_related_files(nbk_records *paths, const char *file) {
   nbk_records files = {0};
   bool added = true;
   // A file can be read from a folder that may not be listed.

@@ -18,7 +18,7 @@ nbk_status nbk_check_other_files(const nbk_safetensors *checkpoint, const char *
 
 // The paths of the indexes that list a file and of all their shards, or else those of the file's
 // set. The caller frees the list, also after a failure.
-nbk_status nbk_list_family(nbk_records *paths, const char *file);
+nbk_status nbk_list_related_files(nbk_records *paths, const char *file);
 
 // The path of its source.
 const char *nbk_safetensors_path(const nbk_safetensors *checkpoint);

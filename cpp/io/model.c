@@ -19,7 +19,7 @@ struct nbk_model {
   nbk_path path;  // The one file, or the index.
   nbk_gguf *gguf;
   nbk_safetensors *safetensors;
-  nbk_records family;  // For one named file, the paths of the rest of its model.
+  nbk_records related_files;  // For one named file, the paths of the rest of its model.
   nbk_schemes schemes;
   nbk_records weights;
   nbk_records gguf_metadata;
@@ -63,9 +63,9 @@ static nbk_status open_gguf(nbk_model *self, uint32_t flags) {
 }
 
 // A shard that holds only codes looks like a plain cast, unless another shard has another type.
-static nbk_status check_family_is_cast(const nbk_model *self, nbk_dtype cast) {
-  for (int64_t i = 0; i < self->family.count; ++i) {
-    const char *path = self->family.items[i].entry.name;
+static nbk_status check_related_files_are_cast(const nbk_model *self, nbk_dtype cast) {
+  for (int64_t i = 0; i < self->related_files.count; ++i) {
+    const char *path = self->related_files.items[i].entry.name;
     nbk_safetensors *shard;
     if (nbk_is_index(path) || nbk_safetensors_open(&shard, path) != NBK_OK) continue;
     const nbk_survey other = nbk_survey_tensors(nbk_safetensors_list(shard));
@@ -98,11 +98,11 @@ static nbk_status apply_config(nbk_model *self, bool is_one_file, uint32_t flags
   if (survey.is_whole_cast && !has_parts) return NBK_OK;
   // Any file may lie beside a config. It speaks for those with codes, and for the folder's model.
   const bool is_of_model =
-      self->family.count > 0 || strcmp(nbk_file_name(path), "model.safetensors") == 0;
+      self->related_files.count > 0 || strcmp(nbk_file_name(path), "model.safetensors") == 0;
   if (is_one_file && !has_parts && !(is_narrow && is_of_model)) return NBK_OK;
   NBK_TRY(nbk_find_schemes(&self->schemes, path, has_parts || is_narrow));
   if (is_one_file && !has_parts && !self->schemes.declared)
-    return check_family_is_cast(self, survey.cast);
+    return check_related_files_are_cast(self, survey.cast);
   NBK_TRY(nbk_list_layers(&self->weights, path, self->safetensors, &survey, &self->schemes,
                           flags & NBK_MODEL_ACTIVATION_SCALES));
   return publish_weights(self);
@@ -115,7 +115,7 @@ static nbk_status open_files(nbk_model *self, const char *path, uint32_t flags) 
   NBK_TRY(nbk_path_in(&self->path, "", nbk_safetensors_path(self->safetensors)));
   self->contents = *nbk_safetensors_list(self->safetensors);
   const bool is_one_file = strcmp(self->path.text, path) == 0 && !nbk_is_index(path);
-  if (is_one_file) NBK_TRY(nbk_list_family(&self->family, path));
+  if (is_one_file) NBK_TRY(nbk_list_related_files(&self->related_files, path));
   return flags & NBK_MODEL_AS_STORED ? NBK_OK : apply_config(self, is_one_file, flags);
 }
 
@@ -156,7 +156,7 @@ void nbk_model_close(nbk_model *model) {
   if (model->contents.tensors != borrowed->tensors) free((void *)model->contents.tensors);
   if (model->contents.metadata != borrowed->metadata) free((void *)model->contents.metadata);
   nbk_records_free(&model->weights);
-  nbk_records_free(&model->family);
+  nbk_records_free(&model->related_files);
   nbk_records_free(&model->gguf_metadata);
   nbk_gguf_close(model->gguf);
   nbk_safetensors_close(model->safetensors);
@@ -246,8 +246,8 @@ void nbk_model_evict(const nbk_model *model, int64_t index) {
 bool nbk_model_has_file(const nbk_model *model, const char *path) {
   if (!model || !path) return false;
   if (model->gguf) return nbk_gguf_has_file(model->gguf, path);
-  for (int64_t i = 0; i < model->family.count; ++i) {
-    if (nbk_same_file(model->family.items[i].entry.name, path)) return true;
+  for (int64_t i = 0; i < model->related_files.count; ++i) {
+    if (nbk_same_file(model->related_files.items[i].entry.name, path)) return true;
   }
   return nbk_safetensors_has_file(model->safetensors, path) ||
          nbk_is_config(model->path.text, path);
