@@ -30,16 +30,14 @@ typedef struct nbk_comm_plan {
   bool is_all_nccl;  // No piece needs a kernel or a copy of ours.
 } nbk_comm_plan;
 
-const char *nbk_direction_op(nbk_direction direction);
+static inline const char *nbk_direction_op(nbk_direction direction) {
+  if (direction == NBK_SCATTER) return "nbk_comm_scatter";
+  return direction == NBK_GATHER ? "nbk_comm_gather" : "nbk_comm_all_gather";
+}
 
 // A slot for each rank, twice, so that one round is read from the host while another is sent.
 static inline uint64_t nbk_slots_bytes(int32_t ranks, int64_t chunk_bytes) {
   return 2 * (uint64_t)ranks * (uint64_t)chunk_bytes;
 }
-
-// `exec` has been read.
-nbk_status nbk_plan_transfer(const nbk_comm_call *call, const nbk_exec *exec,
-                             const nbk_quantized *out, const nbk_quantized *in,
-                             const nbk_split *split, nbk_comm_plan *plan);
 
 #endif  // CPP_COMM_PLAN_H

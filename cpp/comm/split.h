@@ -2,7 +2,8 @@
 #ifndef CPP_COMM_SPLIT_H
 #define CPP_COMM_SPLIT_H
 
-#include <nibkern/comm/shard.h>
+#include <nibkern/comm/shard_types.h>
+#include <nibkern/tensor/view.h>
 
 // Checks a split of `whole`, and fills in its alignment and sections where they are left at 0.
 nbk_status nbk_read_split(const char *op, const nbk_split *given, const nbk_view *whole,

@@ -1,6 +1,7 @@
 // The three transfers: validate, agree, exchange.
 #include "cpp/comm/agree.h"
 #include "cpp/comm/exchange.h"
+#include "cpp/comm/validate.h"
 
 static nbk_status run_checked(const nbk_link *link, const nbk_exec *exec, const nbk_comm_plan *plan,
                               const nbk_uploader *uploader, nbk_status planned) {

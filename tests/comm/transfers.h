@@ -2,7 +2,9 @@
 #ifndef TESTS_COMM_TRANSFERS_H
 #define TESTS_COMM_TRANSFERS_H
 
-#include "cpp/comm/plan.h"
+#include <nibkern/comm/shard.h>
+
+#include "cpp/comm/validate.h"
 #include "tests/support/harness.h"
 
 enum { MOST_RANKS = 8 };

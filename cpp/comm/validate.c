@@ -1,13 +1,8 @@
-#include "cpp/comm/plan.h"
+#include "cpp/comm/validate.h"
 
 #include <string.h>
 
 #include "cpp/comm/schedule.h"
-
-const char *nbk_direction_op(nbk_direction direction) {
-  if (direction == NBK_SCATTER) return "nbk_comm_scatter";
-  return direction == NBK_GATHER ? "nbk_comm_gather" : "nbk_comm_all_gather";
-}
 
 static nbk_status check_shard_part(const char *op, const nbk_operand *part, const nbk_view *wanted,
                                    bool converts) {
