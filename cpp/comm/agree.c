@@ -10,11 +10,12 @@ static nbk_status copy_when_idle(const nbk_link *link, void *out, const void *in
   return nbk_runtime_synchronize(link->queue);
 }
 
-static nbk_status share(const nbk_link *link, const nbk_terms *own, nbk_terms *all, size_t bytes) {
+static nbk_status share(const nbk_link *link, const nbk_call_signature *own,
+                        nbk_call_signature *all, size_t bytes) {
   // Not the workspace, which may be the very argument that is wrong.
   void *scratch;
   NBK_TRY(nbk_runtime_allocate(link->queue, NBK_MEMORY_STREAM, bytes, &scratch));
-  nbk_terms *place = (nbk_terms *)scratch + link->rank;
+  nbk_call_signature *place = (nbk_call_signature *)scratch + link->rank;
   nbk_status status = copy_when_idle(link, place, own, sizeof *own);
   if (status == NBK_OK) {
     // If this fails, NCCL may yet queue a kernel behind the release, so the memory is given up.
@@ -26,13 +27,13 @@ static nbk_status share(const nbk_link *link, const nbk_terms *own, nbk_terms *a
   return status;
 }
 
-nbk_status nbk_agree(const nbk_link *link, const nbk_terms *own) {
+nbk_status nbk_agree(const nbk_link *link, const nbk_call_signature *own) {
   const char *op = link->queue.op;
   const size_t bytes = (size_t)link->ranks * sizeof *own;
-  nbk_terms *all = malloc(bytes);
+  nbk_call_signature *all = malloc(bytes);
   if (!all) return NBK_FAIL(NBK_OUT_OF_MEMORY, op, "no memory to compare %d ranks", link->ranks);
   nbk_status status = share(link, own, all, bytes);
-  if (status == NBK_OK) status = nbk_compare_terms(op, all, link->rank, link->ranks);
+  if (status == NBK_OK) status = nbk_compare_call_signatures(op, all, link->rank, link->ranks);
   free(all);
   return status;
 }

@@ -5,8 +5,8 @@
 
 static nbk_status run_checked(const nbk_link *link, const nbk_exec *exec, const nbk_comm_plan *plan,
                               const nbk_uploader *uploader, nbk_status planned) {
-  const nbk_terms terms = nbk_terms_of(planned, plan);
-  NBK_TRY(nbk_agree(link, &terms));
+  const nbk_call_signature signature = nbk_call_signature_of(planned, plan);
+  NBK_TRY(nbk_agree(link, &signature));
   NBK_TRY(nbk_exchange(link, exec, plan, uploader));
   return nbk_link_drain(link);
 }

@@ -1,5 +1,5 @@
 // What one rank refuses on its own, and what the ranks refuse together.
-#include "cpp/comm/terms.h"
+#include "cpp/comm/call_signature.h"
 #include "tests/comm/transfers.h"
 
 static transfer made;
@@ -17,7 +17,7 @@ static void finish(void) { transfer_destroy(&made); }
 #define PLAN_WITH(change)  \
   (given = made, (change), \
    nbk_plan_transfer(&given.call, &given.exec, &given.out, &given.in, &given.split, &plan))
-#define TERMS_WITH(change) nbk_terms_of(PLAN_WITH(change), &plan)
+#define SIGNATURE_WITH(change) nbk_call_signature_of(PLAN_WITH(change), &plan)
 
 Test(plan, refusals, .fini = finish) {
   prepare("int4 groups by column");
@@ -47,21 +47,22 @@ Test(plan, refuses_a_cut_through_a_byte_of_the_output, .fini = finish) {
 
 Test(plan, ranks_must_agree, .fini = finish) {
   prepare("rows");
-  const nbk_terms usual = TERMS_WITH((void)0);
-  nbk_terms others[6];
-  others[0] = TERMS_WITH(given.call.root = 1);
-  others[1] = TERMS_WITH(given.call.chunk_bytes = 256);
-  others[2] = TERMS_WITH(given.out.codes.dtype = NBK_F16);
-  others[3] = TERMS_WITH(given.in.codes.dtype = NBK_F16);
-  others[4] = TERMS_WITH(given.in.codes.shape[0] = 23);
+  const nbk_call_signature usual = SIGNATURE_WITH((void)0);
+  nbk_call_signature others[6];
+  others[0] = SIGNATURE_WITH(given.call.root = 1);
+  others[1] = SIGNATURE_WITH(given.call.chunk_bytes = 256);
+  others[2] = SIGNATURE_WITH(given.out.codes.dtype = NBK_F16);
+  others[3] = SIGNATURE_WITH(given.in.codes.dtype = NBK_F16);
+  others[4] = SIGNATURE_WITH(given.in.codes.shape[0] = 23);
   const nbk_split halves = {sizeof halves, .section_count = 2, .sections = {12, 12}};
-  others[5] = TERMS_WITH(given.split = halves);
+  others[5] = SIGNATURE_WITH(given.split = halves);
   for (int i = 0; i < COUNT_OF(others); ++i) {
-    const nbk_terms all[] = {usual, usual, others[i]};
+    const nbk_call_signature all[] = {usual, usual, others[i]};
     for (int32_t rank = 0; rank < 3; ++rank)
-      EXPECT_REFUSAL(nbk_compare_terms("test", all, rank, 3), NBK_INVALID, "; rank 2 has");
+      EXPECT_REFUSAL(nbk_compare_call_signatures("test", all, rank, 3), NBK_INVALID,
+                     "; rank 2 has");
   }
-  const nbk_terms all[] = {usual, TERMS_WITH(given.call.root = 7)};
-  EXPECT_REFUSAL(nbk_compare_terms("test", all, 0, 2), NBK_INVALID,
+  const nbk_call_signature all[] = {usual, SIGNATURE_WITH(given.call.root = 7)};
+  EXPECT_REFUSAL(nbk_compare_call_signatures("test", all, 0, 2), NBK_INVALID,
                  "rank 1 refused the call: nbk_comm_scatter: root is 7");
 }

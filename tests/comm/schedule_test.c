@@ -1,8 +1,8 @@
 // Follows every rank's schedule in host memory, and checks that the schedules fit together.
 #include "cpp/comm/schedule.h"
 
+#include "cpp/comm/call_signature.h"
 #include "cpp/comm/move.h"
-#include "cpp/comm/terms.h"
 #include "tests/comm/transfers.h"
 
 static transfer transfers[MOST_RANKS];
@@ -20,7 +20,7 @@ static void move(nbk_view out, nbk_view in) {
 }
 
 static void plan_all(const transfer_case *which, nbk_comm_call call) {
-  nbk_terms terms[MOST_RANKS];
+  nbk_call_signature signatures[MOST_RANKS];
   for (call.rank = 0; call.rank < call.ranks; ++call.rank) {
     transfer *self = &transfers[call.rank];
     transfer_create(self, which, call, nbk_cpu());
@@ -28,9 +28,9 @@ static void plan_all(const transfer_case *which, nbk_comm_call call) {
     if (!which->on_host || call.rank % 2) label_as_gpu(&self->in);
     REQUIRE_OK(nbk_plan_transfer(&self->call, &self->exec, &self->out, &self->in, &self->split,
                                  &plans[call.rank]));
-    terms[call.rank] = nbk_terms_of(NBK_OK, &plans[call.rank]);
+    signatures[call.rank] = nbk_call_signature_of(NBK_OK, &plans[call.rank]);
   }
-  REQUIRE_OK(nbk_compare_terms("test", terms, 0, call.ranks));
+  REQUIRE_OK(nbk_compare_call_signatures("test", signatures, 0, call.ranks));
 }
 
 // Returns the bytes that pass between ranks.

@@ -1,4 +1,4 @@
-#include "cpp/comm/terms.h"
+#include "cpp/comm/call_signature.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -33,24 +33,25 @@ static uint64_t hash_layout(const nbk_comm_plan *plan) {
   return hash;
 }
 
-nbk_terms nbk_terms_of(nbk_status status, const nbk_comm_plan *plan) {
-  nbk_terms terms = {.status = status};
+nbk_call_signature nbk_call_signature_of(nbk_status status, const nbk_comm_plan *plan) {
+  nbk_call_signature signature = {.status = status};
   if (status != NBK_OK) {
-    snprintf(terms.text, sizeof terms.text, "%s", nbk_last_error());
-    return terms;
+    snprintf(signature.text, sizeof signature.text, "%s", nbk_last_error());
+    return signature;
   }
   const nbk_view *whole = &plan->partition.whole.known.codes;
-  snprintf(terms.text, sizeof terms.text,
+  snprintf(signature.text, sizeof signature.text,
            "%s of %s from %s to %s, axis %d, root %d, chunk_bytes %" PRId64
            ", split and scheme %016" PRIx64,
            nbk_direction_op(plan->call.direction), nbk_list_text(whole->shape, whole->rank).text,
            nbk_dtype_name(plan->in[NBK_PART_CODES].view->dtype),
            nbk_dtype_name(plan->out[NBK_PART_CODES].view->dtype), plan->partition.split.axis,
            plan->call.root, plan->call.chunk_bytes, hash_layout(plan));
-  return terms;
+  return signature;
 }
 
-nbk_status nbk_compare_terms(const char *op, const nbk_terms *all, int32_t rank, int32_t ranks) {
+nbk_status nbk_compare_call_signatures(const char *op, const nbk_call_signature *all, int32_t rank,
+                                       int32_t ranks) {
   const int most = (int)sizeof all->text;
   // This rank's own message says more, and is still the thread's.
   if (all[rank].status != NBK_OK) return all[rank].status;
