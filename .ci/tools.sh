@@ -31,6 +31,8 @@ make_include_folder() {
   trap 'rm -rf "$scratch"' EXIT
   ln -s "$PWD/cpp" "$scratch/nibkern"
   ln -s "$PWD/cpp/nibkern.h" "$scratch/nibkern.h"
+  mkdir -p "$scratch/cpp/kernels"
+  sed -nf cpp/kernels/list_ops.sed cpp/kernels/ops.h >"$scratch/cpp/kernels/op_list.inc"
 }
 
 # Sets $scratch to a temporary folder, and $prefix to the unpacked nibkern.tar.gz inside it.

@@ -1,14 +1,23 @@
 """Compiles .cu files with the local toolkit's nvcc. Consumers may load cuda_library too."""
 
-load("@nibkern_cuda//:defs.bzl", "CUDA_FOUND", "CUDA_MAJOR", "HOST_COMPILER", "NVCC")
+load("@nibkern_cuda//:defs.bzl", "CUDA_FOUND", "CUDA_VERSION", "HOST_COMPILER", "NVCC")
 load("@rules_cc//cc:defs.bzl", "CcInfo", "cc_common")
 load("@rules_cc//cc:find_cc_toolchain.bzl", "find_cc_toolchain", "use_cc_toolchain")
-load(":flags.bzl", "CudaArchsInfo", "FlagInfo")
+load(":flags.bzl", "CudaArchsInfo", "FlagInfo", "has_code_for")
 
-def _compile(ctx, source, toolchain, context):
+def _selected_archs(ctx):
+    """The build's architectures, or those of the target's own that the build covers."""
+    built = ctx.attr._archs[CudaArchsInfo]
+    if not ctx.attr.archs:
+        return built
+    return CudaArchsInfo(machine = [a for a in ctx.attr.archs if has_code_for(built, a)], ptx = [])
+
+def _compile(ctx, source, archs, toolchain, context):
     path = source.owner.name if source.is_source else source.basename
     output = ctx.actions.declare_file("_objs/%s/%s.pic.o" % (ctx.label.name, path))
-    archs = ctx.attr._archs[CudaArchsInfo]
+    unused = ctx.actions.declare_file("_objs/%s/%s.unused" % (ctx.label.name, path))
+    headers = ctx.actions.args().add_all(context.headers)
+    headers.set_param_file_format("multiline").use_param_file("%s", use_always = True)
     args = ctx.actions.args()
     args.add_all(["-c", source, "-o", output, "-O3", "-std=c++17"])
     args.add("-ccbin", HOST_COMPILER)
@@ -17,8 +26,15 @@ def _compile(ctx, source, toolchain, context):
     if ctx.attr._werror[FlagInfo].value:
         args.add("-Werror=all-warnings")
 
+    # Other versions allocate registers differently, and nobody has tuned for them.
+    checks_spills = ctx.attr.forbid_spills and ctx.attr._werror[FlagInfo].value and CUDA_VERSION == (13, 0)
+    allowances = ctx.files.spill_allowances
+    spills = (allowances[0].path if allowances else "/dev/null") if checks_spills else ""
+    if has_code_for(ctx.attr._archs[CudaArchsInfo], "90a"):
+        args.add("-DNBK_WITH_SM90A")
+
     # Every driver that runs CUDA 13 can unpack the denser mode. CUDA 12 by default packs only PTX.
-    args.add("--compress-mode=size" if CUDA_MAJOR >= 13 else "-Xfatbin=-compress-all")
+    args.add("--compress-mode=size" if CUDA_VERSION >= (13, 0) else "-Xfatbin=-compress-all")
     args.add_all(["-gencode=arch=compute_{0},code=sm_{0}".format(a) for a in archs.machine])
     args.add_all(["-gencode=arch=compute_{0},code=compute_{0}".format(a) for a in archs.ptx])
     args.add_all(context.defines, format_each = "-D%s")
@@ -30,10 +46,11 @@ def _compile(ctx, source, toolchain, context):
     args.add_all(context.external_includes, before_each = "-isystem")
     args.add_all(ctx.attr.copts)
     ctx.actions.run(
-        executable = NVCC,
-        arguments = [args],
-        inputs = depset([source], transitive = [context.headers, toolchain.all_files]),
-        outputs = [output],
+        executable = ctx.file._wrapper,
+        arguments = [headers, unused.path, spills, NVCC, args],
+        inputs = depset([source, ctx.file._report] + allowances, transitive = [context.headers, toolchain.all_files]),
+        outputs = [output, unused],
+        unused_inputs_list = unused,
         env = {"PATH": "/usr/bin:/bin"},
         mnemonic = "Nvcc",
         progress_message = "Compiling " + source.short_path,
@@ -52,9 +69,11 @@ def _cuda_library_impl(ctx):
         direct_cc_infos = [CcInfo(compilation_context = own)],
         cc_infos = [dep[CcInfo] for dep in ctx.attr.deps + [ctx.attr._runtime]],
     )
+    archs = _selected_archs(ctx)
     objects = depset([
-        _compile(ctx, source, toolchain, merged.compilation_context)
+        _compile(ctx, source, archs, toolchain, merged.compilation_context)
         for source in ctx.files.srcs
+        if archs.machine or archs.ptx
     ])
     linking, _ = cc_common.create_linking_context_from_compilation_outputs(
         actions = ctx.actions,
@@ -84,14 +103,22 @@ cuda_library = rule(
     doc = "A C++ library of .cu files, for the architectures of //:cuda_archs.",
     attrs = {
         "alwayslink": attr.bool(),
+        "archs": attr.string_list(
+            doc = "Compiles for these alone, such as 90a, with no PTX. Each needs its number in " +
+                  "//:cuda_archs; with none there, the library is empty.",
+        ),
         "copts": attr.string_list(doc = "More options for nvcc."),
         "deps": attr.label_list(providers = [CcInfo]),
+        "forbid_spills": attr.bool(doc = "With //:werror and CUDA 13.0, fails if a kernel spills on sm_90."),
         "hdrs": attr.label_list(allow_files = [".h", ".cuh"]),
         "hidden": attr.bool(doc = "Hides the symbols, so that no shared library can call them."),
+        "spill_allowances": attr.label_list(allow_files = True, doc = "At most one list of exceptions to that."),
         "srcs": attr.label_list(allow_files = [".cu"]),
         "_archs": attr.label(default = "//:cuda_archs"),
+        "_report": attr.label(default = ":nvcc_report.awk", allow_single_file = True),
         "_runtime": attr.label(default = "@nibkern_cuda//:runtime"),
         "_werror": attr.label(default = "//:werror"),
+        "_wrapper": attr.label(default = ":nvcc.sh", allow_single_file = True),
     },
     fragments = ["cpp"],
     provides = [CcInfo],

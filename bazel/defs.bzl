@@ -57,38 +57,3 @@ def c_binary(name, copts = [], **kwargs):
 def cu_library(name, **kwargs):
     """A CUDA library that builds without CUDA leave out."""
     cuda_library(name = name, hidden = True, target_compatible_with = NEEDS_CUDA, **kwargs)
-
-def op_library(name, plan_deps, cuda_deps, cpu_deps = [], copts = [], deps = []):
-    """The targets of an op's folder, from the files in it: <name>, plan and cuda.
-
-    <name>.h is the public header, and every other .h file belongs to the plan. no_cuda.c takes the
-    place of the .cu and .cuh files in a build without CUDA.
-
-    Args:
-      name: the op, and its public library.
-      plan_deps: what the plan's headers include. Both back ends get these too.
-      cuda_deps: what else the .cu and .cuh files need.
-      cpu_deps: what else the .c files need, besides //cpp/kernels/common:cpu.
-      copts: more options for the .c files.
-      deps: what else the public header includes.
-    """
-    header = name + ".h"
-    public_c_library(
-        name = name,
-        srcs = native.glob(["*.c"], exclude = ["no_cuda.c"]) + if_cuda([], ["no_cuda.c"]),
-        hdrs = [header],
-        copts = copts,
-        implementation_deps = [":plan", Label("//cpp/kernels/common:cpu")] + cpu_deps + if_cuda([":cuda"]),
-        deps = [Label("//cpp/tensor:view")] + deps,
-    )
-    c_library(
-        name = "plan",
-        hdrs = native.glob(["*.h"], exclude = [header]),
-        deps = plan_deps,
-    )
-    cu_library(
-        name = "cuda",
-        srcs = native.glob(["*.cu"]),
-        hdrs = native.glob(["*.cuh"], allow_empty = True),
-        deps = [":plan"] + cuda_deps,
-    )

@@ -21,6 +21,10 @@ def _number(arch):
         fail("cuda_archs: %r is not sm_80 or later; write for example 80,90 or compute_80" % arch)
     return int(digits)
 
+def has_code_for(archs, arch):
+    """Whether a build has machine code for the cards of an architecture, such as 90a's."""
+    return _number(arch) in [_number(built) for built in archs.machine]
+
 def _cuda_archs_flag_impl(ctx):
     entries = depset([entry.strip() for entry in ctx.build_setting_value]).to_list()
     if not entries:

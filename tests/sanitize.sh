@@ -4,7 +4,7 @@
 set -euo pipefail
 
 # Left out: large inputs, other programs, and calls that are meant to make CUDA fail.
-small='@(argmax|attention|cache|cast|copy|embed|faults|fill|gate|gpu|languages|matmul|matmul_index|merge|quantize|rms_norm|sample|weight)/*'
+small='@(argmax|attention|cache|cast|copy|dispatch|embed|faults|fill|gate|gpu|languages|matmul|matmul_index|merge|quantize|rms_norm|sample|weight)/*'
 
 read -ra tools <<<"${NBK_SANITIZE_TOOLS:-memcheck racecheck initcheck synccheck}"
 sanitizer=$(command -v compute-sanitizer || echo /usr/local/cuda/bin/compute-sanitizer)

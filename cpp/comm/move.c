@@ -1,6 +1,6 @@
 #include "cpp/comm/move.h"
 
-#include <nibkern/kernels/cast/cast.h>
+#include <nibkern/kernels/convert/cast/cast.h>
 
 #include "cpp/tensor/error.h"
 

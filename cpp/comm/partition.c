@@ -6,7 +6,7 @@
 #include <string.h>
 
 nbk_status nbk_read_tensor(const char *op, const char *name, const nbk_quantized *given,
-                           nbk_quantized_operands *tensor) {
+                           nbk_quantized_parts *tensor) {
   nbk_quantized *known = &tensor->known;
   const size_t first_size = offsetof(nbk_quantized, table) + sizeof known->table;
   NBK_TRY(nbk_read_sized(op, name, given, first_size, known, sizeof *known));

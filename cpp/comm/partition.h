@@ -3,11 +3,11 @@
 #define CPP_COMM_PARTITION_H
 
 #include "cpp/comm/split.h"
-#include "cpp/kernels/quantized/layout.h"
+#include "cpp/kernels/common/host/quantized_layout.h"
 
 // It points into itself, so it cannot be copied.
 typedef struct nbk_partition {
-  nbk_quantized_operands whole;
+  nbk_quantized_parts whole;
   nbk_split split;
   int32_t ranks;
 } nbk_partition;
@@ -22,7 +22,7 @@ typedef struct nbk_block {
 
 // nbk_read_quantized, which here also takes codes alone.
 nbk_status nbk_read_tensor(const char *op, const char *name, const nbk_quantized *given,
-                           nbk_quantized_operands *tensor);
+                           nbk_quantized_parts *tensor);
 
 nbk_status nbk_read_partition(const char *op, const char *name, const nbk_quantized *whole,
                               const nbk_split *split, int32_t ranks, nbk_partition *partition);

@@ -22,7 +22,7 @@ typedef struct nbk_comm_call {
 typedef struct nbk_comm_plan {
   nbk_comm_call call;
   nbk_partition partition;
-  nbk_quantized_operands shard;
+  nbk_quantized_parts shard;
   const nbk_operand *out;  // The parts of the shard or of the whole, by direction.
   const nbk_operand *in;
   bool reads_host;

@@ -43,9 +43,10 @@ static nbk_status check_shard(const char *op, const nbk_comm_plan *plan) {
   return nbk_check_byte_cuts(op, &plan->partition, shard->codes.dtype);
 }
 
-static nbk_status check_place(const char *op, const nbk_operand *part, int32_t gpu, bool written) {
+static nbk_status add_part(nbk_operands *used, const nbk_operand *part, int32_t gpu, bool written) {
+  const char *op = used->op;
   const nbk_view *view = part->view;
-  NBK_TRY(nbk_check_view(op, part->name, view));
+  NBK_TRY(nbk_add_view(used, part->name, view, written));
   if (nbk_view_count(view) == 0) return NBK_OK;
   if (view->device.kind == NBK_DEVICE_CUDA ? view->device.index != gpu : written) {
     return NBK_FAIL(NBK_INVALID, op, "%s must be on the communicator's GPU, CUDA device %d%s",
@@ -66,17 +67,14 @@ static nbk_status check_place(const char *op, const nbk_operand *part, int32_t g
 static nbk_status check_memory(const char *op, const nbk_exec *exec, nbk_comm_plan *plan) {
   const nbk_comm_call *call = &plan->call;
   const bool is_root = call->root == call->rank;
-  nbk_operand used[2 * NBK_PARTS];
-  int count = 0;
+  nbk_operands used = {.op = op, .needs_disjoint_ranges = true};
   for (int i = NBK_PART_CODES; i < NBK_PARTS; ++i)
     if (plan->out[i].view && (is_root || call->direction != NBK_GATHER))
-      used[count++] = plan->out[i];
-  const int outputs = count;
+      NBK_TRY(add_part(&used, &plan->out[i], call->gpu, true));
   for (int i = NBK_PART_CODES; i < NBK_PARTS; ++i)
     if (plan->in[i].view && (is_root || call->direction != NBK_SCATTER))
-      used[count++] = plan->in[i];
-  for (int i = 0; i < count; ++i) NBK_TRY(check_place(op, &used[i], call->gpu, i < outputs));
-  for (int i = 0; i < outputs; ++i) NBK_TRY(nbk_check_output(op, &used[i], count - i));
+      NBK_TRY(add_part(&used, &plan->in[i], call->gpu, false));
+  NBK_TRY(nbk_check_overlaps(&used));
 
   for (nbk_round round = {0}; nbk_next_round(plan, &round);) {
     for (int32_t owner = 0; owner < call->ranks; ++owner) {
@@ -87,10 +85,11 @@ static nbk_status check_memory(const char *op, const nbk_exec *exec, nbk_comm_pl
     }
   }
   if (!plan->stages) return NBK_OK;
-  const nbk_site site = {.queue = {.op = op},
-                         .workspace = exec->workspace,
-                         .workspace_bytes = exec->workspace ? exec->workspace_bytes : 0};
-  return nbk_check_workspace(&site, nbk_slots_bytes(call->ranks, call->chunk_bytes), used, count);
+  const nbk_launch_context context = {
+      .queue = {.op = op},
+      .workspace = exec->workspace,
+      .workspace_bytes = exec->workspace ? exec->workspace_bytes : 0};
+  return nbk_check_workspace(&used, &context, nbk_slots_bytes(call->ranks, call->chunk_bytes));
 }
 
 nbk_status nbk_plan_transfer(const nbk_comm_call *call, const nbk_exec *exec,

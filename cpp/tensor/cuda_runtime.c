@@ -201,6 +201,27 @@ nbk_status nbk_runtime_copy(nbk_queue queue, const nbk_block_copy *copy) {
   RETURN_ON_DEVICE(queue, copy_block(copy, queue.stream));
 }
 
+nbk_status nbk_runtime_gpu(nbk_queue queue, nbk_gpu *gpu) {
+  NBK_TRY(report(queue, cudaDeviceGetAttribute(&gpu->multiprocessors,
+                                               cudaDevAttrMultiProcessorCount, queue.device)));
+  gpu->architecture = architecture_of(queue.device);
+  return NBK_OK;
+}
+
+static cudaError_t find_code(const void *kernel, bool *has_code) {
+  struct cudaFuncAttributes attributes;
+  const cudaError_t error = cudaFuncGetAttributes(&attributes, kernel);
+  *has_code = error == cudaSuccess;
+  if (error != cudaErrorNoKernelImageForDevice && error != cudaErrorInvalidDeviceFunction)
+    return error;
+  (void)cudaGetLastError();
+  return cudaSuccess;
+}
+
+nbk_status nbk_runtime_has_code(nbk_queue queue, const void *kernel, bool *has_code) {
+  RETURN_ON_DEVICE(queue, find_code(kernel, has_code));
+}
+
 nbk_status nbk_runtime_load(nbk_queue queue, const void *kernel) {
   struct cudaFuncAttributes attributes;
   RETURN_ON_DEVICE(queue, cudaFuncGetAttributes(&attributes, kernel));
@@ -235,9 +256,20 @@ nbk_status nbk_runtime_resources(nbk_queue queue, const void *kernel, nbk_favour
   RETURN_ON_DEVICE(queue, find_resources(queue.device, kernel, favour, resources));
 }
 
+static CUtensorMapDataType element_type(int32_t bytes) {
+  if (bytes == 1) return CU_TENSOR_MAP_DATA_TYPE_UINT8;
+  return bytes == 2 ? CU_TENSOR_MAP_DATA_TYPE_UINT16 : CU_TENSOR_MAP_DATA_TYPE_UINT32;
+}
+
+static CUtensorMapSwizzle swizzle_of(int32_t bytes) {
+  if (bytes == 0) return CU_TENSOR_MAP_SWIZZLE_NONE;
+  if (bytes == 32) return CU_TENSOR_MAP_SWIZZLE_32B;
+  return bytes == 64 ? CU_TENSOR_MAP_SWIZZLE_64B : CU_TENSOR_MAP_SWIZZLE_128B;
+}
+
 // The driver has this function, and the runtime finds it without the library linking the driver.
-static cudaError_t map_tiles(const nbk_block_copy *matrix, nbk_tile_map *map) {
-  _Static_assert(sizeof *map == sizeof(CUtensorMap), "a tile map is a CUtensorMap");
+static cudaError_t encode_map(const nbk_boxed_tensor *tensor, nbk_tensor_map *map) {
+  _Static_assert(sizeof *map == sizeof(CUtensorMap), "nbk_tensor_map is a CUtensorMap");
   union {
     void *address;
     PFN_cuTensorMapEncodeTiled_v12000 call;
@@ -251,35 +283,42 @@ static cudaError_t map_tiles(const nbk_block_copy *matrix, nbk_tile_map *map) {
 #endif
   if (error != cudaSuccess) return error;
   if (!encode.address) return cudaErrorInsufficientDriver;
-  const cuuint64_t extents[] = {(cuuint64_t)matrix->width, (cuuint64_t)matrix->rows};
-  const cuuint64_t pitch = (cuuint64_t)matrix->in_pitch;
-  const cuuint32_t tile[] = {NBK_TILE_ROW_BYTES, NBK_TILE_ROWS};
-  const cuuint32_t steps[] = {1, 1};
+  const cuuint32_t steps[NBK_MOST_MAP_AXES] = {1, 1, 1, 1, 1};
   const CUresult result =
-      encode.call((CUtensorMap *)map, CU_TENSOR_MAP_DATA_TYPE_UINT8, 2, (void *)matrix->in, extents,
-                  &pitch, tile, steps, CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+      encode.call((CUtensorMap *)map, element_type(tensor->element_bytes), (cuuint32_t)tensor->rank,
+                  (void *)tensor->data, tensor->shape, tensor->pitches, tensor->box, steps,
+                  CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle_of(tensor->swizzle_bytes),
                   CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   return result == CUDA_SUCCESS ? cudaSuccess : cudaErrorInvalidValue;
 }
 
-nbk_status nbk_runtime_map_tiles(nbk_queue queue, const nbk_block_copy *matrix, nbk_tile_map *map) {
-  RETURN_ON_DEVICE(queue, map_tiles(matrix, map));
+nbk_status nbk_runtime_tensor_map(nbk_queue queue, const nbk_boxed_tensor *tensor,
+                                  nbk_tensor_map *map) {
+  RETURN_ON_DEVICE(queue, encode_map(tensor, map));
 }
 
 static cudaError_t launch_kernel(const nbk_launch *launch, cudaStream_t stream) {
-  cudaLaunchAttribute overlap = {.id = cudaLaunchAttributeProgrammaticStreamSerialization,
-                                 .val = {.programmaticStreamSerializationAllowed = 1}};
+  cudaLaunchAttribute extras[2];
   cudaLaunchConfig_t config = {.gridDim = {(unsigned)launch->blocks, 1, 1},
                                .blockDim = {(unsigned)launch->threads, 1, 1},
                                .dynamicSmemBytes = (size_t)launch->shared_bytes,
                                .stream = stream,
-                               .attrs = &overlap};
+                               .attrs = extras};
+  if (launch->cluster_blocks > 1) {
+    extras[config.numAttrs++] =
+        (cudaLaunchAttribute){.id = cudaLaunchAttributeClusterDimension,
+                              .val.clusterDim = {(unsigned)launch->cluster_blocks, 1, 1}};
+  }
   if (launch->overlap) {
     // The card does not decide: compiled from older PTX, a kernel has no wait and would race.
     struct cudaFuncAttributes attributes;
     const cudaError_t error = cudaFuncGetAttributes(&attributes, launch->kernel);
     if (error != cudaSuccess) return error;
-    config.numAttrs = attributes.ptxVersion >= OVERLAP_ARCHITECTURE;
+    if (attributes.ptxVersion >= OVERLAP_ARCHITECTURE) {
+      extras[config.numAttrs++] =
+          (cudaLaunchAttribute){.id = cudaLaunchAttributeProgrammaticStreamSerialization,
+                                .val.programmaticStreamSerializationAllowed = 1};
+    }
   }
   void *parameters[] = {(void *)launch->arguments};
   return cudaLaunchKernelExC(&config, launch->kernel, parameters);

@@ -47,6 +47,12 @@ nbk_status nbk_runtime_copy(nbk_queue queue, const nbk_block_copy *copy) {
   return unavailable(queue.op);
 }
 
+nbk_status nbk_runtime_gpu(nbk_queue queue, nbk_gpu *gpu) { return unavailable(queue.op); }
+
+nbk_status nbk_runtime_has_code(nbk_queue queue, const void *kernel, bool *has_code) {
+  return unavailable(queue.op);
+}
+
 nbk_status nbk_runtime_load(nbk_queue queue, const void *kernel) { return unavailable(queue.op); }
 
 nbk_status nbk_runtime_resources(nbk_queue queue, const void *kernel, nbk_favour favour,
@@ -54,7 +60,8 @@ nbk_status nbk_runtime_resources(nbk_queue queue, const void *kernel, nbk_favour
   return unavailable(queue.op);
 }
 
-nbk_status nbk_runtime_map_tiles(nbk_queue queue, const nbk_block_copy *matrix, nbk_tile_map *map) {
+nbk_status nbk_runtime_tensor_map(nbk_queue queue, const nbk_boxed_tensor *tensor,
+                                  nbk_tensor_map *map) {
   return unavailable(queue.op);
 }
 

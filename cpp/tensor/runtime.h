@@ -3,7 +3,8 @@
 #ifndef CPP_TENSOR_RUNTIME_H
 #define CPP_TENSOR_RUNTIME_H
 
-#include <nibkern/tensor/device.h>
+#include <nibkern/tensor/device_types.h>
+#include <nibkern/tensor/status.h>
 
 NBK_BEGIN_C
 
@@ -34,7 +35,13 @@ typedef struct nbk_launch {
   int32_t threads;
   bool overlap;
   int32_t shared_bytes;
+  int32_t cluster_blocks;  // 1 for no clusters.
 } nbk_launch;
+
+typedef struct nbk_gpu {
+  int32_t architecture;  // 90 for compute capability 9.0.
+  int32_t multiprocessors;
+} nbk_gpu;
 
 // What a kernel has to work with on a device.
 typedef struct nbk_resources {
@@ -46,12 +53,26 @@ typedef struct nbk_resources {
 // Which gets the on-chip memory that a kernel's blocks leave: the next kernel's blocks, or L1.
 typedef enum nbk_favour { NBK_FAVOUR_SHARED, NBK_FAVOUR_L1 } nbk_favour;
 
-// Lets a kernel for sm_90 or later copy a tile of a matrix with one instruction. The tile arrives
-// with the 16-byte pieces of row r in the order piece ^ r % 8, and zeros outside the matrix.
-enum { NBK_TILE_ROWS = 16, NBK_TILE_ROW_BYTES = 128 };
-typedef struct nbk_tile_map {
+enum { NBK_MOST_MAP_AXES = 5 };
+
+// A tensor whose boxes TMA copies. Axis 0 is contiguous, and elements outside it read as zeros.
+typedef struct nbk_boxed_tensor {
+  const void *data;       // At a multiple of 16 bytes.
+  int32_t element_bytes;  // 1, 2 or 4.
+  int32_t rank;
+  uint64_t shape[NBK_MOST_MAP_AXES];  // Each from 1 to 2^32.
+  uint64_t
+      pitches[NBK_MOST_MAP_AXES - 1];  // Of axes 1 and up, in bytes: multiples of 16 below 2^40.
+  uint32_t box[NBK_MOST_MAP_AXES];     // Each up to 256. A row is a multiple of 16 bytes.
+  // 0, or 32, 64 or 128, and then no less than a box's row. With rows of 128 bytes, that puts the
+  // 16-byte pieces of row r in the order piece ^ r % 8.
+  int32_t swizzle_bytes;
+} nbk_boxed_tensor;
+
+// A CUtensorMap.
+typedef struct nbk_tensor_map {
   NBK_ALIGNAS(128) uint64_t opaque[16];
-} nbk_tile_map;
+} nbk_tensor_map;
 
 nbk_status nbk_runtime_count(const char *op, int32_t *count);
 nbk_status nbk_runtime_describe(const char *op, int32_t device, nbk_cuda_info *info);
@@ -68,11 +89,14 @@ void nbk_runtime_release(nbk_queue queue, nbk_memory memory, void *data);
 nbk_status nbk_runtime_pin(nbk_queue queue, void *data, uint64_t bytes, void **on_device);
 nbk_status nbk_runtime_device_of(const char *op, const void *data, nbk_device *device);
 nbk_status nbk_runtime_copy(nbk_queue queue, const nbk_block_copy *copy);
+nbk_status nbk_runtime_gpu(nbk_queue queue, nbk_gpu *gpu);
+// Whether the kernel has machine code or PTX that the queue's device takes.
+nbk_status nbk_runtime_has_code(nbk_queue queue, const void *kernel, bool *has_code);
 nbk_status nbk_runtime_load(nbk_queue queue, const void *kernel);
 nbk_status nbk_runtime_resources(nbk_queue queue, const void *kernel, nbk_favour favour,
                                  nbk_resources *resources);
-// `in` starts at a multiple of 16 bytes, as its rows do. They are in order, and under 2^40 apart.
-nbk_status nbk_runtime_map_tiles(nbk_queue queue, const nbk_block_copy *matrix, nbk_tile_map *map);
+nbk_status nbk_runtime_tensor_map(nbk_queue queue, const nbk_boxed_tensor *tensor,
+                                  nbk_tensor_map *map);
 nbk_status nbk_runtime_launch(nbk_queue queue, const nbk_launch *launch);
 
 // Refuses a stream that is being captured, for work that must wait on it.

@@ -1,7 +1,7 @@
 // The portable loops, which the other tests do not reach on a CPU that has better ones.
 #include <float.h>
 
-#include "cpp/kernels/attention/cpu_block.h"
+#include "cpp/kernels/attention/cpu/block.h"
 #include "tests/support/expect.h"
 #include "tests/support/random.h"
 #include "tests/support/tolerances.h"

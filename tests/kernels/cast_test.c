@@ -2,7 +2,7 @@
 #include <fenv.h>
 #include <stdio.h>
 
-#include "cpp/kernels/cast/plan.h"
+#include "cpp/kernels/convert/cast/plan.h"
 #include "tests/kernels/cast_call.h"
 #include "tests/support/oracle.h"
 #include "tests/support/random.h"

@@ -1,5 +1,5 @@
 // Both instruction sets' codecs against the oracle. The cast tests reach only the best one.
-#include "cpp/kernels/common/cpu_codec.h"
+#include "cpp/kernels/common/cpu/codec.h"
 
 #include "tests/support/expect.h"
 #include "tests/support/oracle.h"

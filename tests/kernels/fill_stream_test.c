@@ -2,7 +2,7 @@
 #include <float.h>
 #include <inttypes.h>
 
-#include "cpp/kernels/fill/stream.h"
+#include "cpp/kernels/convert/fill/stream.h"
 #include "tests/kernels/fill_call.h"
 #include "tests/support/oracle.h"
 #include "tests/support/tolerances.h"

@@ -2,7 +2,7 @@
 #include <fenv.h>
 #include <float.h>
 
-#include "cpp/kernels/fill/plan.h"
+#include "cpp/kernels/convert/fill/plan.h"
 #include "tests/kernels/fill_call.h"
 #include "tests/support/layouts.h"
 #include "tests/support/oracle.h"

@@ -1,5 +1,5 @@
 // Both instruction sets' inner loops. The matmul tests reach only the best one.
-#include "cpp/kernels/matmul/cpu_loops.h"
+#include "cpp/kernels/common/cpu/vector_loops.h"
 #include "tests/support/expect.h"
 #include "tests/support/oracle.h"
 #include "tests/support/random.h"
@@ -11,29 +11,29 @@ static void fill(float *values, int count, uint64_t *random) {
   for (int i = 0; i < count; ++i) values[i] = (float)random_int(random, -50, 50);
 }
 
-static void check(const nbk_matmul_loops *loops, int count, uint64_t random) {
-  static nbk_factors factors;
+static void check(const nbk_vector_loops *loops, int count, uint64_t random) {
+  static nbk_quant_params quant_params;
   float levels[16];
   float x[MOST];
   float values[MOST + 1];
   uint8_t codes[MOST / 2];
   fill(levels, COUNT_OF(levels), &random);
   fill(x, MOST, &random);
-  fill(factors.scales, MOST, &random);
-  fill(factors.zero_points, MOST, &random);
-  fill(factors.offsets, MOST, &random);
+  fill(quant_params.scales, MOST, &random);
+  fill(quant_params.zero_points, MOST, &random);
+  fill(quant_params.offsets, MOST, &random);
   for (int i = 0; i < COUNT_OF(codes); ++i) codes[i] = (uint8_t)random_bits(&random);
   const int group = random_int(&random, 1, 40);
   const int head = random_int(&random, 1, group);
   values[count] = UNTOUCHED;
   loops->look_up(values, codes, count, levels);
-  loops->apply(values, count, head, group, &factors);
+  loops->apply(values, count, head, group, &quant_params);
   double sum = 0;
   for (int i = 0; i < count; ++i) {
     const int own = (i + group - head) / group;
     const float level = levels[i % 2 ? codes[i / 2] / 16 : codes[i / 2] % 16];
-    const float value =
-        (level - factors.zero_points[own]) * factors.scales[own] + factors.offsets[own];
+    const float value = (level - quant_params.zero_points[own]) * quant_params.scales[own] +
+                        quant_params.offsets[own];
     REQUIRE(values[i] == value, "value %d of %d, in groups of %d", i, count, group);
     sum += (double)value * x[i];
   }
@@ -41,7 +41,7 @@ static void check(const nbk_matmul_loops *loops, int count, uint64_t random) {
   REQUIRE(loops->dot(values, x, count) == sum, "the dot product of %d", count);
 }
 
-static void check_widening(const nbk_matmul_loops *loops, nbk_dtype dtype) {
+static void check_widening(const nbk_vector_loops *loops, nbk_dtype dtype) {
   uint8_t codes[256 + 7];
   float values[COUNT_OF(codes)];
   for (int i = 0; i < COUNT_OF(codes); ++i) codes[i] = (uint8_t)i;
@@ -55,11 +55,11 @@ static void check_widening(const nbk_matmul_loops *loops, nbk_dtype dtype) {
 
 Test(matmul_loops, portable_and_best) {
   for (nbk_dtype dtype = NBK_F8_E4M3; dtype <= NBK_F8_E5M2FNUZ; ++dtype) {
-    check_widening(nbk_matmul_loops_portable(), dtype);
-    check_widening(nbk_matmul_loops_best(), dtype);
+    check_widening(nbk_vector_loops_portable(), dtype);
+    check_widening(nbk_vector_loops_best(), dtype);
   }
   for (int count = 0; count <= MOST; ++count) {
-    check(nbk_matmul_loops_portable(), count, (uint64_t)count);
-    check(nbk_matmul_loops_best(), count, (uint64_t)count);
+    check(nbk_vector_loops_portable(), count, (uint64_t)count);
+    check(nbk_vector_loops_best(), count, (uint64_t)count);
   }
 }

@@ -56,7 +56,7 @@ static void refuse_views(void) {
   REFUSED(bias.data = NULL, NBK_INVALID, "options->bias has elements, but its data is NULL");
   REFUSED(x.dtype = NBK_F32, NBK_UNSUPPORTED, "x is f32, and must be f16 or bf16");
   REFUSED(x.dtype = NBK_F16, NBK_UNSUPPORTED, "x is f16 and weight is bf16");
-  REFUSED(out.dtype = NBK_I32, NBK_UNSUPPORTED, "out is i32, and must be f16, bf16 or f32");
+  REFUSED(out.dtype = NBK_I32, NBK_UNSUPPORTED, "out is i32, and must be f32, f16 or bf16");
   REFUSED(norm.dtype = NBK_F8_E4M3, NBK_UNSUPPORTED, "options->norm is f8_e4m3");
   REFUSED(residual.dtype = 99, NBK_INVALID, "options->residual has the unknown dtype 99");
   REFUSED(x.rank = 0, NBK_INVALID, "must be [M, K] or [K]");

@@ -2,7 +2,7 @@
 #include <nibkern/kernels/attention/attention.h>
 
 #include "cpp/kernels/attention/split.h"
-#include "cpp/kernels/common/cpu_mode.h"
+#include "cpp/kernels/common/cpu/float_mode.h"
 
 enum {
   FIRST_OPTIONS_SIZE = 64,
@@ -58,12 +58,8 @@ static nbk_status read_caches(call *self, const nbk_cache *k, const nbk_cache *v
 static nbk_status read_queries(call *self, const nbk_view *q) {
   const char *op = self->operands.op;
   nbk_attention_plan *plan = &self->plan;
-  const nbk_role role = {NULL, "q", NBK_HOLDS_ANY, 3, {-1, -1, plan->k.head_size}, false};
+  const nbk_role role = {NULL, "q", NBK_HOLDS_HALVES, 3, {-1, -1, plan->k.head_size}, false};
   NBK_TRY(nbk_add_operand(&self->operands, q, role));
-  if (q->dtype != NBK_F16 && q->dtype != NBK_BF16) {
-    return NBK_FAIL(NBK_UNSUPPORTED, op, "q is %s, and must be f16 or bf16",
-                    nbk_dtype_name(q->dtype));
-  }
   if (q->shape[1] == 0 || q->shape[1] % plan->k.heads != 0) {
     return NBK_FAIL(NBK_INVALID, op,
                     "q has %" PRId64
@@ -75,7 +71,7 @@ static nbk_status read_queries(call *self, const nbk_view *q) {
   plan->q = nbk_strided_of(q);
   plan->tokens = (int32_t)q->shape[0];
   plan->query_heads = (int32_t)q->shape[1];
-  plan->ratio = (int32_t)(q->shape[1] / plan->k.heads);
+  plan->gqa_ratio = (int32_t)(q->shape[1] / plan->k.heads);
   return NBK_OK;
 }
 
@@ -109,7 +105,8 @@ static nbk_status read_settings(call *self) {
   const int64_t room = plan->table.entries * plan->k.page_size;
   plan->longest =
       (int32_t)nbk_min(room, options->max_length ? options->max_length : NBK_MOST_ATTENDED);
-  plan->window = (int32_t)nbk_min(options->window ? options->window : INT64_MAX, NBK_MOST_ATTENDED);
+  plan->sliding_window =
+      (int32_t)nbk_min(options->window ? options->window : INT64_MAX, NBK_MOST_ATTENDED);
   plan->scale = options->scale ? options->scale : (float)(1 / sqrt((double)plan->k.head_size));
   plan->soft_cap = options->soft_cap;
   return NBK_OK;
@@ -174,9 +171,9 @@ nbk_status nbk_attention_workspace(uint64_t *bytes, const nbk_view *q, const nbk
   if (!bytes) return NBK_FAIL(NBK_INVALID, __func__, "bytes is NULL");
   call self = {.operands.op = __func__};
   NBK_TRY(read_inputs(&self, q, k_cache, v_cache, table, options));
-  nbk_site site;
-  NBK_TRY(nbk_find_site(__func__, NULL, self.operands.list, self.operands.count, &site));
-  *bytes = site.on_gpu ? nbk_attention_workspace_bytes(&self.plan) : 0;
+  nbk_launch_context context;
+  NBK_TRY(nbk_validate_operands(&self.operands, NULL, &context));
+  *bytes = context.on_gpu ? nbk_attention_workspace_bytes(&self.plan) : 0;
   return NBK_OK;
 }
 
@@ -194,7 +191,8 @@ static nbk_status check_indices(const char *op, const nbk_attention_plan *plan) 
     const nbk_request request = nbk_find_request(table, plan->k.page_size, plan->longest, index);
     NBK_TRY(nbk_check_request(op, table, plan->k.page_size, plan->longest, request));
     if (queries.count == 0) continue;
-    const int32_t first_seen = nbk_window_start(plan, (int32_t)request.length - queries.count);
+    const int32_t first_seen =
+        nbk_sliding_window_start(plan, (int32_t)request.length - queries.count);
     NBK_TRY(nbk_check_pages(op, table, &plan->k, request, first_seen));
   }
   return NBK_OK;
@@ -206,16 +204,15 @@ static nbk_status attend(const char *op, const nbk_exec *exec, const nbk_view *o
   call self = {.operands.op = op};
   NBK_TRY(read_inputs(&self, q, k_cache, v_cache, table, options));
   NBK_TRY(read_outputs(&self, out));
-  nbk_site site;
-  NBK_TRY(nbk_place_operands(&self.operands, exec, &site));
+  nbk_launch_context context;
+  NBK_TRY(nbk_validate_operands(&self.operands, exec, &context));
   if (self.plan.tokens == 0) return NBK_OK;
 
-  if (site.on_gpu) {
-    NBK_TRY(nbk_check_workspace(&site, nbk_attention_workspace_bytes(&self.plan),
-                                self.operands.list, self.operands.count));
-  }
-  NBK_TRY(nbk_find_faults(&site, &self.plan.table.faults));
-  if (site.on_gpu) return nbk_attention_cuda(&self.plan, &site);
+  if (context.on_gpu)
+    NBK_TRY(
+        nbk_check_workspace(&self.operands, &context, nbk_attention_workspace_bytes(&self.plan)));
+  NBK_TRY(nbk_find_faults(&context, &self.plan.table.faults));
+  if (context.on_gpu) return nbk_attention_cuda(&self.plan, &context);
   if (!self.plan.table.faults.word) NBK_TRY(check_indices(op, &self.plan));
   nbk_attention_cpu(&self.plan);
   return NBK_OK;

@@ -41,7 +41,7 @@
 #ifndef NIBKERN_KERNELS_ATTENTION_ATTENTION_H
 #define NIBKERN_KERNELS_ATTENTION_ATTENTION_H
 
-#include <nibkern/kernels/cache/cache.h>
+#include <nibkern/kernels/common/cache.h>
 
 NBK_BEGIN_C
 

@@ -4,8 +4,8 @@
 
 #include <type_traits>
 
-#include "cpp/kernels/attention/job.cuh"
-#include "cpp/kernels/common/pairs.cuh"
+#include "cpp/kernels/attention/params.cuh"
+#include "cpp/kernels/common/device/pairs.cuh"
 
 namespace nbk::attention {
 
@@ -19,49 +19,49 @@ __host__ __device__ constexpr float unit_of(Codec codec) {
 }
 
 template <Codec kCodec>
-__device__ __forceinline__ Codec codec_of(const Side &side) {
-  return kCodec == Codec::kAny ? side.codec : kCodec;
+__device__ __forceinline__ Codec codec_of(const KvOperand &operand) {
+  return kCodec == Codec::kAny ? operand.codec : kCodec;
 }
 
-// Calls `use` with the side's codec as a constant.
+// Calls `use` with the operand's codec as a constant.
 template <Codec kCodec, class Use>
-__device__ __forceinline__ void with_codec(const Side &side, Use use) {
+__device__ __forceinline__ void with_codec(const KvOperand &operand, Use use) {
   if constexpr (kCodec != Codec::kAny) {
     use(std::integral_constant<Codec, kCodec>());
   } else {
-    switch (side.codec) {
-      case Codec::kBf16: with_codec<Codec::kBf16>(side, use); break;
-      case Codec::kF16: with_codec<Codec::kF16>(side, use); break;
-      case Codec::kE4m3: with_codec<Codec::kE4m3>(side, use); break;
-      case Codec::kE5m2: with_codec<Codec::kE5m2>(side, use); break;
-      case Codec::kInt8: with_codec<Codec::kInt8>(side, use); break;
-      default: with_codec<Codec::kInt4>(side, use);
+    switch (operand.codec) {
+      case Codec::kBf16: with_codec<Codec::kBf16>(operand, use); break;
+      case Codec::kF16: with_codec<Codec::kF16>(operand, use); break;
+      case Codec::kE4m3: with_codec<Codec::kE4m3>(operand, use); break;
+      case Codec::kE5m2: with_codec<Codec::kE5m2>(operand, use); break;
+      case Codec::kInt8: with_codec<Codec::kInt8>(operand, use); break;
+      default: with_codec<Codec::kInt4>(operand, use);
     }
   }
 }
 
 // The zeros and the relative scales of the two halves of a pair.
-struct Levels {
+struct QuantParams {
   uint32_t zeros;
   uint32_t scales;
 };
 
 // Eight codes to four pairs: of neighbours, or for nibbles of those four apart.
 template <Codec kCodec, bool kIsGrouped>
-__device__ __forceinline__ void widen(const uint32_t *words, uint32_t flip, Levels levels,
-                                      uint32_t *pairs) {
+__device__ __forceinline__ void widen(const uint32_t *words, uint32_t flip,
+                                      QuantParams quant_params, uint32_t *pairs) {
   using Integers = SmallIntegers<NBK_F16>;
   if constexpr (kCodec == Codec::kInt4) {
-    pairs[0] = Integers::nibbles<0>(words[0], flip, levels.zeros);
-    pairs[1] = Integers::nibbles<1>(words[0], flip, levels.zeros);
-    pairs[2] = Integers::nibbles<2>(words[0], flip, levels.zeros);
-    pairs[3] = Integers::nibbles<3>(words[0], flip, levels.zeros);
+    pairs[0] = Integers::nibbles<0>(words[0], flip, quant_params.zeros);
+    pairs[1] = Integers::nibbles<1>(words[0], flip, quant_params.zeros);
+    pairs[2] = Integers::nibbles<2>(words[0], flip, quant_params.zeros);
+    pairs[3] = Integers::nibbles<3>(words[0], flip, quant_params.zeros);
   } else {
 #pragma unroll
     for (size_t i = 0; i < 2; ++i) {
       if constexpr (kCodec == Codec::kInt8) {
-        pairs[2 * i] = Integers::bytes<0>(words[i] ^ flip, levels.zeros);
-        pairs[2 * i + 1] = Integers::bytes<1>(words[i] ^ flip, levels.zeros);
+        pairs[2 * i] = Integers::bytes<0>(words[i] ^ flip, quant_params.zeros);
+        pairs[2 * i + 1] = Integers::bytes<1>(words[i] ^ flip, quant_params.zeros);
       } else if constexpr (kCodec == Codec::kE4m3) {
         pairs[2 * i] = widen_e4m3<NBK_F16>(words[i]);
         pairs[2 * i + 1] = widen_e4m3<NBK_F16>(words[i] >> 16);
@@ -77,14 +77,14 @@ __device__ __forceinline__ void widen(const uint32_t *words, uint32_t flip, Leve
   if constexpr (kIsGrouped && bits_of(kCodec) < 16) {
 #pragma unroll
     for (int i = 0; i < 4; ++i)
-      pairs[i] = multiply_add_pairs<NBK_F16>(pairs[i], levels.scales, 0x80008000U);
+      pairs[i] = multiply_add_pairs<NBK_F16>(pairs[i], quant_params.scales, 0x80008000U);
   }
 }
 
 // An octet of each of two tokens, to eight pairs of one element of both.
 template <Codec kCodec, bool kIsGrouped>
 __device__ __forceinline__ void widen_across(const uint32_t *first, const uint32_t *second,
-                                             uint32_t flip, Levels levels,
+                                             uint32_t flip, QuantParams quant_params,
                                              uint32_t (&pairs)[kOctet]) {
   constexpr int kWords = bits_of(kCodec) / 4;
   constexpr bool kHasBytes = bits_of(kCodec) == 8;
@@ -94,8 +94,8 @@ __device__ __forceinline__ void widen_across(const uint32_t *first, const uint32
     mixed[2 * i] = __byte_perm(first[i], second[i], kHasBytes ? 0x5140 : 0x5410);
     mixed[2 * i + 1] = __byte_perm(first[i], second[i], kHasBytes ? 0x7362 : 0x7632);
   }
-  widen<kCodec, kIsGrouped>(mixed, flip, levels, pairs);
-  widen<kCodec, kIsGrouped>(mixed + kWords, flip, levels, pairs + kOctet / 2);
+  widen<kCodec, kIsGrouped>(mixed, flip, quant_params, pairs);
+  widen<kCodec, kIsGrouped>(mixed + kWords, flip, quant_params, pairs + kOctet / 2);
 }
 
 }  // namespace nbk::attention

@@ -2,7 +2,7 @@
 #ifndef CPP_KERNELS_ATTENTION_PLAN_H
 #define CPP_KERNELS_ATTENTION_PLAN_H
 
-#include "cpp/kernels/cache/table.h"
+#include "cpp/kernels/common/host/page_table.h"
 
 NBK_BEGIN_C
 
@@ -22,9 +22,9 @@ typedef struct nbk_attention_plan {
   int32_t tokens;       // Of q.
   int32_t tokens_each;  // Without query_starts.
   int32_t query_heads;
-  int32_t ratio;    // Of query heads to KV heads.
-  int32_t longest;  // Request that is allowed.
-  int32_t window;   // NBK_MOST_ATTENDED for none.
+  int32_t gqa_ratio;       // Query heads for each KV head.
+  int32_t longest;         // Request that is allowed.
+  int32_t sliding_window;  // NBK_MOST_ATTENDED for none.
   float scale;
   float soft_cap;  // 0 for none.
   bool is_causal;
@@ -61,7 +61,7 @@ NBK_INLINE float nbk_head_value(const nbk_strided *values, int32_t head) {
 }
 
 void nbk_attention_cpu(const nbk_attention_plan *plan);
-nbk_status nbk_attention_cuda(const nbk_attention_plan *plan, const nbk_site *site);
+nbk_status nbk_attention_cuda(const nbk_attention_plan *plan, const nbk_launch_context *context);
 nbk_status nbk_attention_cuda_load(nbk_queue queue);
 
 NBK_END_C

@@ -1,59 +1,60 @@
-// Turns the codes of a record in shared memory into operands for the tensor cores.
+// Turns the codes of a packed tile in shared memory into operands for the tensor cores.
 #ifndef CPP_KERNELS_MATMUL_CODECS_CUH
 #define CPP_KERNELS_MATMUL_CODECS_CUH
 
-#include "cpp/kernels/common/pairs.cuh"
-#include "cpp/kernels/common/shared.cuh"
-#include "cpp/kernels/matmul/job.cuh"
-#include "cpp/kernels/weight/record.cuh"
+#include "cpp/kernels/common/device/pairs.cuh"
+#include "cpp/kernels/common/device/ptx/mma.cuh"
+#include "cpp/kernels/common/device/shared.cuh"
+#include "cpp/kernels/common/weight/packed_tile.cuh"
+#include "cpp/kernels/matmul/params.cuh"
 
-namespace nbk {
+namespace nbk::matmul {
 
 __device__ __forceinline__ float table_level(const Matrix &matrix, int code) {
   return nbk_read_as(NBK_F32, &matrix.table, matrix.table.start + code * matrix.table.step);
 }
 
-// For the multiplying warps together. The entry of a byte is the pair of its two nibbles'
-// levels, or twice its own. Each lane has a copy in its own bank, so no look-ups collide.
+// For the block's first warps together. The entry of a byte is the pair of its two nibbles' levels,
+// or twice its own.
 template <nbk_dtype kX>
-__device__ __forceinline__ void build_table(const Job &job) {
+__device__ __forceinline__ void build_table(const Params &params, int warps) {
   const auto level_of = [&](uint32_t code) {
-    code &= static_cast<uint32_t>(nbk_low_bits(job.codes.bits));
-    if (job.is_signs) return code ? 1.0F : -1.0F;
-    if (!job.matrix[0].table.data) return nbk_decode(job.codes, code);
-    return table_level(job.matrix[0], static_cast<int>(code));
+    code &= static_cast<uint32_t>(nbk_low_bits(params.codes.bits));
+    if (params.is_signs) return code ? 1.0F : -1.0F;
+    if (!params.matrix[0].table.data) return nbk_decode(params.codes, code);
+    return table_level(params.matrix[0], static_cast<int>(code));
   };
 #pragma unroll 1
-  for (uint32_t byte = threadIdx.x; byte < NBK_MOST_LEVELS; byte += job.geometry.warps * kWarp) {
-    const float high = level_of(job.tiling.codec == NBK_CODEC_TABLE4 ? byte >> 4 : byte);
+  for (uint32_t byte = threadIdx.x; byte < NBK_MOST_LEVELS; byte += warps * kWarp) {
+    const float high = level_of(params.layout.codec == NBK_CODEC_TABLE4 ? byte >> 4 : byte);
     const uint32_t pair =
         nbk_encode_pair(nbk_format_of(kX), level_of(byte), high, NBK_OVERFLOW_NONFINITE);
 #pragma unroll
     for (int i = 0; i < 8; ++i)
-      shared<uint4>(shared_memory() + NBK_TABLE_AT + byte * 128 + (byte + i) % 8 * 16) = {
-          pair, pair, pair, pair};
+      shared<uint4>(SharedStorage::table() + byte * 128 + (byte + i) % 8 * 16) = {pair, pair, pair,
+                                                                                  pair};
   }
-  sync_first_warps(job.geometry.warps);
+  sync_first_warps(warps);
 }
 
 template <nbk_dtype kX, nbk_codec kCodec>
 class Codec {
  public:
   static constexpr int kBits = nbk_codec_bits(kCodec);
-  static constexpr int kChunks = (kBits == 16 ? NBK_STEP / 2 : NBK_STEP) / NBK_TILE;
+  static constexpr int kChunks = (kBits == 16 ? NBK_TILE_K / 2 : NBK_TILE_K) / NBK_TILE;
   static constexpr int kChunksInWords = 16 / kBits;  // In the four words of one read.
   static constexpr bool kIsInteger = nbk_is_integer(kCodec);
   // What a level of 1 becomes.
   static constexpr float kUnit = kIsInteger ? SmallIntegers<kX>::kUnit : 1.0F;
 
-  __device__ __forceinline__ explicit Codec(const Job &job) {
+  __device__ __forceinline__ explicit Codec(const nbk_weight_layout &layout) {
     const int lane = lane_index();
     if constexpr (kBits == 16) own_ = byte_offset(lane / 4, lane % 4 * 8);
     if constexpr (kBits == 8) own_ = byte_offset(lane % NBK_TILE, lane / NBK_TILE * 16);
     if constexpr (kBits == 4) own_ = lane * 16;
-    if constexpr (kCodec == NBK_CODEC_INT8) flip_ = kept(job.tiling.code_bias * 0x01010101U);
+    if constexpr (kCodec == NBK_CODEC_INT8) flip_ = pin_register(layout.code_bias * 0x01010101U);
     if constexpr (nbk_uses_table(kCodec))
-      table_ = kept(shared_memory() + NBK_TABLE_AT + lane_index() * 4);
+      table_ = pin_register(SharedStorage::table() + lane_index() * 4);
   }
 
   // Chunk first + next, where a chunk is 16 slots. They are taken in order with the same `words`,
@@ -77,7 +78,7 @@ class Codec {
       const uint4 run = shared<uint4>(codes + own_ + chunk * (nibble_word_offset(0, 64) / 4));
       __builtin_memcpy(words, &run, sizeof run);
     } else if constexpr (kBits == 8) {
-      load_matrices(words, codes + (own_ ^ chunk * NBK_TILE));
+      ldmatrix_x4(words, codes + (own_ ^ chunk * NBK_TILE));
     } else {
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
@@ -95,7 +96,7 @@ class Codec {
     return shared<uint32_t>(__dp4a(word, 128U << 8 * kByte, table_));
   }
 
-  // In the order of multiply_tile. 8-bit codes have a word for each of the two rows.
+  // In the order of mma_m16n8k16. 8-bit codes have a word for each of the two rows.
   template <int kIndex>
   __device__ __forceinline__ uint32_t pair(const uint32_t *words, uint32_t zero) const {
     constexpr int kRow = kIndex % 2;
@@ -116,11 +117,11 @@ class Codec {
     }
   }
 
-  int own_ = 0;  // The lane's first read in a record.
+  int own_ = 0;  // The lane's first read in a packed tile.
   uint32_t flip_ = 0;
   uint32_t table_ = 0;
 };
 
-}  // namespace nbk
+}  // namespace nbk::matmul
 
 #endif  // CPP_KERNELS_MATMUL_CODECS_CUH

@@ -16,17 +16,11 @@
 #ifndef NIBKERN_KERNELS_MATMUL_MATMUL_H
 #define NIBKERN_KERNELS_MATMUL_MATMUL_H
 
-#include <nibkern/kernels/weight/weight.h>
+#include <nibkern/kernels/common/activation.h>
+#include <nibkern/kernels/common/weight.h>
+#include <nibkern/tensor/exec.h>
 
 NBK_BEGIN_C
-
-typedef int32_t nbk_activation;
-enum {
-  NBK_ACTIVATION_NONE = 0,
-  NBK_ACTIVATION_SILU = 1,
-  NBK_ACTIVATION_GELU = 2,
-  NBK_ACTIVATION_GELU_TANH = 3,  // The tanh approximation.
-};
 
 enum {
   // A promise that no work still in flight writes the weights, their packing included, the biases

@@ -2,9 +2,9 @@
 #ifndef CPP_KERNELS_MATMUL_PLAN_H
 #define CPP_KERNELS_MATMUL_PLAN_H
 
-#include <nibkern/kernels/matmul/matmul.h>
+#include <nibkern/kernels/common/activation.h>
 
-#include "cpp/kernels/weight/form.h"
+#include "cpp/kernels/common/weight/desc.h"
 
 NBK_BEGIN_C
 
@@ -21,7 +21,7 @@ typedef struct nbk_matmul_plan {
   int32_t matrices;  // 2 with an `up`, which is the second.
   nbk_matrix matrix[2];
   nbk_rows bias[2];
-  nbk_tiling tiling;  // Of both.
+  nbk_weight_layout layout;  // Of both.
   bool constant_weights;
   nbk_faults faults;  // Set only for a pair on a GPU.
 } nbk_matmul_plan;
@@ -29,7 +29,7 @@ typedef struct nbk_matmul_plan {
 // Refuses a pair whose tables or group indices differ.
 nbk_status nbk_matmul_cpu(const char *op, const nbk_matmul_plan *plan);
 
-nbk_status nbk_matmul_cuda(const nbk_matmul_plan *plan, const nbk_site *site);
+nbk_status nbk_matmul_cuda(const nbk_matmul_plan *plan, const nbk_launch_context *context);
 nbk_status nbk_matmul_cuda_load(nbk_queue queue);
 
 NBK_END_C

@@ -1,0 +1,141 @@
+#include <inttypes.h>
+#include <nibkern/kernels/attention/kv_cache/append/append.h>
+#include <nibkern/types/arithmetic.h>
+
+#include "cpp/kernels/attention/kv_cache/append/plan.h"
+
+enum { FIRST_OPTIONS_SIZE = 16, FIRST_ROPE_SIZE = 808 };
+
+static nbk_status check_same_format(const char *op, const char *name, const nbk_view *view,
+                                    const char *other, nbk_dtype dtype) {
+  if (view->dtype == dtype) return NBK_OK;
+  return NBK_FAIL(NBK_UNSUPPORTED, op, "%s is %s and %s is %s; they must have one format", name,
+                  nbk_dtype_name(view->dtype), other, nbk_dtype_name(dtype));
+}
+
+static nbk_status read_input(nbk_operands *operands, const char *name, const nbk_view *in,
+                             int64_t tokens, nbk_append_side *side) {
+  const nbk_cache_layout *cache = &side->cache;
+  NBK_TRY(nbk_add_operand(
+      operands, in,
+      (nbk_role){
+          NULL, name, NBK_HOLDS_FLOATS, 3, {tokens, cache->heads, cache->head_size}, false}));
+  side->in = nbk_strided_of(in);
+  if (!cache->is_per_token) return NBK_OK;
+  const nbk_limits codes = nbk_limits_of(cache->data.part.format);
+  const nbk_limits scales = nbk_limits_of(cache->scales.part.format);
+  side->lowest_code = (float)codes.lowest;
+  side->highest_code = (float)codes.max;
+  side->least_scale = (float)nbk_max(scales.min_positive, FLT_MIN);
+  side->greatest_scale = (float)scales.max;
+  return NBK_OK;
+}
+
+static nbk_status read_queries(nbk_operands *operands, const nbk_rope *rope, const nbk_view *k,
+                               nbk_rotation *rotation) {
+  const char *op = operands->op;
+  if (!nbk_if_present(&rope->q) != !nbk_if_present(&rope->q_out))
+    return NBK_FAIL(NBK_INVALID, op, "rope->q and rope->q_out must be given together");
+  if (!nbk_if_present(&rope->q)) return NBK_OK;
+  nbk_role role = {"rope", "q", NBK_HOLDS_FLOATS, 3, {k->shape[0], -1, k->shape[2]}, false};
+  NBK_TRY(nbk_add_operand(operands, &rope->q, role));
+  role.name = "q_out";
+  role.shape[1] = rope->q.shape[1];
+  role.is_written = true;
+  NBK_TRY(nbk_add_operand(operands, &rope->q_out, role));
+  NBK_TRY(check_same_format(op, "rope->q", &rope->q, "k", k->dtype));
+  NBK_TRY(check_same_format(op, "rope->q_out", &rope->q_out, "k", k->dtype));
+  nbk_allow_in_place(operands, "rope->q_out", "rope->q");
+  rotation->q = nbk_strided_of(&rope->q);
+  rotation->q_out = nbk_strided_of(&rope->q_out);
+  rotation->q_heads = rope->q.shape[1];
+  return NBK_OK;
+}
+
+static nbk_status read_rope(nbk_operands *operands, const nbk_rope *given, const nbk_view *k,
+                            nbk_rope *rope, nbk_rotation *rotation) {
+  const char *op = operands->op;
+  NBK_TRY(nbk_read_flagged(op, "rope", given, FIRST_ROPE_SIZE, rope, sizeof *rope,
+                           NBK_ROPE_INTERLEAVED));
+  NBK_TRY(
+      nbk_add_operand(operands, &rope->positions,
+                      (nbk_role){"rope", "positions", NBK_HOLDS_INDICES, 1, {k->shape[0]}, false}));
+  NBK_TRY(nbk_add_operand(operands, &rope->cos,
+                          (nbk_role){"rope", "cos", NBK_HOLDS_FLOATS, 2, {-1, -1}, false}));
+  const int64_t rows = rope->cos.shape[0];
+  const int64_t pairs = rope->cos.shape[1];
+  NBK_TRY(nbk_add_operand(operands, &rope->sin,
+                          (nbk_role){"rope", "sin", NBK_HOLDS_FLOATS, 2, {rows, pairs}, false}));
+  NBK_TRY(check_same_format(op, "rope->sin", &rope->sin, "rope->cos", rope->cos.dtype));
+  if (pairs == 0 || pairs > k->shape[2] / 2) {
+    return NBK_FAIL(NBK_INVALID, op,
+                    "rope->cos has %" PRId64
+                    " columns; the range is 1 to half the head size, %" PRId64,
+                    pairs, k->shape[2] / 2);
+  }
+  *rotation = (nbk_rotation){.positions = nbk_strided_of(&rope->positions),
+                             .cos = nbk_strided_of(&rope->cos),
+                             .sin = nbk_strided_of(&rope->sin),
+                             .table_rows = rows,
+                             .pairs = pairs,
+                             .interleaves = rope->flags & NBK_ROPE_INTERLEAVED};
+  return read_queries(operands, rope, k, rotation);
+}
+
+static nbk_status check_indices(const char *op, const nbk_append_plan *plan) {
+  const nbk_rotation *rope = &plan->rope;
+  for (int64_t token = 0; token < plan->tokens; ++token) {
+    const int64_t slot = nbk_load_index(&plan->slots, 0, token);
+    if (slot >= plan->capacity)
+      return nbk_refuse_index(op, "slots", &plan->slots, token, plan->capacity, "slots");
+    if (slot < 0 || rope->pairs == 0) continue;
+    const int64_t position = nbk_load_index(&rope->positions, 0, token);
+    if (position >= 0 && position < rope->table_rows) continue;
+    return nbk_refuse_index(op, "rope->positions", &rope->positions, token, rope->table_rows,
+                            "rows in rope->cos");
+  }
+  return NBK_OK;
+}
+
+nbk_status nbk_cache_append(const nbk_exec *exec, const nbk_cache *k_cache,
+                            const nbk_cache *v_cache, const nbk_view *k, const nbk_view *v,
+                            const nbk_view *slots, const nbk_cache_append_options *options) {
+  nbk_cache_append_options known_options;
+  NBK_TRY(nbk_read_flagged(__func__, "options", options, FIRST_OPTIONS_SIZE, &known_options,
+                           sizeof known_options, NBK_APPEND_CONSTANT_INDICES));
+  nbk_operands operands = {.op = __func__};
+  nbk_append_plan plan = {0};
+  nbk_append_side *keys = &plan.sides[NBK_SIDE_K];
+  nbk_append_side *values = &plan.sides[NBK_SIDE_V];
+  nbk_cache known[NBK_SIDES];
+  NBK_TRY(nbk_read_cache(&operands, "k_cache", k_cache, true, &known[NBK_SIDE_K], &keys->cache));
+  NBK_TRY(nbk_read_cache(&operands, "v_cache", v_cache, true, &known[NBK_SIDE_V], &values->cache));
+  if (keys->cache.pages != values->cache.pages ||
+      keys->cache.page_size != values->cache.page_size) {
+    return NBK_FAIL(NBK_INVALID, __func__,
+                    "k_cache has shape %s and v_cache %s; they must agree in pages and page size",
+                    nbk_list_text(known[NBK_SIDE_K].data.shape, 4).text,
+                    nbk_list_text(known[NBK_SIDE_V].data.shape, 4).text);
+  }
+  NBK_TRY(nbk_add_operand(&operands, slots,
+                          (nbk_role){NULL, "slots", NBK_HOLDS_INDICES, 1, {-1}, false}));
+  plan.tokens = slots->shape[0];
+  NBK_TRY(read_input(&operands, "k", k, plan.tokens, keys));
+  NBK_TRY(read_input(&operands, "v", v, plan.tokens, values));
+  NBK_TRY(check_same_format(__func__, "v", v, "k", k->dtype));
+  const nbk_rope *rope = known_options.rope;
+  nbk_rope known_rope;
+  if (rope) NBK_TRY(read_rope(&operands, rope, k, &known_rope, &plan.rope));
+  nbk_launch_context context;
+  NBK_TRY(nbk_validate_operands(&operands, exec, &context));
+  if (plan.tokens == 0) return NBK_OK;
+
+  plan.slots = nbk_strided_of(slots);
+  plan.capacity = keys->cache.pages * keys->cache.page_size;
+  plan.has_constant_indices = known_options.flags & NBK_APPEND_CONSTANT_INDICES;
+  NBK_TRY(nbk_find_faults(&context, &plan.faults));
+  if (context.on_gpu) return nbk_append_cuda(&plan, &context);
+  if (!plan.faults.word) NBK_TRY(check_indices(__func__, &plan));
+  nbk_append_cpu(&plan);
+  return NBK_OK;
+}

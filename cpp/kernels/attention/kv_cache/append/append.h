@@ -1,0 +1,63 @@
+// Stores new tokens' K and V in a paged cache, in one kernel that can also apply RoPE to K and Q.
+// The CPU and the GPU give the same bits.
+//
+// Shapes     k and v are [tokens, heads, head size], each as its cache has them, and both f32, both
+//            f16 or both bf16. Any strides and alignment. The caches agree in pages and page size.
+// Slots      [tokens]. Slot s is place s % page size of page s / page size. A negative one is
+//            skipped. One past the end is a fault (see exec.h), and its token is not stored. A slot
+//            that is named twice ends up with an unspecified mix of its tokens.
+// Values     Per-token scales, zero points and codes are those of nbk_quantize by its default rule.
+//            With per-tensor or per-head scales, the codes are those of NBK_SCALE_SUPPLIED. f16 and
+//            bf16 data is converted as by nbk_cast.
+// RoPE       A pair (x, y) becomes (x * cos - y * sin, y * cos + x * sin). Each product and sum is
+//            rounded to f32 and the result to k's format, so the cache gets what it would from a
+//            separate rotation. k itself is not changed.
+// Positions  One outside the table is a fault, unless its slot is negative. With a status word the
+//            token is not stored, and its q is copied as it is. Without, a GPU takes its q and k to
+//            be NaN.
+// Overlap    Views may interleave, as slices of one tensor do. Outputs share no element with any
+//            other view, except that q_out may be q.
+// Workspace  None.
+#ifndef NIBKERN_KERNELS_ATTENTION_KV_CACHE_APPEND_APPEND_H
+#define NIBKERN_KERNELS_ATTENTION_KV_CACHE_APPEND_APPEND_H
+
+#include <nibkern/kernels/common/cache.h>
+
+NBK_BEGIN_C
+
+// Pair i is elements 2i and 2i + 1 (GPT-J). Without it, i and i + rotary size / 2 (NeoX, Llama).
+enum { NBK_ROPE_INTERLEAVED = 1 };
+
+typedef struct nbk_rope {
+  uint32_t struct_size;  // sizeof(nbk_rope)
+  uint32_t flags;
+  nbk_view positions;  // [tokens]: rows of the table.
+  // [table positions, rotary size / 2], both f32, f16 or bf16. Elements of a head past the rotary
+  // size are left as they are.
+  nbk_view cos;
+  nbk_view sin;
+  // Optional, and together: [tokens, query heads, k's head size], in k's format.
+  nbk_view q;
+  nbk_view q_out;
+} nbk_rope;
+
+enum {
+  // A promise that no kernel still in flight writes the slots, the positions, cos or sin, or clears
+  // the status word. With NBK_EXEC_OVERLAP they are then used while earlier kernels are running.
+  NBK_APPEND_CONSTANT_INDICES = 1,
+};
+
+typedef struct nbk_cache_append_options {
+  uint32_t struct_size;  // sizeof(nbk_cache_append_options)
+  uint32_t flags;
+  const nbk_rope *rope;  // NULL stores k as it is.
+} nbk_cache_append_options;
+
+// `exec` and `options` may be NULL, for the defaults.
+NBK_API nbk_status nbk_cache_append(const nbk_exec *exec, const nbk_cache *k_cache,
+                                    const nbk_cache *v_cache, const nbk_view *k, const nbk_view *v,
+                                    const nbk_view *slots, const nbk_cache_append_options *options);
+
+NBK_END_C
+
+#endif  // NIBKERN_KERNELS_ATTENTION_KV_CACHE_APPEND_APPEND_H

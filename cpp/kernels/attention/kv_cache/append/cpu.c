@@ -1,0 +1,21 @@
+#include "cpp/kernels/attention/kv_cache/append/steps.h"
+#include "cpp/kernels/common/cpu/float_mode.h"
+
+static void store_side(const nbk_append_plan *plan, int side, nbk_task task) {
+  const nbk_cache_layout *cache = &plan->sides[side].cache;
+  for (task.head = 0; task.head < cache->heads; ++task.head) {
+    for (task.group = 0; task.group < cache->groups; ++task.group)
+      nbk_task_store(plan, side, task, nbk_task_range(plan, side, task));
+  }
+}
+
+void nbk_append_cpu(const nbk_append_plan *plan) {
+  const fenv_t callers = nbk_enter_default_mode();
+  for (int64_t index = 0; index < plan->tokens; ++index) {
+    nbk_task task = {.token = nbk_find_token(plan, index, plan->rope.pairs > 0), .lanes = 1};
+    for (int side = 0; task.token.slot >= 0 && side < NBK_SIDES; ++side)
+      store_side(plan, side, task);
+    for (; task.head < plan->rope.q_heads; ++task.head) nbk_task_query(plan, task);
+  }
+  fesetenv(&callers);
+}

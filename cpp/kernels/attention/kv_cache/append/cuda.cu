@@ -1,0 +1,56 @@
+// The append for any strides and alignment, and the choice between it and the one in packets.
+#include "cpp/kernels/attention/kv_cache/append/cuda.cuh"
+
+namespace nbk::append {
+namespace {
+
+constexpr int64_t kMostBlocks = 65536;
+
+__host__ __device__ int64_t tasks_of(const nbk_append_side &side) {
+  return side.cache.heads * side.cache.groups;
+}
+
+__host__ __device__ int64_t tasks_per_token(const nbk_append_plan &plan) {
+  return tasks_of(plan.sides[NBK_SIDE_K]) + tasks_of(plan.sides[NBK_SIDE_V]) + plan.rope.q_heads;
+}
+
+// A warp takes one group of K or V, or one head of Q.
+__device__ __noinline__ void run_task(const nbk_append_plan &plan, int64_t token, int64_t number) {
+  nbk_task task = {nbk_find_token(&plan, token, plan.rope.pairs > 0), number, 0,
+                   threadIdx.x % kWarp, kWarp};
+  if (number < plan.rope.q_heads) return nbk_task_query(&plan, task);
+  if (task.token.slot < 0) return;
+  number -= plan.rope.q_heads;
+  const int side = number < tasks_of(plan.sides[NBK_SIDE_K]) ? NBK_SIDE_K : NBK_SIDE_V;
+  if (side == NBK_SIDE_V) number -= tasks_of(plan.sides[NBK_SIDE_K]);
+  task.head = number / plan.sides[side].cache.groups;
+  task.group = number % plan.sides[side].cache.groups;
+  nbk_task_store(&plan, side, task, team_range(nbk_task_range(&plan, side, task), kWarp));
+}
+
+__global__ void __launch_bounds__(kThreads)
+    append_elements(const __grid_constant__ nbk_append_plan plan) {
+  allow_next_kernel();
+  wait_for_earlier_kernels();
+  const int64_t per_token = tasks_per_token(plan);
+  const int64_t warps = int64_t{gridDim.x} * (kThreads / nbk::kWarp);
+  for (int64_t task = (int64_t{blockIdx.x} * kThreads + threadIdx.x) / kWarp;
+       task < plan.tokens * per_token; task += warps) {
+    run_task(plan, task / per_token, task % per_token);
+  }
+}
+
+}  // namespace
+}  // namespace nbk::append
+
+nbk_status nbk_append_cuda(const nbk_append_plan *plan, const nbk_launch_context *context) {
+  using namespace nbk::append;
+  if (has_packets(*plan)) return launch_packets(*plan, *context);
+  const int64_t blocks = nbk_div_ceil(plan->tokens * tasks_per_token(*plan), kThreads / nbk::kWarp);
+  return nbk::launch(*context, append_elements, nbk_min(blocks, kMostBlocks), kThreads, *plan);
+}
+
+nbk_status nbk_append_cuda_load(nbk_queue queue) {
+  NBK_TRY(nbk::append::preload_packets(queue));
+  return nbk::preload(queue, nbk::append::append_elements);
+}

@@ -1,0 +1,142 @@
+// The append an element at a time, for any strides. Both back ends use this code: the CPU as one
+// lane, and the GPU as a warp of them.
+#ifndef CPP_KERNELS_ATTENTION_KV_CACHE_APPEND_STEPS_H
+#define CPP_KERNELS_ATTENTION_KV_CACHE_APPEND_STEPS_H
+
+#include <nibkern/types/arithmetic.h>
+
+#include "cpp/kernels/attention/kv_cache/append/plan.h"
+#include "cpp/kernels/common/math/scale_rules.h"
+
+// Positions with which a token is not rotated: it stays as it is, or its q and k become NaN.
+enum { NBK_NO_POSITION = -1, NBK_POISONED_POSITION = -2 };
+
+typedef struct nbk_token {
+  int64_t index;
+  int64_t slot;  // Negative if it is not stored.
+  int64_t position;
+} nbk_token;
+
+// What one lane does of one group of one head.
+typedef struct nbk_task {
+  nbk_token token;
+  int64_t head;
+  int64_t group;
+  int64_t lane;
+  int64_t lanes;
+} nbk_task;
+
+NBK_INLINE nbk_token nbk_find_token(const nbk_append_plan *plan, int64_t index, bool has_rope) {
+  nbk_token token = {index, nbk_load_index(&plan->slots, 0, index), NBK_NO_POSITION};
+  if (has_rope) token.position = nbk_load_index(&plan->rope.positions, 0, index);
+  const bool lacks_position =
+      has_rope && (uint64_t)token.position >= (uint64_t)plan->rope.table_rows;
+  if (lacks_position) token.position = NBK_NO_POSITION;
+  if (token.slot >= plan->capacity || (token.slot >= 0 && lacks_position)) {
+    const bool lacks_slot = token.slot >= plan->capacity;
+    nbk_report_fault(plan->faults, lacks_slot ? NBK_BAD_SLOT : NBK_BAD_POSITION);
+    if (lacks_position && plan->faults.poisons) token.position = NBK_POISONED_POSITION;
+    if (lacks_slot || !plan->faults.poisons) token.slot = -1;
+  }
+  return token;
+}
+
+// As much of a quantization as its rules look at. Inlined, it never leaves the registers.
+NBK_INLINE void nbk_describe_rules(const nbk_append_side *side, nbk_quantizer *rules) {
+  __builtin_memset(rules, 0, sizeof *rules);
+  rules->layout.parts[NBK_PART_CODES].format = side->cache.data.part.format;
+  rules->layout.parts[NBK_PART_SCALES] = side->cache.scales.part;
+  rules->layout.parts[NBK_PART_ZERO_POINTS] = side->cache.zero_points.part;
+  rules->lowest_code = side->lowest_code;
+  rules->highest_code = side->highest_code;
+  rules->least_scale = side->least_scale;
+  rules->greatest_scale = side->greatest_scale;
+}
+
+NBK_INLINE nbk_group nbk_choose_cache_group(const nbk_quantizer *rules,
+                                            const nbk_cache_layout *cache, nbk_cache_row row,
+                                            int64_t group, nbk_range range, bool writes) {
+  nbk_row place = {{0}};
+  place.at[NBK_PART_SCALES] = nbk_cache_position(&cache->scales, row, group);
+  place.at[NBK_PART_ZERO_POINTS] = nbk_cache_position(&cache->zero_points, row, group);
+  return nbk_choose_group(rules, &place, range, 0, writes);
+}
+
+// An element of a head, in its own format, and rotated unless `position` is negative.
+NBK_INLINE float nbk_rotated(const nbk_rotation *rope, const nbk_part *in, int64_t start,
+                             int64_t column, int64_t position) {
+  const float own = nbk_load_float(in, start + column * in->step);
+  if (position == NBK_POISONED_POSITION) return NAN;
+  if (position < 0 || column >= 2 * rope->pairs) return own;
+  const bool is_first = rope->interleaves ? column % 2 == 0 : column < rope->pairs;
+  const int64_t apart = rope->interleaves ? 1 : rope->pairs;
+  const int64_t pair = rope->interleaves ? column / 2 : column - (is_first ? 0 : apart);
+  const nbk_cache_row row = {0, 0, position};
+  const float turned = nbk_rope_rotate(
+      own, nbk_load_float(in, start + (column + (is_first ? apart : -apart)) * in->step),
+      nbk_load_float(&rope->cos.part, nbk_cache_position(&rope->cos, row, pair)),
+      nbk_load_float(&rope->sin.part, nbk_cache_position(&rope->sin, row, pair)), is_first);
+  return nbk_round_into(in, 0, turned, false);
+}
+
+NBK_INLINE float nbk_task_value(const nbk_append_plan *plan, int side, nbk_task task,
+                                int64_t column) {
+  const nbk_strided *in = &plan->sides[side].in;
+  return nbk_rotated(&plan->rope, &in->part, nbk_row_start(in, 0, task.token.index, task.head),
+                     column, side == NBK_SIDE_K ? task.token.position : (int64_t)NBK_NO_POSITION);
+}
+
+NBK_INLINE nbk_range nbk_task_range(const nbk_append_plan *plan, int side, nbk_task task) {
+  const nbk_cache_layout *cache = &plan->sides[side].cache;
+  const int64_t end = nbk_min((task.group + 1) * cache->group, cache->head_size);
+  nbk_range range = {0, 0};
+  if (!cache->is_per_token) return range;
+  for (int64_t column = task.group * cache->group + task.lane; column < end; column += task.lanes)
+    range = nbk_include(range, nbk_task_value(plan, side, task, column));
+  return range;
+}
+
+// `range` is that of all lanes. A lane takes two elements at a time, so that it owns whole bytes.
+NBK_INLINE void nbk_task_store(const nbk_append_plan *plan, int side, nbk_task task,
+                               nbk_range range) {
+  const nbk_cache_layout *cache = &plan->sides[side].cache;
+  const nbk_format format = cache->data.part.format;
+  const nbk_cache_row row = {task.token.slot / cache->page_size, task.token.slot % cache->page_size,
+                             task.head};
+  nbk_quantizer rules;
+  nbk_describe_rules(&plan->sides[side], &rules);
+  const nbk_group group =
+      cache->is_per_token
+          ? nbk_choose_cache_group(&rules, cache, row, task.group, range, task.lane == 0)
+          : nbk_cache_group(cache, row, 0);
+  const int64_t start = nbk_cache_position(&cache->data, row, 0);
+  const int64_t end = nbk_min((task.group + 1) * cache->group, cache->head_size);
+  for (int64_t column = task.group * cache->group + 2 * task.lane; column < end;
+       column += column % 2 == 0 ? 1 : 2 * task.lanes - 1) {
+    const float level =
+        nbk_level_for(&rules.layout, group, nbk_task_value(plan, side, task, column));
+    nbk_write_bits(cache->data.part.data, (start + column) * format.bits, format.bits,
+                   nbk_encode(format, level, nbk_cache_overflow(cache), NBK_ROUND_NEAREST_EVEN));
+  }
+}
+
+// A lane reads both elements of a pair before it writes either, so q_out may be q.
+NBK_INLINE void nbk_task_query(const nbk_append_plan *plan, nbk_task task) {
+  const nbk_rotation *rope = &plan->rope;
+  const nbk_part *in = &rope->q.part;
+  const nbk_part *out = &rope->q_out.part;
+  const int64_t from = nbk_row_start(&rope->q, 0, task.token.index, task.head);
+  const int64_t to = nbk_row_start(&rope->q_out, 0, task.token.index, task.head);
+  const int64_t head_size = plan->sides[NBK_SIDE_K].cache.head_size;
+  for (int64_t pair = task.lane; 2 * pair < head_size; pair += task.lanes) {
+    const bool is_split = !rope->interleaves && pair < rope->pairs;
+    const int64_t first = is_split ? pair : 2 * pair;
+    const int64_t second = nbk_min(first + (is_split ? rope->pairs : 1), head_size - 1);
+    const float x = nbk_rotated(rope, in, from, first, task.token.position);
+    const float y = nbk_rotated(rope, in, from, second, task.token.position);
+    nbk_round_into(out, to + first * out->step, x, true);
+    nbk_round_into(out, to + second * out->step, y, true);
+  }
+}
+
+#endif  // CPP_KERNELS_ATTENTION_KV_CACHE_APPEND_STEPS_H

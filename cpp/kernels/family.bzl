@@ -1,0 +1,70 @@
+"""The targets of a family of ops, from the files in its folder."""
+
+load("//bazel:defs.bzl", "c_library", "cu_library", "if_cuda", "public_c_library")
+
+# GCC vectorises the CPU's loops only at -O3, and only if it may ignore floating-point flags.
+CPU_COPTS = ["-O3", "-fno-trapping-math"]
+
+def _is_public(family, path):
+    parts = [family] + path.split("/")
+    return parts[-1] == parts[-2] + ".h"
+
+def kernel_family(name, plan_srcs = []):
+    """Makes the public target <name>, which links this family's ops and no others.
+
+    A header named after its folder, such as cast/cast.h, is an op's public contract. All others
+    are private to the family and its tests. The .cu files in a folder named decode or sm90a are main
+    kernels, which must not spill, and those in sm90a are compiled for that architecture alone.
+
+    Args:
+      name: the family, and its folder.
+      plan_srcs: the .c files that the .cu files call.
+    """
+    headers = native.glob(["**/*.h"])
+    public = [path for path in headers if _is_public(name, path)]
+    tests = ["//tests:__subpackages__"]
+    c_library(
+        name = name,
+        visibility = ["//visibility:public"],
+        deps = ["//cpp:headers"],
+        implementation_deps = [":host", "//cpp/kernels:warm_up"],
+    )
+    public_c_library(
+        name = "headers",
+        hdrs = public,
+        visibility = ["//cpp/kernels:__pkg__"],
+        deps = ["//cpp/kernels/common:headers"],
+    )
+    c_library(
+        name = "host",
+        srcs = native.glob(["**/*.c"], exclude = plan_srcs),
+        copts = CPU_COPTS,
+        deps = [":plan", "//cpp/kernels/common:cpu"] +
+               if_cuda([":cuda", ":decode", ":sm90a"], ["//cpp/kernels:no_cuda"]),
+    )
+    c_library(
+        name = "plan",
+        srcs = plan_srcs,
+        hdrs = [path for path in headers if path not in public],
+        visibility = tests,
+        deps = [":headers", "//cpp/kernels/common:host"],
+    )
+    cu_library(
+        name = "device_headers",
+        hdrs = native.glob(["**/*.cuh"], allow_empty = True),
+        deps = [":plan", "//cpp/kernels/common:device"],
+    )
+    cu_library(
+        name = "cuda",
+        srcs = native.glob(["**/*.cu"], exclude = ["decode/*", "sm90a/*"]),
+        deps = [":device_headers"],
+    )
+    for folder, archs in [("decode", []), ("sm90a", ["90a"])]:
+        cu_library(
+            name = folder,
+            srcs = native.glob([folder + "/*.cu"], allow_empty = True),
+            archs = archs,
+            forbid_spills = True,
+            spill_allowances = native.glob([folder + "/spills.txt"], allow_empty = True),
+            deps = [":device_headers"],
+        )

@@ -1,0 +1,26 @@
+// A validated gate whose output has elements, as both back ends take it.
+#ifndef CPP_KERNELS_LAYERS_GATE_PLAN_H
+#define CPP_KERNELS_LAYERS_GATE_PLAN_H
+
+#include "cpp/kernels/common/host/operands.h"
+#include "cpp/kernels/common/host/rows.h"
+#include "cpp/kernels/common/math/activation.h"
+
+NBK_BEGIN_C
+
+typedef struct nbk_gate_plan {
+  nbk_rows out;
+  nbk_rows gate;
+  nbk_rows up;
+  int64_t rows;
+  int64_t columns;
+  nbk_activation activation;
+} nbk_gate_plan;
+
+void nbk_gate_cpu(const nbk_gate_plan *plan);
+nbk_status nbk_gate_cuda(const nbk_gate_plan *plan, const nbk_launch_context *context);
+nbk_status nbk_gate_cuda_load(nbk_queue queue);
+
+NBK_END_C
+
+#endif  // CPP_KERNELS_LAYERS_GATE_PLAN_H

@@ -1,4 +1,0 @@
-// The kernels for f16 activations, apart from the others so that both compile at once.
-#include "cpp/kernels/matmul/kernel.cuh"
-
-nbk::Kernel<nbk::Job> nbk::f16_kernel(int index) { return kernel_of<NBK_F16>(index); }

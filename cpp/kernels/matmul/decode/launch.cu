@@ -1,0 +1,72 @@
+// Configures the decode kernel for a plan, and launches it.
+#include "cpp/kernels/common/device/element.cuh"
+#include "cpp/kernels/matmul/decode/params.cuh"
+#include "cpp/kernels/matmul/decode/variant.cuh"
+
+namespace nbk::matmul::decode {
+namespace {
+
+// Picks the quickest way to the codes and quant params of matrices in place that suits both.
+void choose_gathers(const nbk_matmul_plan &plan, Params &params) {
+  bool has_groups = false;
+  params.streams_scales = !nbk_is_fine(&plan.layout) && !plan.layout.zero_points.dtype;
+  for (int i = 0; i < plan.matrices; ++i) {
+    const nbk_part &scales = params.matrix[i].scales.part;
+    has_groups |= !params.is_packed && plan.matrix[i].quantized.axes[0].groups > 1;
+    params.streams_scales &=
+        scales.format.bits >= 16 && is_natural(scales.data, scales.format.bits);
+    params.gathers_codes |= !params.matrix[i].source.has_packets;
+  }
+  params.streams_scales &= has_groups;
+  params.gathers_quant_params = has_groups && !params.streams_scales;
+}
+
+Kernel<Params> kernel_for(nbk_dtype x, int index) {
+  return x == NBK_F16 ? f16_kernel(index) : bf16_kernel(index);
+}
+
+nbk_status run(const nbk_matmul_plan &plan, const nbk_launch_context &context) {
+  const nbk_queue queue = context.queue;
+  nbk_resources resources;
+  NBK_TRY(find_resources(queue, kernel_for(plan.x.dtype, 0), NBK_FAVOUR_SHARED, &resources));
+  const nbk_matmul_config config = nbk_choose_matmul_config(&plan, &resources);
+  if (config.warps == 0) {
+    return NBK_FAIL(NBK_UNSUPPORTED, queue.op,
+                    "CUDA device %d has too little shared memory, %d bytes for a block",
+                    queue.device, resources.shared_bytes);
+  }
+  const Kernel<Params> kernel =
+      kernel_for(plan.x.dtype, 2 * config.warp_tile + (nbk_codec_bits(plan.layout.codec) == 4));
+  NBK_TRY(find_resources(queue, kernel, NBK_FAVOUR_SHARED, &resources));
+
+  Params params = {};
+  NBK_TRY(make_params(plan, queue, resources.architecture, params));
+  params.config = config;
+  params.scheduler = TileScheduler(plan, config.grid);
+  params.epilogue =
+      EpilogueShape::of(config.matrix_tiles, (config.has_epilogue_warp ? 1 : config.warps) * kWarp);
+  choose_gathers(plan, params);
+  if (nbk_prepares_x(&plan, &config)) NBK_TRY(prepare_x(plan, context, params));
+  const bool starts_early =
+      context.overlap && plan.constant_weights && resources.architecture >= 90;
+  if (!starts_early) params.config.pace_clocks = 0;
+  if (params.input.x.has_packets)
+    params.whole_x_k_iters = params.input.columns / (plan.layout.splits * plan.layout.tile_k);
+  return launch(context, kernel, nbk_work_tiles(&config.grid),
+                (config.warps + NBK_PRODUCERS) * kWarp, params, config.shared_bytes);
+}
+
+nbk_status load(nbk_queue queue) {
+  nbk_resources resources;
+  for (int index = 0; index < 2 * NBK_MATMUL_WARP_TILE_COUNT; ++index) {
+    for (const nbk_dtype x : {NBK_F16, NBK_BF16})
+      NBK_TRY(find_resources(queue, kernel_for(x, index), NBK_FAVOUR_SHARED, &resources));
+  }
+  return NBK_OK;
+}
+
+}  // namespace
+
+const Variant<nbk_matmul_plan> kVariant = {supports_all, run, load};
+
+}  // namespace nbk::matmul::decode

@@ -1,0 +1,101 @@
+#include <inttypes.h>
+#include <nibkern/kernels/matmul/pack/pack.h>
+
+#include "cpp/kernels/matmul/pack/plan.h"
+
+enum { FIRST_OPTIONS_SIZE = 8 };
+
+static nbk_status begin_packing(const char *op, const nbk_quantized *in,
+                                const nbk_weight_pack_options *options,
+                                nbk_quantized_parts *quantized, nbk_weight_desc *desc) {
+  nbk_weight_pack_options known;
+  NBK_TRY(nbk_read_flagged(op, "options", options, FIRST_OPTIONS_SIZE, &known, sizeof known,
+                           NBK_PACK_MANY_ROWS));
+  NBK_TRY(nbk_read_packable(op, in, quantized));
+  NBK_TRY(nbk_init_weight_desc(op, &quantized->known, false, desc));
+  if (known.flags & NBK_PACK_MANY_ROWS) nbk_suit_many_rows(&desc->layout);
+  return NBK_OK;
+}
+
+static int64_t packed_bytes(const nbk_weight_desc *desc, bool on_gpu) {
+  if (!on_gpu) return nbk_cpu_packed_bytes(&desc->views);
+  return nbk_find_sections(&desc->layout, desc->views.codes.shape[1]).end;
+}
+
+nbk_status nbk_weight_packed_size(uint64_t *bytes, const nbk_quantized *in, nbk_device device,
+                                  const nbk_weight_pack_options *options) {
+  NBK_REQUIRE_POINTER(__func__, bytes);
+  NBK_TRY(nbk_check_device(__func__, "device", device));
+  nbk_quantized_parts quantized;
+  nbk_weight_desc desc;
+  NBK_TRY(begin_packing(__func__, in, options, &quantized, &desc));
+  // Either back end may pack into pinned memory.
+  const int64_t on_cpu = device.kind == NBK_DEVICE_CUDA ? 0 : packed_bytes(&desc, false);
+  const int64_t on_gpu = device.kind == NBK_DEVICE_CPU ? 0 : packed_bytes(&desc, true);
+  *bytes = (uint64_t)(on_cpu > on_gpu ? on_cpu : on_gpu) + NBK_BUFFER_ALIGNMENT;
+  return NBK_OK;
+}
+
+static nbk_status check_buffer(const char *op, const nbk_view *buffer) {
+  if (buffer->dtype != NBK_U8 || !nbk_view_is_contiguous(buffer)) {
+    return NBK_FAIL(NBK_INVALID, op, "buffer is %s with strides %s, and must be contiguous u8",
+                    nbk_dtype_name(buffer->dtype),
+                    nbk_list_text(buffer->strides, buffer->rank).text);
+  }
+  return NBK_OK;
+}
+
+static nbk_status take_buffer(const nbk_launch_context *context, const nbk_view *buffer,
+                              nbk_weight_desc *desc) {
+  const int64_t bytes = packed_bytes(desc, context->on_gpu);
+  if (nbk_view_count(buffer) < bytes + NBK_BUFFER_ALIGNMENT) {
+    return NBK_FAIL(NBK_INVALID, context->queue.op,
+                    "buffer has %" PRId64 " bytes, and this matrix needs %" PRId64,
+                    nbk_view_count(buffer), bytes + NBK_BUFFER_ALIGNMENT);
+  }
+  uint8_t *first = (uint8_t *)buffer->data + buffer->offset;
+  desc->home = context->on_gpu ? NBK_HOME_GPU_BUFFER : NBK_HOME_CPU_BUFFER;
+  return nbk_view_init(&desc->buffer, first + -(uintptr_t)first % NBK_BUFFER_ALIGNMENT, NBK_U8,
+                       buffer->device, 1, &bytes, NULL);
+}
+
+static nbk_status pack_on_gpu(const nbk_launch_context *context, nbk_pack_plan *plan,
+                              nbk_weight_desc *desc) {
+  nbk_quantized *views = &desc->views;
+  const nbk_sections at = nbk_find_sections(&desc->layout, views->codes.shape[1]);
+  uint8_t *buffer = desc->buffer.data;
+  const nbk_device device = desc->buffer.device;
+  // A bad group index is recorded as a tensor scale of NaN.
+  if (views->tensor_scale.dtype || views->group_index.dtype) {
+    NBK_TRY(nbk_view_init(&views->tensor_scale, buffer + at.tensor_scale, NBK_F32, device, 0, NULL,
+                          NULL));
+  }
+  if (views->table.dtype) {
+    NBK_TRY(nbk_view_init(&views->table, buffer + at.table, NBK_F32, device, 1, views->table.shape,
+                          NULL));
+  }
+  if (plan->in.rows == 0) return NBK_OK;
+  plan->layout = desc->layout;
+  NBK_TRY(nbk_find_matrix(context, "out", desc, &plan->out));
+  return nbk_pack_cuda(plan, context);
+}
+
+nbk_status nbk_weight_pack(const nbk_exec *exec, nbk_weight *out, const nbk_view *buffer,
+                           const nbk_quantized *in, const nbk_weight_pack_options *options) {
+  NBK_REQUIRE_POINTER(__func__, out);
+  nbk_quantized_parts quantized;
+  nbk_weight_desc desc;
+  NBK_TRY(begin_packing(__func__, in, options, &quantized, &desc));
+  nbk_operands operands = {.op = __func__};
+  NBK_TRY(nbk_add_view(&operands, "buffer", buffer, true));
+  NBK_TRY(check_buffer(__func__, buffer));
+  quantized.parts[NBK_PART_PLAIN].name = NULL;
+  nbk_pack_plan plan;
+  nbk_launch_context context;
+  NBK_TRY(nbk_plan_quantized(&operands, exec, &quantized, 0, &plan.in, &context));
+  NBK_TRY(take_buffer(&context, buffer, &desc));
+  NBK_TRY(context.on_gpu ? pack_on_gpu(&context, &plan, &desc)
+                         : nbk_pack_cpu(__func__, &plan.in, &desc));
+  nbk_seal_weight(out, &desc);
+  return NBK_OK;
+}

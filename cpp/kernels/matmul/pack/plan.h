@@ -1,0 +1,25 @@
+// A validated packing that has elements, as the back ends take it.
+#ifndef CPP_KERNELS_MATMUL_PACK_PLAN_H
+#define CPP_KERNELS_MATMUL_PACK_PLAN_H
+
+#include "cpp/kernels/common/weight/desc.h"
+
+NBK_BEGIN_C
+
+typedef struct nbk_pack_plan {
+  nbk_quantized_layout in;
+  nbk_matrix out;
+  nbk_weight_layout layout;
+} nbk_pack_plan;
+
+// The CPU multiplies any quantized view, so its packing is a copy of each view.
+int64_t nbk_cpu_packed_bytes(const nbk_quantized *in);
+// `desc` has its aligned buffer, and the views that `in` lays out. They become those of the copies.
+nbk_status nbk_pack_cpu(const char *op, const nbk_quantized_layout *in, nbk_weight_desc *desc);
+
+nbk_status nbk_pack_cuda(const nbk_pack_plan *plan, const nbk_launch_context *context);
+nbk_status nbk_pack_cuda_load(nbk_queue queue);
+
+NBK_END_C
+
+#endif  // CPP_KERNELS_MATMUL_PACK_PLAN_H

@@ -1,9 +1,0 @@
-// For builds without CUDA, whose stand-in runtime refuses every kernel.
-#include "cpp/kernels/quantize/plan.h"
-
-nbk_status nbk_quantize_cuda_load(nbk_queue queue) { return nbk_runtime_load(queue, NULL); }
-
-nbk_status nbk_quantize_cuda(const nbk_quantize_plan *plan, const nbk_site *site) {
-  (void)plan;
-  return nbk_quantize_cuda_load(site->queue);
-}

@@ -1,0 +1,69 @@
+// The GPU's division of a matmul is host arithmetic, so it can be checked for cards that are
+// absent.
+#include <criterion/criterion.h>
+
+#include "cpp/kernels/matmul/decode/config.h"
+#include "tests/support/expect.h"
+#include "tests/support/random.h"
+
+// A100, RTX 4090 and H100.
+static const nbk_resources cards[] = {{108, 166912, 80}, {128, 101376, 89}, {132, 232448, 90}};
+
+#define PICK(random, ...) \
+  ((int64_t[]){__VA_ARGS__})[random_int(random, 0, COUNT_OF(((int64_t[]){__VA_ARGS__})) - 1)]
+
+static nbk_matmul_plan random_plan(uint64_t *random) {
+  static uint8_t somewhere;
+  const int64_t rows = PICK(random, 1, 17, 576, 2112, 4096, 6144, 11008, 28672, 128256, 1 << 30);
+  const int64_t columns = PICK(random, 0, 1, 576, 4096, 4097, 16384, 50257, 1 << 30);
+  const int64_t group = PICK(random, 16, 32, 128, 1 << 30);
+  nbk_quantized in = {.group = {1, group}, .codes = {.rank = 2, .shape = {rows, columns}}};
+  in.codes.dtype = (nbk_dtype)PICK(random, NBK_BF16, NBK_I8, NBK_F8_E4M3, NBK_U4, NBK_F4_E2M1);
+  const int32_t bits = nbk_dtype_bits(in.codes.dtype);
+  if (bits < 16) {
+    in.scales = (nbk_view){.dtype = NBK_F32, .shape = {rows, nbk_div_ceil(columns, group)}};
+    in.zero_points.dtype = (nbk_dtype)PICK(random, NBK_DTYPE_NONE, NBK_U8, NBK_F32);
+    in.offsets.dtype = (nbk_dtype)PICK(random, NBK_DTYPE_NONE, NBK_F32);
+  }
+  const bool in_place = bits >= 8 && PICK(random, 0, 1);
+  nbk_matmul_plan plan = {.tokens = PICK(random, 1, 4, 5, 8, 9, 16, 17, 33, 64, 65, 100000),
+                          .rows = (int32_t)rows,
+                          .columns = (int32_t)columns,
+                          .x.has_packets = columns > 0,
+                          .norm = {.data = PICK(random, 0, 1) ? &somewhere : NULL,
+                                   .column_bytes = 4,
+                                   .has_packets = PICK(random, 0, 1)},
+                          .matrices = (int32_t)PICK(random, 1, 2),
+                          .matrix[0].packed_tiles = in_place ? NULL : &somewhere};
+  for (int i = 0; i < plan.matrices; ++i)
+    plan.matrix[i].codes.has_packets = in_place && PICK(random, 0, 1, 1);
+  cr_assert_eq(nbk_choose_weight_layout("test", &in, in_place, &plan.layout), NBK_OK);
+  if (!in_place && PICK(random, 0, 1)) nbk_suit_many_rows(&plan.layout);
+  return plan;
+}
+
+Test(matmul_config, every_card_has_one_that_fits_and_covers_the_output) {
+  uint64_t random = 1;
+  for (int i = 0; i < 6000; ++i) {
+    const nbk_matmul_plan plan = random_plan(&random);
+    const nbk_resources *card = &cards[i % COUNT_OF(cards)];
+    const nbk_matmul_config got = nbk_choose_matmul_config(&plan, card);
+    const bool fits = got.warps > 0 && got.stages > 0 && got.stages <= NBK_MOST_STAGES &&
+                      got.shared_bytes <= card->shared_bytes;
+    const bool covers =
+        got.grid.row_blocks * got.grid.fewest_tiles + got.grid.fuller_blocks == plan.layout.tiles &&
+        got.grid.fewest_tiles > 0 &&
+        got.grid.fewest_tiles + (got.grid.fuller_blocks > 0) <= got.matrix_tiles &&
+        got.grid.token_blocks * got.grid.tokens >= plan.tokens;
+    const bool is_copied =
+        plan.matrix[0].packed_tiles ||
+        (plan.matrix[0].codes.has_packets && plan.matrix[plan.matrices - 1].codes.has_packets);
+    if (!is_copied && got.m_warps_shift > 0)
+      cr_assert_fail("case %d: two warps gather one tile", i);
+    if (fits && covers) continue;
+    cr_assert_fail(
+        "case %d: sm_%d, M %d, N %d, K %d, %d of codec %d in packed tiles of %d bytes: %s", i,
+        card->architecture, (int)plan.tokens, plan.rows, plan.columns, plan.matrices,
+        plan.layout.codec, plan.layout.packed_tile_bytes, fits ? "wrong cover" : "no fit");
+  }
+}
