@@ -91,6 +91,7 @@ Test(fill_refusal, bad_device_offsets) {
   EXPECT_FILL_REFUSED(options.device_offset = &one, NBK_INVALID, "overlap");
   one.dtype = NBK_U32;
   EXPECT_FILL_REFUSED(options.device_offset = &one, NBK_INVALID, "must be one u64 or i64");
+  one.dtype = NBK_U64;
   one.device = nbk_cpu();
   EXPECT_FILL_REFUSED((options.device_offset = &one, out.device = nbk_cuda(0)), NBK_INVALID,
                       "options->device_offset in unpinned host memory");
