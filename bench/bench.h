@@ -31,20 +31,21 @@ typedef struct bench_case {
   const void *parameters;
 } bench_case;
 
-// Each op's list ends with a case that has no name.
-extern const bench_case cast_cases[];
-extern const bench_case quantize_cases[];
-extern const bench_case fill_cases[];
-extern const bench_case matmul_cases[];
-extern const bench_case cache_cases[];
-extern const bench_case attention_cases[];
-extern const bench_case merge_cases[];
-extern const bench_case embed_cases[];
-extern const bench_case rms_norm_cases[];
-extern const bench_case gate_cases[];
-extern const bench_case argmax_cases[];
-extern const bench_case sample_cases[];
-extern const bench_case step_cases[];
+typedef struct bench_list {
+  const char *file;
+  const bench_case *cases;
+  struct bench_list *next;
+} bench_list;
+
+void bench_register(bench_list *list);
+
+// Adds an array of cases, which ends with one that has no name, to the benchmark. Arrays run in the
+// order of their files' paths.
+#define BENCH_CASES(array)                                          \
+  __attribute__((constructor)) static void register_##array(void) { \
+    static bench_list list = {__FILE__, array, NULL};               \
+    bench_register(&list);                                          \
+  }
 
 // Exits with the library's message on failure.
 void require(nbk_status status);

@@ -9,15 +9,12 @@ static const char usage[] =
     "Usage: bench [--json] [--list] [PREFIX...]\n"
     "Times the cases whose names start with a PREFIX, or all. See docs/performance.md.\n";
 
-static const bench_case *const case_lists[] = {
-    cast_cases,      fill_cases,   quantize_cases, matmul_cases,   cache_cases,
-    attention_cases, merge_cases,  embed_cases,    rms_norm_cases, gate_cases,
-    argmax_cases,    sample_cases, step_cases};
 static const bench_case gpu_read = {"ceiling/read", NBK_DEVICE_CUDA, prepare_gpu_read, NULL};
 static const bench_case gpu_copy = {"ceiling/copy", NBK_DEVICE_CUDA, prepare_gpu_copy, NULL};
 static const bench_case cpu_copy = {"ceiling/memcpy", NBK_DEVICE_CPU, prepare_cpu_copy, NULL};
 
-enum { MOST_CASES = 512 };
+static bench_list *lists;
+static size_t case_count;
 
 typedef struct report {
   bool json;
@@ -26,9 +23,18 @@ typedef struct report {
 } report;
 
 typedef struct selection {
-  const bench_case *cases[MOST_CASES];
+  const bench_case **cases;  // With room for all.
   int count;
 } selection;
+
+// Constructors run in the linker's order, so this sorts.
+void bench_register(bench_list *list) {
+  bench_list **at = &lists;
+  while (*at && strcmp((*at)->file, list->file) <= 0) at = &(*at)->next;
+  list->next = *at;
+  *at = list;
+  for (const bench_case *next = list->cases; next->name; ++next) ++case_count;
+}
 
 static void print_result(const report *to, const char *name, int64_t bytes, double us,
                          double plain_us) {
@@ -95,20 +101,19 @@ static void measure_all(const selection *chosen, nbk_device_kind device, bool js
 // Returns whether any case has the prefix.
 static bool select_cases(selection *chosen, const char *prefix) {
   bool found = false;
-  for (size_t list = 0; list < sizeof case_lists / sizeof(const bench_case *); ++list) {
-    for (const bench_case *next = case_lists[list]; next->name; ++next) {
+  for (const bench_list *list = lists; list; list = list->next) {
+    for (const bench_case *next = list->cases; next->name; ++next) {
       if (strncmp(next->name, prefix, strlen(prefix)) != 0) continue;
       found = true;
       int at = 0;
       while (at < chosen->count && chosen->cases[at] != next) ++at;
-      if (at == chosen->count && at < MOST_CASES) chosen->cases[chosen->count++] = next;
+      if (at == chosen->count) chosen->cases[chosen->count++] = next;
     }
   }
   return found;
 }
 
-int main(int argc, char **argv) {
-  selection chosen = {0};
+static int run(int argc, char **argv, selection chosen) {
   bool json = false;
   bool list = false;
   for (int i = 1; i < argc; ++i) {
@@ -138,4 +143,11 @@ int main(int argc, char **argv) {
   }
   measure_all(&chosen, NBK_DEVICE_CPU, json);
   return EXIT_SUCCESS;
+}
+
+int main(int argc, char **argv) {
+  const bench_case **room = (const bench_case **)allocate(case_count * sizeof(const bench_case *));
+  const int status = run(argc, argv, (selection){room, 0});
+  free((void *)room);
+  return status;
 }

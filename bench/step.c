@@ -187,8 +187,8 @@ static int64_t bytes_read(const parameters *which) {
   const int64_t heads = 2 * (config->heads + config->kv_heads);
   const int64_t rows = config->layers * (heads * config->head_size + 3 * config->mlp_width);
   const int64_t weights = (rows + VOCABULARY) * config->width;
-  const int64_t factor_bytes = which->kv == NBK_BF16 ? 0 : which->kv == NBK_U4 ? 4 : 2;
-  const int64_t head_bytes = config->head_size * nbk_dtype_bits(which->kv) / 8 + factor_bytes;
+  const int64_t param_bytes = which->kv == NBK_BF16 ? 0 : which->kv == NBK_U4 ? 4 : 2;
+  const int64_t head_bytes = config->head_size * nbk_dtype_bits(which->kv) / 8 + param_bytes;
   return (which->weights == NBK_I4 ? weights / 2 + weights / 64 : weights * 2) +
          which->batch * which->context * config->layers * 2 * config->kv_heads * head_bytes;
 }
@@ -217,14 +217,17 @@ static bench_job prepare(const bench_case *which) {
       CASE("other/step/" name "/int4/s32768/f8_e4m3", model, NBK_I4, NBK_F8_E4M3, 1, 32768), \
       CASE("other/step/" name "/int4/s32768/int4", model, NBK_I4, NBK_U4, 1, 32768)
 
-const bench_case step_cases[] = {CASE("step/1B/bf16", &model_1b, NBK_BF16, NBK_BF16, 1, 1024),
-                                 CASE("step/1B/int4", &model_1b, NBK_I4, NBK_BF16, 1, 1024),
-                                 CASE("step/8B/bf16", &model_8b, NBK_BF16, NBK_BF16, 1, 1024),
-                                 CASE("step/8B/int4", &model_8b, NBK_I4, NBK_BF16, 1, 1024),
-                                 OTHER_CASES("1B/bf16", &model_1b, NBK_BF16),
-                                 OTHER_CASES("1B/int4", &model_1b, NBK_I4),
-                                 OTHER_CASES("8B/bf16", &model_8b, NBK_BF16),
-                                 OTHER_CASES("8B/int4", &model_8b, NBK_I4),
-                                 LONG_CASES("1B", &model_1b),
-                                 LONG_CASES("8B", &model_8b),
-                                 {0}};
+static const bench_case cases[] = {
+    CASE("step/1B/bf16", &model_1b, NBK_BF16, NBK_BF16, 1, 1024),
+    CASE("step/1B/int4", &model_1b, NBK_I4, NBK_BF16, 1, 1024),
+    CASE("step/8B/bf16", &model_8b, NBK_BF16, NBK_BF16, 1, 1024),
+    CASE("step/8B/int4", &model_8b, NBK_I4, NBK_BF16, 1, 1024),
+    OTHER_CASES("1B/bf16", &model_1b, NBK_BF16),
+    OTHER_CASES("1B/int4", &model_1b, NBK_I4),
+    OTHER_CASES("8B/bf16", &model_8b, NBK_BF16),
+    OTHER_CASES("8B/int4", &model_8b, NBK_I4),
+    LONG_CASES("1B", &model_1b),
+    LONG_CASES("8B", &model_8b),
+    {0},
+};
+BENCH_CASES(cases)

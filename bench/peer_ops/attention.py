@@ -79,8 +79,8 @@ class Problem:
         """For the last set."""
         tokens = slice(*self.starts[request : request + 2])
         k, v = (
-            (side[tokens].transpose(0, 1) if self.shape.is_ragged else side[request]).double()
-            for side in (self.k[-1], self.v[-1])
+            (k_or_v[tokens].transpose(0, 1) if self.shape.is_ragged else k_or_v[request]).double()
+            for k_or_v in (self.k[-1], self.v[-1])
         )
         q = self.q[-1, request].double() / math.sqrt(self.shape.head_size)
         scores = torch.einsum("hrqd,htd->hrqt", q, k) + self.mask(k.shape[1])

@@ -43,14 +43,14 @@ def prepare_int4(x: torch.Tensor, sets: int, rows: int) -> PreparedMatmul:
     """A value is (code - 8) * scale + offset, and the high nibble comes first."""
     pairs = x.new_empty(sets, rows, x.shape[1] // 2, dtype=torch.uint8).random_(0, 256)
     packed = [torch._convert_weight_to_int4pack(matrix, 8) for matrix in pairs]
-    factors = x.new_zeros(sets, x.shape[1] // INT4_GROUP, rows, 2)
-    factors[..., 0].uniform_(2**-9, 2**-7)
+    params = x.new_zeros(sets, x.shape[1] // INT4_GROUP, rows, 2)
+    params[..., 0].uniform_(2**-9, 2**-7)
     some = pairs[:, SAMPLED_ROWS]
     levels = torch.stack((some >> 4, some & 15), dim=3).flatten(2).float() - 8
-    scales = factors[:, :, SAMPLED_ROWS, 0].mT.repeat_interleave(INT4_GROUP, dim=2)
+    scales = params[:, :, SAMPLED_ROWS, 0].mT.repeat_interleave(INT4_GROUP, dim=2)
 
     def call(i: int) -> torch.Tensor:
-        return torch._weight_int4pack_mm(x, packed[i], INT4_GROUP, factors[i])
+        return torch._weight_int4pack_mm(x, packed[i], INT4_GROUP, params[i])
 
     return call, x, levels * scales
 

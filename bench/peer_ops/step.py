@@ -25,7 +25,7 @@ class Shape:
 SHAPES = {"1B": Shape(16, 2048, 8192, 64), "8B": Shape(32, 4096, 14336, 128)}
 CASES = [f"step/{model}/{weights}" for model in SHAPES for weights in ("bf16", "int4")]
 
-# bf16 weights alone, or tinygemm's packed codes and its factors.
+# bf16 weights alone, or tinygemm's packed codes and its quant params.
 Matrix = list[Tensor]
 
 
@@ -37,9 +37,9 @@ def random_matrix(weights: str, rows: int, columns: int) -> Matrix:
     if weights == "bf16":
         return [random(rows, columns, deviation=0.01)]
     pairs = torch.empty(rows, columns // 2, dtype=torch.uint8, device="cuda").random_(0, 256)
-    factors = random(columns // INT4_GROUP, rows, 2, deviation=0.002)
-    factors[..., 1] = factors[..., 0] / 2  # Centres the codes.
-    return [torch._convert_weight_to_int4pack(pairs, 8), factors]
+    params = random(columns // INT4_GROUP, rows, 2, deviation=0.002)
+    params[..., 1] = params[..., 0] / 2  # Centres the codes.
+    return [torch._convert_weight_to_int4pack(pairs, 8), params]
 
 
 def linear(x: Tensor, matrix: Matrix) -> Tensor:

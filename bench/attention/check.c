@@ -2,7 +2,7 @@
 #include <math.h>
 #include <stdio.h>
 
-#include "bench/attention.h"
+#include "bench/attention/attention.h"
 
 // The check gathers about this many elements of K.
 enum { CHECK_BUDGET = 1 << 24, FEWEST_SAMPLES = 3, MOST_SAMPLES = 12, LARGEST_HEAD = 256 };
@@ -24,12 +24,12 @@ static nbk_view one_index(nbk_view view, int32_t axis, int64_t index) {
 }
 
 // The request's tokens of one KV head, as f32 on the host.
-static nbk_tensor gather(const attention_state *self, int side, sample at) {
+static nbk_tensor gather(const attention_state *self, int k_or_v, sample at) {
   const attention_parameters *which = &self->which;
-  nbk_cache cache = cache_of_set(self, side, at.set);
+  nbk_cache cache = cache_of_set(self, k_or_v, at.set);
   nbk_view *parts[] = {&cache.data, &cache.scales, &cache.zero_points};
   const int64_t head = at.head / (which->query_heads / which->heads);
-  for (int i = 0; i < SIDE_PARTS; ++i) {
+  for (int i = 0; i < CACHE_PARTS; ++i) {
     if (parts[i]->rank == 4) *parts[i] = one_index(*parts[i], 2, head);
   }
   nbk_page_table table = table_of_set(self, at.set);

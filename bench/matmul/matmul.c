@@ -1,6 +1,6 @@
 // Times nbk_matmul. Each set has its own weights and output. All share x, which in a model the
 // kernel before has just left in the cache.
-#include "bench/matmul.h"
+#include "bench/matmul/matmul.h"
 
 #include <math.h>
 #include <stdio.h>

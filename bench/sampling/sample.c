@@ -43,8 +43,9 @@ static bench_job prepare(const bench_case *given) {
   return (bench_job){self, self->count, bytes, run, is_correct, release_sets, NULL};
 }
 
-const bench_case sample_cases[] = {
+static const bench_case cases[] = {
     {"sample/bf16/b1", NBK_DEVICE_CUDA, prepare, &(const int64_t){1}},
     {"sample/bf16/b64", NBK_DEVICE_CUDA, prepare, &(const int64_t){64}},
     {0},
 };
+BENCH_CASES(cases)

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "bench/matmul.h"
+#include "bench/matmul/matmul.h"
 
 enum { SAMPLES = 65 };
 

@@ -1,4 +1,4 @@
-#include "bench/matrices.h"
+#include "bench/matmul/matrices.h"
 
 #include <stdlib.h>
 

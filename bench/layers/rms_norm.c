@@ -48,8 +48,9 @@ static bench_job prepare(const bench_case *given) {
   return (bench_job){self, self->count, bytes, run, is_correct, release_sets, NULL};
 }
 
-const bench_case rms_norm_cases[] = {
+static const bench_case cases[] = {
     {"rms_norm/bf16/t1", NBK_DEVICE_CUDA, prepare, &(const int64_t){1}},
     {"rms_norm/bf16/t2048", NBK_DEVICE_CUDA, prepare, &(const int64_t){2048}},
     {0},
 };
+BENCH_CASES(cases)

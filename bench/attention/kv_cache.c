@@ -19,7 +19,7 @@ typedef struct state {
   int sets;
   int64_t pages;  // Of one set. The cache has twice those of all sets, to hold the copies.
   nbk_tensor tensors[TENSORS];
-  nbk_cache sides[2];
+  nbk_cache caches[2];
 } state;
 
 static const float tensor_scale = 0.011F;
@@ -41,7 +41,7 @@ static void append(void *given, const nbk_exec *exec, int set) {
   if (rotates) rope.q = rope.q_out = nbk_view_range(fused, 1, fused.shape[1] - Q_HEADS, Q_HEADS);
   const nbk_cache_append_options options = {sizeof options, NBK_APPEND_CONSTANT_INDICES,
                                             rotates ? &rope : NULL};
-  require(nbk_cache_append(exec, &self->sides[0], &self->sides[1], &k, &v, &slots, &options));
+  require(nbk_cache_append(exec, &self->caches[0], &self->caches[1], &k, &v, &slots, &options));
 }
 
 static void copy(void *given, const nbk_exec *exec, int set) {
@@ -49,7 +49,7 @@ static void copy(void *given, const nbk_exec *exec, int set) {
   const nbk_view from = of_set(self, PAGES, set);
   const nbk_view to = of_set(self, PAGES, self->sets + set);
   for (int i = 0; i < 2; ++i)
-    require(nbk_cache_copy_pages(exec, &self->sides[i], &self->sides[i], &to, &from, NULL));
+    require(nbk_cache_copy_pages(exec, &self->caches[i], &self->caches[i], &to, &from, NULL));
 }
 
 static void gather(void *given, const nbk_exec *exec, int set) {
@@ -59,7 +59,7 @@ static void gather(void *given, const nbk_exec *exec, int set) {
                                 .lengths = self->tensors[LENGTH].view};
   for (int i = 0; i < 2; ++i) {
     const nbk_view out = nbk_view_range(of_set(self, OUT, set), 0, i, 1);
-    require(nbk_cache_gather(exec, &out, &self->sides[i], &table, NULL));
+    require(nbk_cache_gather(exec, &out, &self->caches[i], &table, NULL));
   }
 }
 
@@ -70,15 +70,15 @@ static bool matches(const state *self, int set, int64_t token) {
   nbk_tensor wanted = copy_to(nbk_cpu(), &views[0]);
   nbk_tensor got = copy_to(nbk_cpu(), &views[1]);
   uint8_t codes[2 * HEADS * HEAD_SIZE];
-  uint16_t factors[2][2 * HEADS];
+  uint16_t params[2][2 * HEADS];
   const bool is_shifted = self->which.format == NBK_U4;
   const int64_t groups[] = {is_shifted ? 2 * HEADS : 1, 1};
   nbk_quantized q = {sizeof q, .group = {is_shifted}};
   require(nbk_view_init(&q.codes, codes, self->which.format, nbk_cpu(), 2, views[0].shape, NULL));
   require(nbk_view_init(&q.scales, &tensor_scale, NBK_F32, nbk_cpu(), 2, groups, NULL));
   if (is_shifted) {
-    require(nbk_view_init(&q.scales, factors[0], NBK_F16, nbk_cpu(), 2, groups, NULL));
-    require(nbk_view_init(&q.zero_points, factors[1], NBK_F16, nbk_cpu(), 2, groups, NULL));
+    require(nbk_view_init(&q.scales, params[0], NBK_F16, nbk_cpu(), 2, groups, NULL));
+    require(nbk_view_init(&q.zero_points, params[1], NBK_F16, nbk_cpu(), 2, groups, NULL));
   }
   const nbk_quantize_options options = {sizeof options, 0,
                                         is_shifted ? NBK_SCALE_DEFAULT : NBK_SCALE_SUPPLIED};
@@ -151,9 +151,9 @@ static void create_cache(state *self) {
     require(nbk_fill_constant(NULL, create(self, SCALES, NBK_F32, 1, shape), tensor_scale));
   }
   for (int i = 0; i < 2; ++i) {
-    self->sides[i] = (nbk_cache){sizeof(nbk_cache), .data = of_set(self, DATA, i),
-                                 .scales = of_set(self, SCALES, i)};
-    if (is_shifted) self->sides[i].zero_points = of_set(self, ZERO_POINTS, i);
+    self->caches[i] = (nbk_cache){sizeof(nbk_cache), .data = of_set(self, DATA, i),
+                                  .scales = of_set(self, SCALES, i)};
+    if (is_shifted) self->caches[i].zero_points = of_set(self, ZERO_POINTS, i);
   }
 }
 
@@ -197,7 +197,7 @@ static bench_job prepare(const bench_case *given) {
     name, NBK_DEVICE_CUDA, prepare, &(const parameters) { __VA_ARGS__ } \
   }
 
-const bench_case cache_cases[] = {
+static const bench_case cases[] = {
     CASE("append/f8_e4m3/t1", APPEND, NBK_F8_E4M3, 1),
     CASE("append/f8_e4m3/t16384", APPEND, NBK_F8_E4M3, 16384),
     CASE("append/f8_e4m3/rope/t1", APPEND_WITH_ROPE, NBK_F8_E4M3, 1),
@@ -209,3 +209,4 @@ const bench_case cache_cases[] = {
     CASE("copy_pages/f8_e4m3/t16384", COPY, NBK_F8_E4M3, 16384),
     {0},
 };
+BENCH_CASES(cases)

@@ -41,8 +41,9 @@ static bench_job prepare(const bench_case *given) {
   return (bench_job){self, self->count, bytes, run, is_correct, release_sets, NULL};
 }
 
-const bench_case argmax_cases[] = {
+static const bench_case cases[] = {
     {"argmax/f32/b1", NBK_DEVICE_CUDA, prepare, &(const int64_t){1}},
     {"argmax/f32/b64", NBK_DEVICE_CUDA, prepare, &(const int64_t){64}},
     {0},
 };
+BENCH_CASES(cases)

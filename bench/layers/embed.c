@@ -44,8 +44,9 @@ static bench_job prepare(const bench_case *given) {
   return (bench_job){self, self->count, bytes, run, is_correct, release_sets, NULL};
 }
 
-const bench_case embed_cases[] = {
+static const bench_case cases[] = {
     {"embed/bf16/t1", NBK_DEVICE_CUDA, prepare, &(const int64_t){1}},
     {"embed/bf16/t2048", NBK_DEVICE_CUDA, prepare, &(const int64_t){2048}},
     {0},
 };
+BENCH_CASES(cases)

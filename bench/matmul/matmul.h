@@ -1,8 +1,8 @@
-// The jobs behind the cases of matmul_cases.c.
-#ifndef BENCH_MATMUL_H
-#define BENCH_MATMUL_H
+// The jobs behind the cases of cases.c.
+#ifndef BENCH_MATMUL_MATMUL_H
+#define BENCH_MATMUL_MATMUL_H
 
-#include "bench/matrices.h"
+#include "bench/matmul/matrices.h"
 
 typedef enum fusion { UNFUSED, NORM_AND_GATE, RESIDUAL } fusion;
 
@@ -20,4 +20,4 @@ bench_job prepare_matmul(const bench_case *given);
 bench_job prepare_weight_pack(const bench_case *given);
 bench_job prepare_weight_dequantize(const bench_case *given);
 
-#endif  // BENCH_MATMUL_H
+#endif  // BENCH_MATMUL_MATMUL_H

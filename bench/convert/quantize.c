@@ -128,7 +128,7 @@ static bench_job prepare(const bench_case *given) {
 
 // clang-format off
 #define CASE(name, ...) {name, NBK_DEVICE_CUDA, prepare, &(const scheme){__VA_ARGS__}}
-const bench_case quantize_cases[] = {
+static const bench_case cases[] = {
     CASE("quantize/f8_e4m3/row", false, NBK_F8_E4M3, NBK_F32, {1, 0}, 0, 0),
     CASE("quantize/f8_e4m3/g128", false, NBK_F8_E4M3, NBK_F32, {1, 128}, 0, 0),
     CASE("quantize/mxfp4", false, NBK_F4_E2M1, NBK_F8_E8M0, {1, 32}, 0, 0),
@@ -143,3 +143,4 @@ const bench_case quantize_cases[] = {
     {0},
 };
 // clang-format on
+BENCH_CASES(cases)

@@ -1,6 +1,6 @@
 // The cases of nbk_attention. bench/peer_ops has those with a 16-bit cache that PyTorch can
 // express.
-#include "bench/attention.h"
+#include "bench/attention/attention.h"
 
 static const cache_scheme bf16 = {NBK_BF16, false, 0};
 static const cache_scheme f16 = {NBK_F16, false, 0};
@@ -31,7 +31,7 @@ static const cache_scheme int4_g32 = {NBK_U4, true, 32};
 #define IN_TWO_FORMATS(...) OTHER(bf16, __VA_ARGS__), OTHER(f8_e4m3, __VA_ARGS__)
 #define IN_THREE_FORMATS(...) IN_TWO_FORMATS(__VA_ARGS__), OTHER(int4, __VA_ARGS__)
 
-const bench_case attention_cases[] = {
+static const bench_case cases[] = {
     UNIFORM(bf16, 1, 1024),
     UNIFORM(bf16, 1, 8192),
     UNIFORM(bf16, 1, 131072),
@@ -78,3 +78,4 @@ const bench_case attention_cases[] = {
     MIXED(bf16, int8),
     {0},
 };
+BENCH_CASES(cases)

@@ -118,7 +118,7 @@ static bench_job prepare(const bench_case *given) {
   }
 
 // clang-format off
-const bench_case fill_cases[] = {
+static const bench_case cases[] = {
     CASE("fill/uniform/f32", CUDA, UNIFORM, NBK_F32, 28, 0, 1, WHOLE),
     CASE("fill/uniform/f16", CUDA, UNIFORM, NBK_F16, 28, 0, 1, WHOLE),
     CASE("fill/normal/bf16", CUDA, NORMAL, NBK_BF16, 28, 0, 1, WHOLE),
@@ -140,3 +140,4 @@ const bench_case fill_cases[] = {
     {0},
 };
 // clang-format on
+BENCH_CASES(cases)

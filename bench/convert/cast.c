@@ -125,7 +125,7 @@ static bench_job prepare(const bench_case *given) {
   CASE(name, device, from, to, 1, {1 << (log_count)}, {0}, 0)
 
 // clang-format off
-const bench_case cast_cases[] = {
+static const bench_case cases[] = {
     FLAT("cast/f16-f32", CUDA, NBK_F16, NBK_F32, 28),
     FLAT("cast/bf16-f32", CUDA, NBK_BF16, NBK_F32, 28),
     FLAT("cast/f32-bf16", CUDA, NBK_F32, NBK_BF16, 28),
@@ -156,3 +156,4 @@ const bench_case cast_cases[] = {
     {0},
 };
 // clang-format on
+BENCH_CASES(cases)

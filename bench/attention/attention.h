@@ -1,6 +1,6 @@
 // A case of nbk_attention, and the tensors that are prepared for it.
-#ifndef BENCH_ATTENTION_H
-#define BENCH_ATTENTION_H
+#ifndef BENCH_ATTENTION_ATTENTION_H
+#define BENCH_ATTENTION_ATTENTION_H
 
 #include "bench/bench.h"
 
@@ -13,7 +13,7 @@ typedef struct cache_scheme {
 
 // Zeros stand for the defaults, which the comments give.
 typedef struct attention_parameters {
-  const cache_scheme *sides[2];  // K and V.
+  const cache_scheme *schemes[2];  // K and V.
   int64_t batch;
   int64_t length;       // Of the longest request.
   int64_t query_heads;  // 32
@@ -30,7 +30,7 @@ typedef struct attention_parameters {
   bool has_late_table;  // No NBK_ATTENTION_CONSTANT_TABLE.
 } attention_parameters;
 
-enum { DATA, SCALES, ZERO_POINTS, SIDE_PARTS };
+enum { DATA, SCALES, ZERO_POINTS, CACHE_PARTS };
 
 // The first axis of each tensor but the last three is the set.
 typedef struct attention_state {
@@ -38,7 +38,7 @@ typedef struct attention_state {
   nbk_device device;
   int sets;
   int64_t pages;  // Of one set.
-  nbk_tensor sides[2][SIDE_PARTS];
+  nbk_tensor caches[2][CACHE_PARTS];
   nbk_tensor page_ids;
   nbk_tensor lengths;
   nbk_tensor indptr;
@@ -50,10 +50,10 @@ typedef struct attention_state {
 } attention_state;
 
 int64_t request_length(const attention_parameters *which, int64_t request);
-nbk_cache cache_of_set(const attention_state *self, int side, int set);
+nbk_cache cache_of_set(const attention_state *self, int k_or_v, int set);
 nbk_page_table table_of_set(const attention_state *self, int set);
 
 bench_job prepare_attention(const bench_case *given);
 bool is_attention_correct(void *state);
 
-#endif  // BENCH_ATTENTION_H
+#endif  // BENCH_ATTENTION_ATTENTION_H

@@ -96,9 +96,10 @@ static bench_job prepare(const bench_case *given) {
     name, NBK_DEVICE_CUDA, prepare, &(const parameters) { __VA_ARGS__ } \
   }
 
-const bench_case merge_cases[] = {
+static const bench_case cases[] = {
     CASE("merge/bf16/p2/t16", NBK_BF16, 2, 16),
     CASE("merge/bf16/p2/t16384", NBK_BF16, 2, 16384),
     CASE("merge/f32/p8/t2048", NBK_F32, 8, 2048),
     {0},
 };
+BENCH_CASES(cases)

@@ -1,5 +1,5 @@
 // The cases of nbk_matmul and of its weights. x and out are bf16, or f16 beside f16 weights.
-#include "bench/matmul.h"
+#include "bench/matmul/matmul.h"
 
 // clang-format off
 #define SCHEME(name, codes_, scales_, ...) \
@@ -42,7 +42,7 @@ SCHEME(q8_0_in_place, I8, F16, .group = {1, 32}, .in_place = true);
   {"other/matmul/" #op "/" name, NBK_DEVICE_CUDA, prepare_weight_##op, \
    &(const matmul_parameters){&(scheme), 0, 28672, 4096, UNFUSED}}
 
-const bench_case matmul_cases[] = {
+static const bench_case cases[] = {
     TARGET("bf16", bf16_packed, 1, 4096, 4096),
     TARGET("bf16", bf16_packed, 1, 16384, 16384),
     TARGET("bf16", bf16_packed, 16, 4096, 4096),
@@ -139,3 +139,4 @@ const bench_case matmul_cases[] = {
     {0},
 };
 // clang-format on
+BENCH_CASES(cases)

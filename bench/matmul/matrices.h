@@ -1,6 +1,6 @@
 // Many random matrices of one scheme, in a few allocations, and the weights made from them.
-#ifndef BENCH_MATRICES_H
-#define BENCH_MATRICES_H
+#ifndef BENCH_MATMUL_MATRICES_H
+#define BENCH_MATMUL_MATRICES_H
 
 #include "bench/bench.h"
 
@@ -44,4 +44,4 @@ int64_t sampled_row(const matrices *self, int sample, int samples);
 // That row of every matrix, dequantized by the CPU: [count, columns] on the host.
 nbk_tensor dequantize_row(const matrices *self, int64_t row, nbk_dtype dtype);
 
-#endif  // BENCH_MATRICES_H
+#endif  // BENCH_MATMUL_MATRICES_H

@@ -1,5 +1,5 @@
 // Times nbk_attention. Each set has its own cache, page table, queries and output.
-#include "bench/attention.h"
+#include "bench/attention/attention.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -17,9 +17,9 @@ static nbk_view of_set(const nbk_tensor *tensor, int set) {
   return tensor->view.dtype ? view_at(&tensor->view, 0, set) : tensor->view;
 }
 
-nbk_cache cache_of_set(const attention_state *self, int side, int set) {
-  const nbk_tensor *parts = self->sides[side];
-  return (nbk_cache){sizeof(nbk_cache), .group = self->which.sides[side]->group,
+nbk_cache cache_of_set(const attention_state *self, int k_or_v, int set) {
+  const nbk_tensor *parts = self->caches[k_or_v];
+  return (nbk_cache){sizeof(nbk_cache), .group = self->which.schemes[k_or_v]->group,
                      .data = of_set(&parts[DATA], set), .scales = of_set(&parts[SCALES], set),
                      .zero_points = of_set(&parts[ZERO_POINTS], set)};
 }
@@ -67,7 +67,7 @@ static void release(void *given) {
   nbk_tensor *rest[] = {&self->page_ids, &self->lengths, &self->indptr,    &self->q,
                         &self->out,      &self->sinks,   &self->workspace, &self->status};
   for (size_t i = 0; i < sizeof rest / sizeof(nbk_tensor *); ++i) nbk_tensor_destroy(rest[i]);
-  for (int i = 0; i < 2 * SIDE_PARTS; ++i) nbk_tensor_destroy(&self->sides[i % 2][i / 2]);
+  for (int i = 0; i < 2 * CACHE_PARTS; ++i) nbk_tensor_destroy(&self->caches[i % 2][i / 2]);
   free(self);
 }
 
@@ -99,10 +99,10 @@ static int64_t scales_per_head(const cache_scheme *scheme, int64_t head_size) {
   return scheme->group ? nbk_div_ceil(head_size, scheme->group) : scheme->is_per_token;
 }
 
-static void create_side(attention_state *self, int side) {
-  const cache_scheme *scheme = self->which.sides[side];
+static void create_cache(attention_state *self, int k_or_v) {
+  const cache_scheme *scheme = self->which.schemes[k_or_v];
   const int64_t groups = scales_per_head(scheme, self->which.head_size);
-  nbk_tensor *parts = self->sides[side];
+  nbk_tensor *parts = self->caches[k_or_v];
   parts[DATA] = create_pages(self, scheme->data, self->which.head_size);
   if (scheme->data == NBK_U4) parts[ZERO_POINTS] = create_pages(self, NBK_F16, groups);
   if (scheme->is_per_token) {
@@ -167,7 +167,7 @@ static void create_tables(attention_state *self) {
 
 static void create_operands(attention_state *self) {
   const attention_parameters *which = &self->which;
-  const nbk_dtype dtype = which->sides[0]->data == NBK_F16 ? NBK_F16 : NBK_BF16;
+  const nbk_dtype dtype = which->schemes[0]->data == NBK_F16 ? NBK_F16 : NBK_BF16;
   const int64_t shape[] = {self->sets, which->batch * which->queries, which->query_heads,
                            which->head_size};
   self->q = create(self, dtype, 4, shape);
@@ -188,8 +188,8 @@ static int64_t bytes_read(const attention_parameters *which) {
     tokens += which->window ? nbk_min(length, which->window + which->queries - 1) : length;
   }
   int64_t per_head = 0;
-  for (int side = 0; side < 2; ++side) {
-    const cache_scheme *scheme = which->sides[side];
+  for (int k_or_v = 0; k_or_v < 2; ++k_or_v) {
+    const cache_scheme *scheme = which->schemes[k_or_v];
     per_head += which->head_size * nbk_dtype_bits(scheme->data) / 8 +
                 scales_per_head(scheme, which->head_size) * (scheme->data == NBK_U4 ? 4 : 2);
   }
@@ -213,7 +213,7 @@ bench_job prepare_attention(const bench_case *given) {
   self->sets = (int)nbk_div_ceil(COLD_BYTES, bytes);
   for (int64_t request = 0; request < self->which.batch; ++request)
     self->pages += request_length(&self->which, request) / self->which.page_size;
-  for (int side = 0; side < 2; ++side) create_side(self, side);
+  for (int k_or_v = 0; k_or_v < 2; ++k_or_v) create_cache(self, k_or_v);
   create_tables(self);
   create_operands(self);
   fill_caches(self);
