@@ -3,8 +3,13 @@
 # tool in $NBK_SANITIZE_TOOLS or else with all four. --config=sanitize and the bundle both use it.
 set -euo pipefail
 
-# Left out: large inputs, other programs, and calls that are meant to make CUDA fail.
-small='@(argmax|attention|cache|cast|copy|dispatch|embed|faults|fill|gate|gpu|languages|matmul|matmul_index|merge|quantize|rms_norm|sample|weight)/*'
+# Every suite runs, but for those whose names say that they are too slow under a sanitizer,
+slow='large_*|*_@(sweep|bits|exact|overlap|golden|curand|statistics|stream|cases)/*'
+# those with calls that are meant to fail,
+failing='*_refusal/*|@(runtime|tensor)/*'
+# and those of whole models and other programs.
+programs='@(gguf|model|llama|convert|tool)?(_*)/*|*_tool/*'
+small="!($slow|$failing|$programs)"
 
 read -ra tools <<<"${NBK_SANITIZE_TOOLS:-memcheck racecheck initcheck synccheck}"
 sanitizer=$(command -v compute-sanitizer || echo /usr/local/cuda/bin/compute-sanitizer)

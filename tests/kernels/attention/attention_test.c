@@ -1,0 +1,158 @@
+// Small calls that reach every GPU kernel, and every check of an index, for the sanitizers.
+#include "cpp/kernels/attention/split.h"
+#include "tests/kernels/attention/call.h"
+
+TestSuite(attention, .init = test_require_backend);
+
+// The last four share the general kernel.
+static const attention_case kernels[] = {
+    {.k = "bf16"},
+    {.k = "f16"},
+    {.k = "e4m3"},
+    {.k = "i8 token", .q = NBK_F16},
+    {.k = "u4"},
+    {.k = "u4 g32"},
+    {.k = "e4m3 token", .v = "u4 bytes"},
+    {.k = "e4m3 head", .v = "u4 g64"},
+    {.k = "e5m2 head", .v = "bf16"},
+    {.k = "i8 g64 zeros", .v = "e4m3 g32"},
+    {.k = "bf16", .q = NBK_F16},
+    {.k = "i4 g8", .moved = MOVE_ALL},
+};
+
+// One query each or several, and heads that fill a kernel's width or fall short of it.
+Test(attention, every_kernel) {
+  const int32_t sizes[] = {64, 128, 256, 32, 96, 160};
+  for (int i = 0; i < COUNT_OF(kernels) * COUNT_OF(sizes) * 2; ++i) {
+    attention_case which = kernels[i / 2 / COUNT_OF(sizes)];
+    which.requests = i % 2 ? "140:3 2:4 17:9" : "150 0 17";
+    which.head_size = sizes[i / 2 % COUNT_OF(sizes)];
+    which.heads = 1 + (which.head_size <= 64);
+    which.gqa_ratio = 4;
+    which.seed = (uint64_t)i;
+    check_attention(which, test_directly);
+  }
+}
+
+// clang-format off
+static const attention_case features[] = {
+    {"5 0 3", "bf16", NULL, 64, 2, 2, .out = NBK_BF16},
+    {"13", "e4m3 token", "u4", 64, 1, 1, .page_size = 4, .out = NBK_F16},
+    {"40 140", "f16", NULL, 8, 3, 1, CSR | WIDE | NO_LSE, .page_size = 1},
+    {"40 140", "bf16", NULL, 72, 1, 7, SINKS | BASE_2, .page_size = 17, .order = HEAD_MAJOR},
+    {"40 140", "u4", NULL, 80, 2, 9, SLOPES, .page_size = UNPAGED, .order = GAPS},
+    {"200:3 9", "e4m3", NULL, 64, 2, 3, CSR, .window = 150, .order = INTERLEAVED},
+    {"200:2 9:0 0:2 70:8", "i8", NULL, 64, 1, 4, PADDED | SINKS, .window = 33, .soft_cap = 5},
+    {"9:2 140:2", "f16", NULL, 128, 1, 2, NOT_CAUSAL, .v_size = 40},
+    {"50:40", "i4 g24 fractions", NULL, 40, 1, 3, SLOPES, .v_size = 136},
+    {"130 7", "bf16", NULL, 16, 1, 40, .moved = MOVE_ALL, .shift = 1},
+    {"", "bf16", NULL, 16, 1, 2, .flags = PADDED},
+    {"9:0 3:0", "bf16", NULL, 16, 1, 2, .flags = 0},
+    {"9:0 3:0", "bf16", NULL, 16, 1, 2, .flags = PADDED | SINKS},
+    // A KV split of several prefetch windows in the general kernel, and more requests than are
+    // scanned at once.
+    {"600", "i8", NULL, 8, 130, 1, .flags = 0},
+    {"3*260 140", "bf16", NULL, 8, 1, 1, .flags = CSR, .page_size = 4},
+};
+// clang-format on
+
+Test(attention, every_feature) {
+  for (int i = 0; i < COUNT_OF(features); ++i) {
+    attention_case which = features[i];
+    which.seed = (uint64_t)i;
+    check_attention(which, test_directly);
+  }
+}
+
+// Where shared memory is used again: in several prefetch windows of a KV split, several work tiles
+// of a block and several lists of work tiles. Long requests also have partial sums.
+Test(attention, long_work) {
+  const char *schemes[] = {"bf16", "e4m3", "i8 token", "u4", "u4 g32"};
+  for (int i = 0; i < COUNT_OF(schemes); ++i) {
+    const attention_case cases[] = {
+        {"1300 700:3", schemes[i], NULL, 128, 1, .gqa_ratio = 4},
+        {"1300 90", schemes[i], NULL, 128, 2, .gqa_ratio = 3},
+        {"640", schemes[i], NULL, 32, 130, .gqa_ratio = 1},
+        {"5*10", schemes[i], NULL, 64, 60, .gqa_ratio = 1},
+    };
+    for (int j = 0; j < COUNT_OF(cases); ++j) check_attention(cases[j], test_directly);
+  }
+  check_attention((attention_case){"2*90", "e4m3", NULL, 16, 100, .gqa_ratio = 1}, test_directly);
+  // Blocks with many work tiles prefetch more, and here end on several rounds.
+  check_attention((attention_case){"2*16 300", "bf16", NULL, 72, 130, 1, .page_size = 1},
+                  test_directly);
+}
+
+// A call with many rows discards its partial sums once they are read, if they are whole lines. The
+// heads decide how warps share those.
+Test(attention, many_rows_with_partial_sums) {
+  enum { REQUESTS = 32, QUERY_HEADS = 32 };
+  _Static_assert(REQUESTS * QUERY_HEADS >= NBK_DISCARDING_ROWS, "too few rows to discard");
+  const int32_t sizes[] = {32, 72, 96, 128, 256};
+  for (int i = 0; i < COUNT_OF(sizes); ++i) {
+    for (int32_t heads = 2; heads <= 8; heads *= 2) {
+      check_attention((attention_case){"300 1*30 2400", "e4m3", NULL, 32, heads,
+                                       QUERY_HEADS / heads, .v_size = sizes[i]},
+                      test_directly);
+    }
+  }
+}
+
+Test(attention, many_rows_with_bad_indices) {
+  for (attention_fault fault = PAGE_PAST_END; fault <= STARTS_REVERSED; ++fault) {
+    check_attention(
+        (attention_case){"300 300 520 1*29", "e4m3", NULL, 32, 2, 16, RAGGED, .fault = fault},
+        test_directly);
+  }
+}
+
+Test(attention, bad_indices) {
+  for (attention_fault fault = PAGE_PAST_END; fault <= PAST_MAX_LENGTH; ++fault) {
+    const bool needs_csr = fault >= NEGATIVE_INDPTR && fault <= INDPTR_REVERSED;
+    const bool needs_starts = fault >= NEGATIVE_START && fault <= STARTS_REVERSED;
+    for (unsigned form = 0; form <= (CSR | WIDE); ++form) {
+      if (needs_csr && !(form & CSR)) continue;
+      const unsigned turn = form + fault;
+      attention_case which = kernels[turn % COUNT_OF(kernels)];
+      which.requests = turn % 2 ? "20:2 150:3 9:2 140:1 30:2" : "20 150 9 140 30";
+      which.head_size = 32;
+      which.heads = which.gqa_ratio = 2;
+      which.flags = form | (needs_starts ? RAGGED : 0) | (turn % 3 ? 0 : SINKS);
+      which.page_size = turn % 4 < 2 ? 16 : 5;
+      which.max_length = fault == PAST_MAX_LENGTH ? 140 : 0;
+      which.fault = fault;
+      which.seed = turn;
+      check_attention(which, test_directly);
+    }
+  }
+}
+
+// Only the queries whose window reaches a bad page are lost.
+Test(attention, bad_indices_in_a_prefill_and_in_every_way) {
+  check_attention(
+      (attention_case){"20 150:140", "f16", NULL, 32, 1, 2, .window = 24, .fault = PAGE_PAST_END},
+      test_directly);
+  const attention_fault faults[] = {PAGE_PAST_END, LENGTH_PAST_END, START_PAST_END};
+  for (int i = 0; i < COUNT_OF(faults); ++i) {
+    check_attention(
+        (attention_case){"20 300 9 30 5", "bf16", NULL, 32, 1, 2, RAGGED, .fault = faults[i]},
+        test_every_way);
+  }
+}
+
+static void leave_no_pages(attention_call *self) {
+  self->k.cache.data.shape[0] = self->v.cache.data.shape[0] = 0;
+  self->k.cache.data.data = self->v.cache.data.data = NULL;
+}
+
+Test(attention, a_cache_without_pages) {
+  check_attention((attention_case){"20 150", "f16", NULL, 64, 2, 2, .fault = NO_GOOD_PAGE,
+                                   .edit = leave_no_pages},
+                  test_directly);
+}
+
+// With overlap, another kernel merges the KV splits.
+Test(attention, chunks_in_every_way) {
+  check_attention((attention_case){"300 20", "bf16", NULL, 64, 1, 2, .flags = SINKS},
+                  test_every_way);
+}

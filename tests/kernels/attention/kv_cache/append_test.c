@@ -1,0 +1,279 @@
+// nbk_cache_append against a separate rotation and the quantizer's oracle, bit for bit.
+#include <stdio.h>
+
+#include "tests/kernels/attention/kv_cache/caches.h"
+#include "tests/kernels/common/quantize_oracle.h"
+#include "tests/support/oracle.h"
+#include "tests/support/random.h"
+
+TestSuite(cache, .init = test_require_backend);
+
+enum { TOKENS = 9, POSITIONS = 11, Q_HEADS = 5, LARGEST_HEAD = 576 };
+enum {
+  INTERLEAVED = 1,
+  NO_Q = 2,
+  IN_PLACE = 4,
+  BAD_SLOT = 8,
+  BAD_POSITION = 16,
+  EVERY_WAY = 32,
+  STRIDED = 64,
+  CONSTANT = 128
+};
+
+typedef struct append_case {
+  int scheme;  // Of K. V has the next.
+  cache_shape shape;
+  nbk_dtype plain;
+  int64_t pairs;
+  nbk_dtype table;
+  unsigned flags;
+} append_case;
+
+typedef struct append {
+  append_case which;
+  test_cache caches[2];
+  test_tensor qkv, slots, positions, table, q_out;
+} append;
+
+static nbk_view slice(const nbk_view *view, int64_t start, int64_t count) {
+  nbk_view part;
+  REQUIRE_OK(nbk_view_slice(&part, view, 1, start, count, 1));
+  return part;
+}
+
+// Token 1 is zeros, token 2 random bits, and tokens 3 and 8 are padding.
+static void fill(const test_call *call, uint64_t *random) {
+  const append *self = call->parameters;
+  const int64_t capacity = self->which.shape.pages * self->which.shape.page_size;
+  const int64_t first = random_int(random, 0, 99);
+  for (int64_t t = 0; t < TOKENS; ++t) {
+    const nbk_view row = test_index(&self->qkv.expected, t);
+    for (int64_t i = 0; t != 2 && i < nbk_view_count(&row); ++i)
+      test_set(
+          &row, i,
+          t == 1 ? 0 : oracle_code_near(row.dtype, random_int(random, -4, 5), random_bits(random)));
+    test_set(&self->slots.expected, t, (uint64_t)(t % 5 == 3 ? 2 - t : (first + 7 * t) % capacity));
+    test_set(&self->positions.expected, t,
+             t == 8 ? POSITIONS : (uint64_t)random_int(random, 0, POSITIONS - 1));
+  }
+  const bool is_wide = self->slots.view.dtype == NBK_I64;
+  if (self->which.flags & BAD_SLOT) {
+    test_set(&self->slots.expected, 4, (uint64_t)capacity);
+    test_set(&self->slots.expected, 5, is_wide ? UINT64_C(1) << 32 : INT32_MAX);
+  }
+  if (self->which.flags & BAD_POSITION) {
+    test_set(&self->positions.expected, 6, POSITIONS);
+    test_set(&self->positions.expected, 7, UINT64_MAX);
+  }
+  for (int64_t i = 0; i < nbk_view_count(&self->table.view); ++i)
+    test_set_value(&self->table.expected, i, random_int(random, -999, 999) / 999.0);
+  for (int i = 0; i < 2; ++i) test_cache_draw_scales(&self->caches[i], random);
+}
+
+static float value_in(const nbk_view *view, int64_t index) {
+  return (float)oracle_double(view->dtype, test_get(view, index));
+}
+
+static void rotate(const append *self, const nbk_view *heads, int64_t position) {
+  const int64_t pairs = self->which.pairs;
+  const nbk_view angles = test_index(&self->table.expected, position);
+  for (int64_t head = 0; head < heads->shape[0]; ++head) {
+    const nbk_view row = test_index(heads, head);
+    for (int64_t i = 0; i < pairs; ++i) {
+      const int64_t a = self->which.flags & INTERLEAVED ? 2 * i : i;
+      const int64_t b = self->which.flags & INTERLEAVED ? a + 1 : a + pairs;
+      const float x = value_in(&row, a);
+      const float y = value_in(&row, b);
+      const float c = value_in(&angles, i);
+      const float s = value_in(&angles, pairs + i);
+      const float products[] = {x * c, y * s, y * c, x * s};
+      test_set_value(&row, a, products[0] - products[1]);
+      test_set_value(&row, b, products[2] + products[3]);
+    }
+  }
+}
+
+static void store(test_cache *cache, int64_t slot, const nbk_view *heads) {
+  const nbk_quantized out = test_cache_slot(cache, slot);
+  const nbk_quantize_options options = {
+      .rule = cache->scheme.scaling == PER_TOKEN ? NBK_SCALE_DEFAULT : NBK_SCALE_SUPPLIED};
+  if (cache->scheme.scaling == UNSCALED) {
+    test_cast(&out.codes, heads);
+  } else {
+    oracle_quantize(&out, heads, &options);
+  }
+  test_cache_mark_written(cache, slot);
+}
+
+static void predict(const test_call *call) {
+  append *self = (append *)call->parameters;
+  const cache_shape shape = self->which.shape;
+  for (int i = 0; i < 2; ++i) test_cache_keep_all(&self->caches[i]);
+  for (int64_t t = 0; t < TOKENS; ++t) {
+    const int64_t slot = test_get_index(&self->slots.expected, t);
+    const int64_t position = self->which.pairs ? test_get_index(&self->positions.expected, t) : 0;
+    const bool has_angles = position >= 0 && position < POSITIONS;
+    const nbk_view queries = slice(&self->qkv.expected, 0, Q_HEADS);
+    const nbk_view q = test_index(&queries, t);
+    const nbk_view q_out = test_index(&self->q_out.expected, t);
+    test_cast(&q_out, &q);
+    const bool is_past_end = slot >= shape.pages * shape.page_size;
+    const bool is_poisoned = slot >= 0 && !has_angles && test_poisons();
+    if (is_past_end || (slot >= 0 && !has_angles)) test_predict_fault(NBK_FAULT_INDEX);
+    if (has_angles) rotate(self, &q_out, position);
+    if (is_poisoned) test_fill(&q_out, NAN);
+    if (!(has_angles || is_poisoned) || slot < 0 || is_past_end) continue;
+    for (int i = 0; i < 2; ++i) {
+      const nbk_view all = slice(&self->qkv.expected, Q_HEADS + i * shape.heads, shape.heads);
+      const nbk_view given = test_index(&all, t);
+      float room[Q_HEADS * LARGEST_HEAD] = {0};
+      nbk_view heads;
+      REQUIRE_OK(nbk_view_init(&heads, room, given.dtype, nbk_cpu(), 2, given.shape, NULL));
+      test_cast(&heads, &given);
+      if (i == 0 && has_angles) rotate(self, &heads, position);
+      if (i == 0 && is_poisoned) test_fill(&heads, NAN);
+      store(&self->caches[i], slot, &heads);
+    }
+  }
+}
+
+static nbk_status run(const test_call *call, const nbk_exec *exec) {
+  const append *self = call->parameters;
+  const append_case which = self->which;
+  const nbk_view k = slice(&self->qkv.view, Q_HEADS, which.shape.heads);
+  const nbk_view v = slice(&self->qkv.view, Q_HEADS + which.shape.heads, which.shape.heads);
+  nbk_rope rope = {sizeof rope, which.flags & INTERLEAVED ? NBK_ROPE_INTERLEAVED : 0,
+                   self->positions.view, slice(&self->table.view, 0, which.pairs),
+                   .sin = slice(&self->table.view, which.pairs, which.pairs)};
+  if (!(which.flags & NO_Q)) {
+    rope.q = slice(&self->qkv.view, 0, Q_HEADS);
+    rope.q_out = self->q_out.view;
+  }
+  if (which.flags & IN_PLACE) {
+    REQUIRE_OK(nbk_cast(exec, &rope.q_out, &rope.q, NULL));
+    rope.q = rope.q_out;
+  }
+  const nbk_cache_append_options options = {
+      sizeof options, which.flags & CONSTANT ? NBK_APPEND_CONSTANT_INDICES : 0,
+      which.pairs ? &rope : NULL};
+  return nbk_cache_append(exec, &self->caches[0].cache, &self->caches[1].cache, &k, &v,
+                          &self->slots.view, &options);
+}
+
+static test_call create(append *self, append_case which) {
+  const cache_shape shape = which.shape;
+  *self = (append){.which = which};
+  test_call call = {.parameters = self, .fill = fill, .predict = predict, .run = run};
+  snprintf(call.label, sizeof call.label,
+           "append: scheme %d, %s heads of %d, %d pairs, flags %u, shift %d", which.scheme,
+           nbk_dtype_name(which.plain), (int)shape.head_size, (int)which.pairs, which.flags,
+           shape.byte_shift);
+  test_layout fused = CONTIGUOUS(TOKENS, Q_HEADS + 2 * shape.heads, shape.head_size);
+  fused.offset = shape.byte_shift;
+  for (int axis = 0; which.flags & STRIDED && axis < 3; ++axis) fused.strides[axis] *= -2;
+  test_layout indices = CONTIGUOUS(TOKENS);
+  indices.byte_shift = shape.byte_shift;
+  indices.strides[0] = 1 + shape.is_head_major;
+  self->qkv = test_tensor_create(which.plain, fused);
+  self->slots = test_tensor_create(which.scheme % 2 ? NBK_I64 : NBK_I32, indices);
+  self->positions = test_tensor_create(which.scheme % 3 ? NBK_I64 : NBK_I32, indices);
+  self->table = test_tensor_create(which.table, CONTIGUOUS(POSITIONS, 2 * which.pairs));
+  self->q_out = test_tensor_create(which.plain, CONTIGUOUS(TOKENS, Q_HEADS, shape.head_size));
+  self->slots.is_constant = self->positions.is_constant = self->table.is_constant =
+      which.flags & CONSTANT;
+  test_tensor *tensors[] = {&self->qkv, &self->slots, &self->positions, &self->table};
+  for (int i = 0; i < COUNT_OF(tensors); ++i) test_list(call.inputs, tensors[i]);
+  for (int i = 0; i < 2; ++i) {
+    test_cache *cache = &self->caches[i];
+    *cache =
+        test_cache_create(test_device(), cache_schemes[(which.scheme + i) % CACHE_SCHEMES], shape);
+    for (int j = 0; j < cache->present; ++j)
+      test_list(j < cache->paged ? call.outputs : call.inputs, &cache->parts[j]);
+  }
+  if (which.pairs && !(which.flags & NO_Q)) test_list(call.outputs, &self->q_out);
+  return call;
+}
+
+static void destroy(append *self) {
+  test_tensor *tensors[] = {&self->qkv, &self->slots, &self->positions, &self->table, &self->q_out};
+  for (int i = 0; i < COUNT_OF(tensors); ++i) test_tensor_destroy(tensors[i]);
+  for (int i = 0; i < 2; ++i) test_cache_destroy(&self->caches[i]);
+}
+
+static void check(append_case which) {
+  append self;
+  const test_call call = create(&self, which);
+  (which.flags & EVERY_WAY ? test_every_way : test_directly)(&call, 1);
+  destroy(&self);
+}
+
+Test(cache, append_of_every_scheme) {
+  for (int i = 0; i < CACHE_SCHEMES; ++i) {
+    check((append_case){i, {3, 4, 2, 128, false, 0}, NBK_BF16, 0, NBK_F32, 0});
+    check((append_case){i, {13, 1, 3, 72, true, 0}, NBK_F16, 0, NBK_F32, BAD_SLOT});
+    check((append_case){i, {2, 5, 2, 96, true, 0}, NBK_BF16, 24, NBK_BF16, i % 2});
+    check((append_case){i, {1, 10, 2, 66, false, 0}, NBK_F32, 7, NBK_F16, i % 2});
+    check((append_case){i, {3, 3, 2, 64, true, 1 + i % 7}, NBK_F16, 32, NBK_F32, 0});
+  }
+  check((append_case){0, {3, 4, 2, 7, false, 0}, NBK_F16, 2, NBK_F32, IN_PLACE});
+  check((append_case){2, {3, 4, 2, 32, false, 0}, NBK_BF16, 16, NBK_F32, STRIDED});
+  check((append_case){3, {3, 4, 1, 512, false, 0}, NBK_BF16, 32, NBK_F32, 0});
+  check((append_case){2, {3, 4, 1, LARGEST_HEAD, false, 0}, NBK_BF16, 32, NBK_F32, 0});
+}
+
+Test(cache, append_with_every_rope) {
+  for (unsigned i = 0; i < 2; ++i) {
+    for (int32_t shift = 0; shift < 2; ++shift) {
+      check((append_case){1, {3, 4, 2, 128, false, shift}, NBK_BF16, 64, NBK_F32, i | IN_PLACE});
+      check((append_case){2, {3, 4, 2, 72, false, shift}, NBK_F16, 8, NBK_F16, i | IN_PLACE});
+      check((append_case){5, {3, 4, 2, 80, false, shift}, NBK_F16, 40, NBK_F32, i | BAD_POSITION});
+      check((append_case){
+          3, {3, 4, 1, 256, false, shift}, NBK_BF16, 32, NBK_F32, i | NO_Q | BAD_SLOT});
+    }
+  }
+}
+
+Test(cache, append_in_every_way) {
+  check((append_case){1, {3, 4, 2, 64, false, 0}, NBK_BF16, 0, NBK_F32, EVERY_WAY});
+  check((append_case){1, {3, 4, 2, 64, false, 0}, NBK_F16, 32, NBK_F32, EVERY_WAY});
+  check((append_case){3, {3, 4, 2, 20, true, 0}, NBK_F32, 5, NBK_F32, EVERY_WAY});
+}
+
+Test(cache, append_with_constant_indices) {
+  const unsigned others[] = {0, INTERLEAVED | BAD_SLOT, IN_PLACE, BAD_POSITION};
+  for (int i = 0; i < CACHE_SCHEMES; ++i) {
+    const unsigned flags = EVERY_WAY | CONSTANT | others[i % COUNT_OF(others)];
+    check((append_case){
+        i, {3, 4, 2, 64, false, 0}, NBK_BF16, i % 5 == 4 && i % 4 < 2 ? 0 : 32, NBK_F32, flags});
+  }
+}
+
+Test(cache, append_in_two_threads) {
+  append both[2];
+  const test_call calls[] = {
+      create(&both[0], (append_case){1, {3, 4, 2, 64, false, 0}, NBK_BF16, 32, NBK_F32, 0}),
+      create(&both[1], (append_case){3, {3, 4, 2, 20, true, 0}, NBK_F32, 5, NBK_F16, 0})};
+  test_in_two_threads(&calls[0], &calls[1]);
+  for (int i = 0; i < 2; ++i) destroy(&both[i]);
+}
+
+// Some of these fill several blocks of the GPU's kernels.
+Test(cache, append_of_random_shapes) {
+  uint64_t random = 5;
+  const nbk_dtype plains[] = {NBK_BF16, NBK_F16, NBK_BF16, NBK_F32};
+  for (int i = 0; i < 3 * CACHE_SCHEMES; ++i) {
+    const int32_t grain = i % 4 ? 8 : 2;
+    append_case which = {i % CACHE_SCHEMES, .plain = plains[random_int(&random, 0, 3)]};
+    // Slots are 7 apart, so no capacity may be a multiple of 7.
+    which.shape.pages = random_int(&random, 3, 6);
+    which.shape.page_size = random_int(&random, 3, 6);
+    which.shape.heads = random_int(&random, 1, Q_HEADS);
+    const int32_t head_size = grain * random_int(&random, 1, 256 / grain);
+    which.shape.head_size = head_size;
+    which.shape.is_head_major = random_int(&random, 0, 1);
+    which.pairs = (int64_t)grain * random_int(&random, 0, head_size / 2 / grain);
+    which.table = random_int(&random, 0, 1) ? NBK_F32 : which.plain;
+    which.flags = (unsigned)random_int(&random, 0, 1) * INTERLEAVED | (i % 3 ? 0 : BAD_SLOT);
+    check(which);
+  }
+}

@@ -1,0 +1,161 @@
+#include "tests/kernels/matmul/call.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "tests/support/random.h"
+
+static void fill(const test_call *call, uint64_t *unused) {
+  (void)unused;
+  matmul_call *self = (matmul_call *)call->parameters;
+  const bool is_huge = self->which.seed % 4 == 3;
+  uint64_t random = self->which.seed + (++self->fills << 32);
+  for (test_tensor *const *input = call->inputs; *input; ++input) {
+    surround(*input, is_huge);
+    // A norm must have something to undo.
+    const int exponent = *input == &self->x && self->which.flags & NORM ? 3 : 1;
+    fill_floats(&(*input)->expected, exponent, random_bits(&random));
+  }
+  surround(&self->out, is_huge);
+  if (self->which.edit_x) self->which.edit_x(&self->x.expected);
+}
+
+static void predict(const test_call *call) { oracle_matmul(call->parameters); }
+
+nbk_exec matmul_exec(const matmul_call *self, const nbk_exec *given) {
+  nbk_exec exec = given ? *given : nbk_exec_on(NULL);
+  const nbk_view *workspace = &self->workspace.view;
+  if (workspace->data) exec.workspace = (uint8_t *)workspace->data + workspace->offset;
+  exec.workspace_bytes = (uint64_t)workspace->shape[0];
+  return exec;
+}
+
+static nbk_status run(const test_call *call, const nbk_exec *given) {
+  const matmul_call *self = call->parameters;
+  const nbk_exec exec = matmul_exec(self, given);
+  if (self->which.flags & ACCUMULATE && nbk_view_count(&self->out.view) > 0) {
+    const nbk_view *residual = &self->residual.buffer.view;
+    test_copy_late(exec.stream, self->out.buffer.view.data, residual->data, residual->shape[0]);
+  }
+  return nbk_matmul(&exec, &self->out.view, &self->x.view, &self->weights[0].weight,
+                    &self->options);
+}
+
+static void write_label(matmul_call *self) {
+  static const char *const flags[] = {" bias", " residual", " accumulate", " up",    " up_bias",
+                                      " norm", " in-place", " constant",   " vector"};
+  static const char *const activations[] = {"", " silu", " gelu", " gelu_tanh"};
+  const matmul_case *which = &self->which;
+  char words[128];
+  int used = snprintf(words, sizeof words, "%s", activations[which->activation]);
+  for (int i = 0; i < COUNT_OF(flags); ++i) {
+    if (which->flags >> i & 1)
+      used += snprintf(words + used, sizeof words - (size_t)used, "%s", flags[i]);
+  }
+  snprintf(self->call.label, sizeof self->call.label,
+           "\"%s\"%s%s M=%" PRId64 " N=%" PRId64 " K=%" PRId64
+           " %s->%s%s (x %s, w %s, out %s, rest %s, seed %" PRIu64 ")",
+           which->scheme, which->up_scheme ? " with " : "",
+           which->up_scheme ? which->up_scheme : "", which->m, which->n, which->k,
+           nbk_dtype_name(which->x), nbk_dtype_name(which->out), words, placement_name(which->x_at),
+           placement_name(which->weight_at), placement_name(which->out_at),
+           placement_name(which->rest_at), which->seed);
+}
+
+static test_layout place_rows(const matmul_case *which, placement where, int64_t columns) {
+  return which->flags & VECTOR ? place_vector(where, columns)
+                               : place_matrix(where, which->m, columns);
+}
+
+static const nbk_view *add_input(matmul_call *self, test_tensor *tensor, nbk_dtype dtype,
+                                 test_layout layout) {
+  test_tensor **next = self->call.inputs;
+  while (*next) ++next;
+  *next = tensor;
+  *tensor = test_tensor_create(dtype, layout);
+  return &tensor->view;
+}
+
+static void add_options(matmul_call *self) {
+  static const nbk_dtype formats[] = {NBK_BF16, NBK_F16, NBK_F32};
+  static const float epsilons[] = {1e-5F, 0.75F, 0};
+  const matmul_case *which = &self->which;
+  nbk_matmul_options *options = &self->options;
+  uint64_t random = which->seed;
+  *options =
+      (nbk_matmul_options){.struct_size = sizeof *options,
+                           .flags = which->flags & CONSTANT ? NBK_MATMUL_CONSTANT_WEIGHTS : 0,
+                           .up = which->flags & UP ? &self->weights[1].weight : NULL,
+                           .activation = which->activation};
+  const test_layout per_row = place_vector(which->rest_at, which->n);
+  if (which->flags & BIAS)
+    options->bias = add_input(self, &self->biases[0], formats[random_int(&random, 0, 2)], per_row);
+  if (which->flags & UP_BIAS) {
+    options->up_bias =
+        add_input(self, &self->biases[1], formats[random_int(&random, 0, 2)], per_row);
+  }
+  if (which->flags & NORM) {
+    options->norm = add_input(self, &self->norm, formats[random_int(&random, 0, 2)],
+                              place_vector(which->rest_at, which->k));
+    options->epsilon = epsilons[random_int(&random, 0, 2)];
+  }
+  self->biases[0].is_constant = self->biases[1].is_constant = self->norm.is_constant =
+      which->flags & CONSTANT;
+  if (which->flags & ACCUMULATE) {
+    add_input(self, &self->residual, which->out, place_rows(which, which->out_at, which->n));
+    options->residual = &self->out.view;
+  } else if (which->flags & RESIDUAL) {
+    options->residual = add_input(self, &self->residual, formats[random_int(&random, 0, 2)],
+                                  place_rows(which, which->rest_at, which->n));
+  }
+}
+
+static void add_weight(matmul_call *self, int index, const char *scheme) {
+  const matmul_case *which = &self->which;
+  test_weight *weight = &self->weights[index];
+  test_weight_init(weight, weight_scheme_named(scheme), which->x, which->n, which->k,
+                   which->weight_at, which->seed + ((uint64_t)index << 48));
+  if (which->edit_weight) which->edit_weight(weight);
+  REQUIRE(test_weight_make(weight, which->flags & IN_PLACE, NULL) == NBK_OK,
+          "%s: making the weight: %s", self->call.label, nbk_last_error());
+}
+
+void matmul_call_init(matmul_call *self, matmul_case which) {
+  if (!which.x) which.x = NBK_BF16;
+  if (!which.out) which.out = NBK_F32;
+  if (!works_in_place(weight_scheme_named(which.scheme))) which.flags &= ~(unsigned)IN_PLACE;
+  *self = (matmul_call){.which = which,
+                        .call = {.parameters = self,
+                                 .outputs = {&self->out},
+                                 .fill = fill,
+                                 .predict = predict,
+                                 .run = run}};
+  write_label(self);
+  add_weight(self, 0, which.scheme);
+  if (which.flags & UP) add_weight(self, 1, which.up_scheme ? which.up_scheme : which.scheme);
+  add_input(self, &self->x, which.x, place_rows(&which, which.x_at, which.k));
+  add_options(self);
+  self->out = test_tensor_create(which.out, place_rows(&which, which.out_at, which.n));
+  self->out.estimates = calloc((size_t)(which.m * which.n) + 1, sizeof(test_estimate));
+  REQUIRE(self->out.estimates, "out of memory");
+  uint64_t bytes;
+  REQUIRE(nbk_matmul_workspace(&bytes, which.m, &self->weights[0].weight, &self->options) == NBK_OK,
+          "%s: %s", self->call.label, nbk_last_error());
+  if (bytes > 0) self->workspace = create_scratch(which.rest_at, bytes);
+}
+
+void matmul_call_destroy(matmul_call *self) {
+  if (self->workspace.view.data) test_tensor_verify_guards(&self->workspace, self->call.label);
+  for (test_tensor **input = self->call.inputs; *input; ++input) test_tensor_destroy(*input);
+  for (int i = 0; i < 2; ++i) test_weight_destroy(&self->weights[i]);
+  test_tensor_destroy(&self->out);
+  test_tensor_destroy(&self->workspace);
+}
+
+void check_matmul(matmul_case which, void (*way)(const test_call *, uint64_t)) {
+  matmul_call call;
+  matmul_call_init(&call, which);
+  way(&call.call, which.seed);
+  matmul_call_destroy(&call);
+}

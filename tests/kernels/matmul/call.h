@@ -1,0 +1,69 @@
+// One matmul with random operands, for the harness.
+#ifndef TESTS_KERNELS_MATMUL_CALL_H
+#define TESTS_KERNELS_MATMUL_CALL_H
+
+#include "tests/kernels/common/weights.h"
+
+enum {
+  BIAS = 1,
+  RESIDUAL = 2,
+  ACCUMULATE = 4,  // A residual that is `out` itself.
+  UP = 8,
+  UP_BIAS = 16,
+  NORM = 32,
+  IN_PLACE = 64,   // Where the scheme allows it.
+  CONSTANT = 128,  // NBK_MATMUL_CONSTANT_WEIGHTS
+  VECTOR = 256,    // x and out have one axis.
+  EXACT = 512,     // No error is allowed but the output's rounding, and results may be NaN.
+  EVERY_STEP = BIAS | RESIDUAL | UP | UP_BIAS | NORM,
+};
+
+typedef struct matmul_case {
+  const char *scheme;
+  int64_t m;
+  int64_t n;
+  int64_t k;
+  unsigned flags;
+  nbk_activation activation;
+  nbk_dtype x;    // 0 is bf16.
+  nbk_dtype out;  // 0 is f32.
+  placement x_at;
+  placement weight_at;
+  placement out_at;
+  placement rest_at;      // The optional views and the workspace.
+  uint64_t seed;          // It also picks the formats of the optional views, and epsilon.
+  const char *up_scheme;  // NULL is the same.
+  // Optional changes to the random host copies.
+  void (*edit_weight)(const test_weight *weight);
+  void (*edit_x)(const nbk_view *x);
+} matmul_case;
+
+// It points into itself, so it stays where it was made. Absent tensors are zeroed.
+typedef struct matmul_call {
+  matmul_case which;
+  test_weight weights[2];
+  test_tensor x;
+  test_tensor out;
+  test_tensor biases[2];
+  test_tensor residual;
+  test_tensor norm;
+  test_tensor workspace;
+  nbk_matmul_options options;
+  uint64_t fills;  // Each brings new data, which does not depend on placements.
+  test_call call;
+} matmul_call;
+
+void matmul_call_init(matmul_call *self, matmul_case which);
+void matmul_call_destroy(matmul_call *self);
+
+// `given`, or the defaults for NULL, with the call's workspace.
+nbk_exec matmul_exec(const matmul_call *self, const nbk_exec *given);
+
+// Sets the estimates of `out` from the host copies, in double precision. Where that would take
+// long, it samples the weight's rows, and the others' results need only be finite.
+void oracle_matmul(const matmul_call *self);
+
+// Against the oracle, with test_directly or test_every_way.
+void check_matmul(matmul_case which, void (*way)(const test_call *, uint64_t));
+
+#endif  // TESTS_KERNELS_MATMUL_CALL_H
