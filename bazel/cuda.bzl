@@ -74,7 +74,7 @@ def _cuda_library_impl(ctx):
         _compile(ctx, source, archs, toolchain, merged.compilation_context)
         for source in ctx.files.srcs
         if archs.machine or archs.ptx
-    ])
+    ] + ctx.files.parts)
     linking, _ = cc_common.create_linking_context_from_compilation_outputs(
         actions = ctx.actions,
         name = ctx.label.name,
@@ -112,6 +112,9 @@ cuda_library = rule(
         "forbid_spills": attr.bool(doc = "With //:werror and CUDA 13.0, fails if a kernel spills on sm_90."),
         "hdrs": attr.label_list(allow_files = [".h", ".cuh"]),
         "hidden": attr.bool(doc = "Hides the symbols, so that no shared library can call them."),
+        "parts": attr.label_list(
+            doc = "Libraries whose objects join this one's archive, so that they may call each other.",
+        ),
         "spill_allowances": attr.label_list(allow_files = True, doc = "At most one list of exceptions to that."),
         "srcs": attr.label_list(allow_files = [".cu"]),
         "_archs": attr.label(default = "//:cuda_archs"),

@@ -5,6 +5,9 @@ load("//bazel:defs.bzl", "c_library", "cu_library", "if_cuda", "public_c_library
 # GCC vectorises the CPU's loops only at -O3, and only if it may ignore floating-point flags.
 CPU_COPTS = ["-O3", "-fno-trapping-math"]
 
+# The folders of main kernels, each with its own architectures, if any.
+_VARIANTS = {"decode": [], "sm90a": ["90a"]}
+
 def _is_public(family, path):
     parts = [family] + path.split("/")
     return parts[-1] == parts[-2] + ".h"
@@ -40,7 +43,7 @@ def kernel_family(name, plan_srcs = []):
         srcs = native.glob(["**/*.c"], exclude = plan_srcs),
         copts = CPU_COPTS,
         deps = [":plan", "//cpp/kernels/common:cpu"] +
-               if_cuda([":cuda", ":decode", ":sm90a"], ["//cpp/kernels:no_cuda"]),
+               if_cuda([":cuda"], ["//cpp/kernels:no_cuda"]),
     )
     c_library(
         name = "plan",
@@ -56,10 +59,11 @@ def kernel_family(name, plan_srcs = []):
     )
     cu_library(
         name = "cuda",
-        srcs = native.glob(["**/*.cu"], exclude = ["decode/*", "sm90a/*"]),
+        srcs = native.glob(["**/*.cu"], exclude = [folder + "/*" for folder in _VARIANTS]),
+        parts = [":" + folder for folder in _VARIANTS],
         deps = [":device_headers"],
     )
-    for folder, archs in [("decode", []), ("sm90a", ["90a"])]:
+    for folder, archs in _VARIANTS.items():
         cu_library(
             name = folder,
             srcs = native.glob([folder + "/*.cu"], allow_empty = True),
