@@ -16,7 +16,7 @@ def test_cases(name, deps = [], **kwargs):
         **kwargs
     )
 
-def cpu_test(name, size = "small", args = [], **kwargs):
+def cpu_test(name, size = "small", args = [], tags = [], **kwargs):
     """Runs cases on the CPU back end. They are also the library <name>_cases."""
     test_cases(name = name + "_cases", **kwargs)
     cc_test(
@@ -24,5 +24,6 @@ def cpu_test(name, size = "small", args = [], **kwargs):
         size = size,
         linkstatic = True,
         args = args,
+        tags = tags,
         deps = [name + "_cases", "//tests/support:cpu"],
     )

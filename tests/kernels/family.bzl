@@ -39,6 +39,7 @@ def kernel_tests(name, deps = [], data = [], device_cases = []):
             size = "medium",
             srcs = srcs,
             args = ["--jobs=1"] if is_large else [],
+            tags = ["large"] if is_large else [],
             deps = [":helpers"],
         )
         if folder not in ["cpu", "host"]:
