@@ -92,7 +92,7 @@ __device__ __forceinline__ void start_in_place(const Params &params, int which,
 #pragma unroll
       for (int i = 0; i < NBK_MOST_SPLITS; ++i) {
         if (i == part.k_tiles) break;
-        tma_load_once(to + i * kBytes, map, row, first + i * kTileRowBytes, part.full);
+        tma_load_once(to + i * kBytes, map, first + i * kTileRowBytes, row, part.full);
       }
     });
   }
@@ -166,8 +166,8 @@ __device__ __forceinline__ void produce_mapped(const Params &params, int32_t fir
         for (int32_t tile = first_tile; tile < first_tile + tiles; ++tile, to += kSplits * kBytes) {
 #pragma unroll
           for (int i = 0; i < kSplits; ++i)
-            tma_load_once(to + i * kBytes, map, tile * NBK_TILE,
-                          (k_iter * kSplits + i) * kTileRowBytes, full);
+            tma_load_once(to + i * kBytes, map, (k_iter * kSplits + i) * kTileRowBytes,
+                          tile * NBK_TILE, full);
         }
       };
       const uint32_t to = shared_memory() + config.at.weights + stage * config.stage_bytes;
