@@ -101,11 +101,12 @@ void test_set(const nbk_view *view, int64_t index, uint64_t code) {
 
 // Estimates let an output's bits vary. With NBK_TEST_HASHES set, a hash of them is appended to that
 // file, so that two builds can be compared.
-static void record_hash(const nbk_view *elements, const char *label) {
+static void record_hash(const test_tensor *tensor, const nbk_view *elements, const char *label) {
   const char *path = getenv("NBK_TEST_HASHES");
   if (!path) return;
   uint64_t hash = 0;
   for (int64_t i = 0; i < nbk_view_count(elements); ++i) {
+    if (tensor->estimates[i].bound == TEST_UNSPECIFIED) continue;
     hash ^= test_get(elements, i);
     hash = random_bits(&hash);
   }
@@ -154,7 +155,7 @@ void test_tensor_verify(test_tensor *tensor, const char *label) {
   nbk_view elements = tensor->expected;
   elements.data = (uint8_t *)got.view.data + ((uint8_t *)elements.data - (uint8_t *)wanted->data);
   if (tensor->estimates) {
-    record_hash(&elements, label);
+    record_hash(tensor, &elements, label);
     check_estimates(tensor, &elements, label);
   }
   if (memcmp(got.view.data, wanted->data, bytes) != 0) {
