@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "cpp/io/json.h"
+#include "cpp/io/quant_method.h"
 #include "cpp/io/safetensors_header.h"
 #include "cpp/io/settings.h"
 
