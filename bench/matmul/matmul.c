@@ -5,9 +5,11 @@
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 // The check takes as many rows as this many multiplications allow.
 enum { CHECK_BUDGET = 40000000, FEWEST_SAMPLES = 3, MOST_SAMPLES = 33 };
+enum { MOST_CACHED_TOKENS = 256 };
 
 static const float epsilon = 1e-5F;
 // Of the sum of |x||w|. With K = 16384, that is about the size of one product.
@@ -22,6 +24,7 @@ typedef struct state {
   int per_set;
   matrices matrices;
   nbk_tensor tensors[TENSORS];
+  nbk_tensor fp8[2];  // x's codes and scales. X then has their values.
   nbk_tensor workspace;
 } state;
 
@@ -43,15 +46,40 @@ static nbk_matmul_options options_of(const state *self, int set) {
   return options;
 }
 
+static nbk_quantized fp8_x(const state *self) {
+  return (nbk_quantized){.struct_size = sizeof(nbk_quantized),
+                         .group = {1, self->given->fp8_group},
+                         .codes = self->fp8[0].view,
+                         .scales = self->fp8[1].view};
+}
+
+// A token's entries lie side by side, as its heads do.
+static nbk_view as_batch(const nbk_view *matrix, int64_t batch) {
+  const int64_t columns = matrix->shape[1] / batch;
+  nbk_view view = *matrix;
+  view.rank = 3;
+  memcpy(view.shape, (int64_t[]){batch, matrix->shape[0], columns}, 3 * sizeof *view.shape);
+  memcpy(view.strides, (int64_t[]){columns, matrix->strides[0], 1}, 3 * sizeof *view.strides);
+  return view;
+}
+
 static void run(void *given, const nbk_exec *exec, int set) {
   const state *self = given;
   nbk_exec with_workspace = exec ? *exec : nbk_exec_on(NULL);
   with_workspace.workspace = self->workspace.view.data;
   with_workspace.workspace_bytes = (uint64_t)self->workspace.view.shape[0];
   const nbk_matmul_options options = options_of(self, set);
-  const nbk_view out = view_at(&self->tensors[OUT].view, 0, set);
-  require(nbk_matmul(&with_workspace, &out, &self->tensors[X].view, &self->matrices.weights[set],
-                     &options));
+  const nbk_weight *weight = &self->matrices.weights[set];
+  nbk_view out = view_at(&self->tensors[OUT].view, 0, set);
+  nbk_view x = self->tensors[X].view;
+  if (self->given->batch) {
+    out = as_batch(&out, self->given->batch);
+    x = as_batch(&x, self->given->batch);
+  }
+  const nbk_quantized quantized = fp8_x(self);
+  require(self->given->fp8_group
+              ? nbk_matmul_quantized(&with_workspace, &out, &quantized, weight, &options)
+              : nbk_matmul(&with_workspace, &out, &x, weight, &options));
 }
 
 static void normalise(const nbk_view *x, const float *norm) {
@@ -93,7 +121,9 @@ static bool is_row_correct(const state *self, const nbk_tensor *host, int64_t ro
   bool correct = true;
   for (int64_t i = 0; correct && i < self->sets * given->tokens; ++i) {
     const int64_t token = i % given->tokens;
-    const float *x = (const float *)host[X].view.data + token * columns;
+    const int64_t entry = given->batch ? row / (given->rows / given->batch) : 0;
+    const float *x =
+        (const float *)host[X].view.data + token * host[X].view.shape[1] + entry * columns;
     const float *w = (const float *)values.view.data + i / given->tokens * columns;
     estimate wanted = dot(x, w, columns);
     if (self->per_set == 2) wanted = gated(wanted, dot(x, w + self->sets * columns, columns));
@@ -129,6 +159,7 @@ static void release(void *given) {
   state *self = given;
   destroy_matrices(&self->matrices);
   for (int i = 0; i < TENSORS; ++i) nbk_tensor_destroy(&self->tensors[i]);
+  for (int i = 0; i < 2; ++i) nbk_tensor_destroy(&self->fp8[i]);
   nbk_tensor_destroy(&self->workspace);
   free(self);
 }
@@ -143,12 +174,29 @@ static void create_tensor(state *self, int which, int32_t rank, const int64_t *s
                        : nbk_fill_normal(NULL, view, 0, 1, &seed));
 }
 
+static void quantize_x(state *self) {
+  nbk_tensor *x = &self->tensors[X];
+  const nbk_view plain = x->view;
+  const int64_t groups[] = {plain.shape[0], nbk_div_ceil(plain.shape[1], self->given->fp8_group)};
+  require(nbk_tensor_create(&self->fp8[0], NBK_F8_E4M3, plain.device, 2, plain.shape, NULL));
+  require(nbk_tensor_create(&self->fp8[1], NBK_F32, plain.device, 2, groups, NULL));
+  const nbk_quantized quantized = fp8_x(self);
+  require(nbk_quantize(NULL, &quantized, &plain, NULL));
+  require(nbk_synchronize(plain.device, NULL));
+  nbk_tensor_destroy(x);
+  require(nbk_tensor_create(x, NBK_F32, plain.device, 2, plain.shape, NULL));
+  require(nbk_dequantize(NULL, &x->view, &quantized, NULL));
+}
+
 bench_job prepare_matmul(const bench_case *given) {
   state *self = allocate(sizeof *self);
   const matmul_parameters *which = self->given = given->parameters;
   const nbk_device device = {given->device, 0};
   self->per_set = which->fusion == NORM_AND_GATE ? 2 : 1;
-  const int64_t bytes = self->per_set * matrix_bytes(which->scheme, which->rows, which->columns);
+  int64_t bytes = self->per_set * matrix_bytes(which->scheme, which->rows, which->columns);
+  // With few tokens, `out` stays in the cache for the next kernel.
+  if (device.kind == NBK_DEVICE_CUDA && which->tokens > MOST_CACHED_TOKENS)
+    bytes += which->tokens * which->rows * 2;
   // With many tokens the CPU is bound by arithmetic, and a whole cycle would take many seconds.
   const int64_t cycle = COLD_BYTES / (device.kind == NBK_DEVICE_CPU ? which->tokens : 1);
   self->sets = (int)nbk_div_ceil(cycle, bytes);
@@ -156,7 +204,8 @@ bench_job prepare_matmul(const bench_case *given) {
                                    which->columns);
   for (int i = 0; i < self->matrices.count; ++i) make_weight(&self->matrices, NULL, i);
 
-  create_tensor(self, X, 2, (int64_t[]){which->tokens, which->columns});
+  create_tensor(self, X, 2, (int64_t[]){which->tokens, which->columns * nbk_max(which->batch, 1)});
+  if (which->fp8_group) quantize_x(self);
   create_tensor(self, OUT, 3, (int64_t[]){self->sets, which->tokens, which->rows});
   if (which->fusion == NORM_AND_GATE) create_tensor(self, NORM, 1, &which->columns);
   if (which->fusion == RESIDUAL)

@@ -12,6 +12,8 @@ typedef struct matmul_parameters {
   int64_t rows;
   int64_t columns;
   fusion fusion;
+  int64_t fp8_group;  // If not 0, x is fp8 with a scale for so many columns of each token.
+  int64_t batch;      // If not 0, the rows are those of so many matrices, each with its own x.
 } matmul_parameters;
 
 bench_job prepare_matmul(const bench_case *given);

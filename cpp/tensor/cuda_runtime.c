@@ -204,6 +204,9 @@ nbk_status nbk_runtime_copy(nbk_queue queue, const nbk_block_copy *copy) {
 nbk_status nbk_runtime_gpu(nbk_queue queue, nbk_gpu *gpu) {
   NBK_TRY(report(queue, cudaDeviceGetAttribute(&gpu->multiprocessors,
                                                cudaDevAttrMultiProcessorCount, queue.device)));
+  NBK_TRY(
+      report(queue, cudaDeviceGetAttribute(&gpu->shared_bytes,
+                                           cudaDevAttrMaxSharedMemoryPerBlockOptin, queue.device)));
   gpu->architecture = architecture_of(queue.device);
   return NBK_OK;
 }

@@ -41,6 +41,7 @@ typedef struct nbk_launch {
 typedef struct nbk_gpu {
   int32_t architecture;  // 90 for compute capability 9.0.
   int32_t multiprocessors;
+  int32_t shared_bytes;  // The most that one block can have.
 } nbk_gpu;
 
 // What a kernel has to work with on a device.

@@ -45,5 +45,5 @@ bytes=$(stat --dereference --format=%s "$prefix/lib/libnibkern.so")
 echo "libnibkern.so has $bytes bytes for $architectures"
 # The limit is for the default architectures or CI's part of them, compressed as CUDA 13 allows.
 if [[ $architectures =~ ^(sm_80,)?sm_90,compute_90$ && $cuda_major -ge 13 ]]; then
-  ((bytes <= 10000000)) || fail "that is over 10 MB"
+  ((bytes <= 16000000)) || fail "that is over 16 MB"
 fi

@@ -22,6 +22,12 @@
 // loss of one is over three times this bound.
 #define MATMUL_SUM_EPSILONS(columns) (16 + sqrt((double)(columns)) / 2)
 
+// What fp8 tensor cores add to that, as a share of the sum of the terms' magnitudes. Each of a K
+// tile's four instructions cuts its 32 products, and the sum so far, to 13 bits below the largest
+// of them. Cuts of either sign partly cancel, and leave about one such bit of the tile's whole for
+// each.
+#define MATMUL_FP8_SUMS 0x1p-11
+
 // The error of a merged value, in f32 epsilons of the weighted sum of its parts' magnitudes, and of
 // a merged lse, in epsilons. An exponential or logarithm costs 2, the share 2, and each part up to
 // 1 in the total and 1 in the sum. Rounding a difference of lses is counted apart.

@@ -17,8 +17,9 @@ typedef struct nbk_weight {
   uint64_t opaque[254];
 } nbk_weight;
 
-// An f16 or bf16 matrix, used in place. Any strides work. On a GPU, rows that are contiguous, in
-// order, and start at multiples of 16 bytes are several times faster than others.
+// An f16, bf16 or f32 matrix, used in place. f32 is for small ones, such as a router: it cannot use
+// the tensor cores, or be packed. Any strides work. On a GPU, rows that are contiguous, in order,
+// and start at multiples of 16 bytes are several times faster than others.
 NBK_API nbk_status nbk_weight_init(nbk_weight *out, const nbk_view *in);
 
 // The same for a quantized matrix. NBK_UNSUPPORTED means that it must be packed: in place, codes

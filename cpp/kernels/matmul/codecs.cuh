@@ -37,7 +37,10 @@ __device__ __forceinline__ void build_table(const Params &params, int warps) {
   sync_first_warps(warps);
 }
 
-template <nbk_dtype kX, nbk_codec kCodec>
+// Of each 16 slots, the tensor cores want 2t, 2t + 1, 2t + 8 and 2t + 9 in lane 4g + t. The order
+// does not change the sum, so a kernel that can fetch x to match takes the four from 4t, which lie
+// together. wgmma reads x by itself, and needs `kIsInOrder`.
+template <nbk_dtype kX, nbk_codec kCodec, bool kIsInOrder = false>
 class Codec {
  public:
   static constexpr int kBits = nbk_codec_bits(kCodec);
@@ -52,6 +55,11 @@ class Codec {
     if constexpr (kBits == 16) own_ = byte_offset(lane / 4, lane % 4 * 8);
     if constexpr (kBits == 8) own_ = byte_offset(lane % NBK_TILE, lane / NBK_TILE * 16);
     if constexpr (kBits == 4) own_ = lane * 16;
+    if constexpr (kIsInOrder) {
+      own_ =
+          kBits == 4 ? (lane / 4 * 4 + lane % 4 / 2) * 16 : byte_offset(lane / 4, lane % 4 / 2 * 4);
+      order_ = kCodec == NBK_CODEC_INT4 ? 0x6240 + lane % 2 * 0x1111 : 0x5410 + lane % 2 * 0x2222;
+    }
     if constexpr (kCodec == NBK_CODEC_INT8) flip_ = pin_register(layout.code_bias * 0x01010101U);
     if constexpr (nbk_uses_table(kCodec))
       table_ = pin_register(SharedStorage::table() + lane_index() * 4);
@@ -74,7 +82,9 @@ class Codec {
  private:
   __device__ __forceinline__ void read_words(uint32_t codes, int chunk,
                                              uint32_t (&words)[4]) const {
-    if constexpr (kBits == 4) {
+    if constexpr (kIsInOrder) {
+      read_in_order(codes, chunk, words);
+    } else if constexpr (kBits == 4) {
       const uint4 run = shared<uint4>(codes + own_ + chunk * (nibble_word_offset(0, 64) / 4));
       __builtin_memcpy(words, &run, sizeof run);
     } else if constexpr (kBits == 8) {
@@ -88,6 +98,28 @@ class Codec {
         words[half + 2] = run.y;
       }
     }
+  }
+
+  // Each word is half of what lane t / 2 would read, and half of what lane 2 + t / 2 would.
+  __device__ __forceinline__ void read_in_order(uint32_t codes, int chunk,
+                                                uint32_t (&words)[4]) const {
+    uint32_t low[4];
+    uint32_t high[4];
+    if constexpr (kBits == 4) {
+      const uint32_t at = codes + own_ + chunk * (nibble_word_offset(0, 64) / 4);
+      const uint4 runs[] = {shared<uint4>(at), shared<uint4>(at + 32)};
+      __builtin_memcpy(low, &runs[0], sizeof low);
+      __builtin_memcpy(high, &runs[1], sizeof high);
+    } else {
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        const uint32_t at = codes + (own_ ^ (chunk + i / 2) * NBK_TILE) + byte_offset(i % 2 * 8, 0);
+        low[i] = shared<uint32_t>(at);
+        high[i] = shared<uint32_t>(at + 8);
+      }
+    }
+#pragma unroll
+    for (int i = 0; i < 4; ++i) words[i] = __byte_perm(low[i], high[i], order_);
   }
 
   // A dot product picks the byte, scales it and adds the lane's address in one instruction.
@@ -118,6 +150,7 @@ class Codec {
   }
 
   int own_ = 0;  // The lane's first read in a packed tile.
+  uint32_t order_ = 0;
   uint32_t flip_ = 0;
   uint32_t table_ = 0;
 };

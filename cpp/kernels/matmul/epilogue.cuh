@@ -57,30 +57,41 @@ __device__ __forceinline__ bool tables_differ(const Params &params) {
   return __any_sync(~0U, differs);
 }
 
-// For one warp, ahead of a barrier with the threads of the epilogue.
+// For one warp.
+__device__ __forceinline__ bool is_bad_pair(const Params &params) {
+  return params.matrices > 1 && params.matrix[0].table.data && tables_differ(params);
+}
+
+// Of the quad from `row` of a matrix, which has `count` rows or more.
+__device__ __forceinline__ Affine load_affine(const Params &params, int which, int32_t row,
+                                              int count, bool is_bad) {
+  const Matrix &matrix = params.matrix[which];
+  const auto read = [&](const nbk_rows &vector) {
+    return read_floats<4>(vector, nbk_address_in(&vector, 0, row), count);
+  };
+  Affine affine = {{1, 1, 1, 1}, {}};
+  if (params.scales_at_end) affine.scales = read(matrix.row_scales);
+  if (matrix.bias.data) affine.bias = read(matrix.bias);
+  if (matrix.tensor_scale.data && (params.is_packed || !params.layout.offsets.dtype)) {
+    const float factor = read_part(&matrix.tensor_scale, matrix.tensor_scale.start);
+    for (float &scale : affine.scales.of) scale = nbk_combine_scales(scale, factor, matrix.divides);
+  }
+  if (is_bad) affine.scales = {NAN, NAN, NAN, NAN};
+  return affine;
+}
+
+// For one warp: puts a work tile's in shared memory, ahead of a barrier with the epilogue's
+// threads.
 __device__ __forceinline__ void load_affines(const Params &params, const EpilogueShape &shape,
                                              const WorkTile &work) {
-  const bool is_bad = params.matrices > 1 && params.matrix[0].table.data && tables_differ(params);
+  const bool is_bad = is_bad_pair(params);
   const auto quads = static_cast<int>(shape.quads.value());
 #pragma unroll 1
   for (int index = lane_index(); index < quads * params.matrices; index += kWarp) {
-    const Matrix &matrix = params.matrix[index >= quads];
     const int row = (index >= quads ? index - quads : index) * 4;
     if (row >= work.rows) continue;
-    const auto read = [&](const nbk_rows &vector) {
-      return read_floats<4>(vector, nbk_address_in(&vector, 0, work.first_row + row),
-                            work.rows - row);
-    };
-    Affine affine = {{1, 1, 1, 1}, {}};
-    if (params.scales_at_end) affine.scales = read(matrix.row_scales);
-    if (matrix.bias.data) affine.bias = read(matrix.bias);
-    if (matrix.tensor_scale.data && (params.is_packed || !params.layout.offsets.dtype)) {
-      const float factor = read_part(&matrix.tensor_scale, matrix.tensor_scale.start);
-      for (float &scale : affine.scales.of)
-        scale = nbk_combine_scales(scale, factor, matrix.divides);
-    }
-    if (is_bad) affine.scales = {NAN, NAN, NAN, NAN};
-    shared<Affine>(SharedStorage::affines() + index * sizeof(Affine)) = affine;
+    shared<Affine>(SharedStorage::affines() + index * sizeof(Affine)) =
+        load_affine(params, index >= quads, work.first_row + row, work.rows - row, is_bad);
   }
 }
 
@@ -94,7 +105,31 @@ static __device__ __noinline__ Quad activate(nbk_activation activation, Quad val
   return activation == NBK_ACTIVATION_SILU ? apply(NBK_ACTIVATION_SILU) : apply(activation);
 }
 
-// One thread's part.
+// All but the residual. sums(0) gives the quad's sums and sums(1) those of `up`, and affines(i)
+// likewise. Products and sums are kept apart, so that every kernel rounds alike.
+template <nbk_dtype kX, class Sums, class Affines>
+__device__ __forceinline__ Quad finish_quad(const Params &params, Sums sums, Affines affines) {
+  const float per_unit = nbk_is_integer(params.layout.codec) ? 1 / SmallIntegers<kX>::kUnit : 1;
+  const auto product = [&](int which) {
+    Quad values = sums(which);
+    const Affine affine = affines(which);
+    for (int i = 0; i < 4; ++i)
+      values.of[i] = fmaf(values.of[i] * per_unit, affine.scales.of[i], affine.bias.of[i]);
+    return values;
+  };
+  const Quad values = product(0);
+  if (__builtin_expect(params.activation == NBK_ACTIVATION_NONE && params.matrices == 1, 1))
+    return values;
+  Quad up = {1, 1, 1, 1};
+  if (params.matrices > 1) up = product(1);
+  return activate(params.activation, values, up);
+}
+
+__device__ __forceinline__ void add_residual(Quad &values, const Quad &residual) {
+  for (int i = 0; i < 4; ++i) values.of[i] = __fadd_rn(values.of[i], residual.of[i]);
+}
+
+// One thread's part, for a work tile whose sums and affines are all in shared memory.
 class Epilogue {
  public:
   __device__ __forceinline__ Epilogue(const Params &params, const EpilogueShape &shape,
@@ -121,14 +156,12 @@ class Epilogue {
   }
 
   // `sums` stands at this thread's first token. Its read(i) is the quad that is i quads further on,
-  // and advance(n) goes on by n tokens. Nothing is written unless `is_live`. Products and sums are
-  // kept apart, so that every kernel rounds alike.
+  // and advance(n) goes on by n tokens. Nothing is written unless `is_live`.
   template <nbk_dtype kX, class Sums>
   __device__ __forceinline__ void run(const Params &params, const EpilogueShape &shape, Sums sums,
                                       bool is_live) const {
     if (tokens_ <= 0) return;
     const int stride = shape.token_stride;
-    const float per_unit = nbk_is_integer(params.layout.codec) ? 1 / SmallIntegers<kX>::kUnit : 1;
     const Affine *affines = &shared<Affine>(SharedStorage::affines() + quad_ * sizeof(Affine));
     const Affine affine = *affines;
     const uint8_t *from = from_;
@@ -137,15 +170,12 @@ class Epilogue {
 #pragma unroll 1
     for (int left = tokens_; left > 0;
          left -= stride, sums.advance(stride), to += stride * params.out.row_bytes) {
-      Quad values = apply(sums.read(0), affine, per_unit);
-      if (__builtin_expect(params.activation != NBK_ACTIVATION_NONE || params.matrices > 1, 0)) {
-        const auto quads = static_cast<int>(shape.quads.value());
-        Quad up = {1, 1, 1, 1};
-        if (params.matrices > 1) up = apply(sums.read(quads), affines[quads], per_unit);
-        values = activate(params.activation, values, up);
-      }
+      const auto quads = static_cast<int>(shape.quads.value());
+      Quad values = finish_quad<kX>(
+          params, [&](int which) { return sums.read(which * quads); },
+          [&](int which) { return which ? affines[quads] : affine; });
       if (params.residual.data) {
-        for (int i = 0; i < 4; ++i) values.of[i] = __fadd_rn(values.of[i], residual.of[i]);
+        add_residual(values, residual);
         from += stride * params.residual.row_bytes;
         if (left > stride) residual = read_floats<4>(params.residual, from, count_);
       }
@@ -154,12 +184,6 @@ class Epilogue {
   }
 
  private:
-  __device__ __forceinline__ static Quad apply(Quad sums, const Affine &affine, float per_unit) {
-    for (int i = 0; i < 4; ++i)
-      sums.of[i] = fmaf(sums.of[i] * per_unit, affine.scales.of[i], affine.bias.of[i]);
-    return sums;
-  }
-
   int quad_;
   int token_;
   int count_;

@@ -3,6 +3,7 @@
 #include <nibkern/kernels/matmul/matmul.h>
 #include <string.h>
 
+#include "cpp/kernels/matmul/fp8_schemes.h"
 #include "cpp/kernels/matmul/plan.h"
 
 enum { FIRST_OPTIONS_SIZE = 56, WORKSPACE_ALIGNMENT = 16 };
@@ -16,6 +17,8 @@ typedef struct request {
   nbk_matmul_options options;
   nbk_weight_desc descs[2];
   int32_t matrices;
+  const nbk_view *x_scales;  // NULL unless x is fp8.
+  int32_t x_group;
 } request;
 
 static bool is_same_scheme(const nbk_weight_desc *a, const nbk_weight_desc *b) {
@@ -51,6 +54,8 @@ static nbk_status read_request(const char *op, const nbk_weight *weight,
   NBK_TRY(nbk_open_weight(op, weight_names[0], weight, &self->descs[0]));
   const nbk_weight *up = self->options.up;
   self->matrices = up ? 2 : 1;
+  self->x_scales = NULL;
+  self->x_group = 0;
   if (!up) return NBK_OK;
   NBK_TRY(nbk_open_weight(op, weight_names[1], up, &self->descs[1]));
   if (up->rows != weight->rows || up->columns != weight->columns) {
@@ -89,6 +94,7 @@ nbk_status nbk_matmul_workspace(uint64_t *bytes, int64_t rows, const nbk_weight 
   return find_workspace(__func__, &self, is_for_cpu ? 0 : rows, bytes);
 }
 
+// An fp8 x is already listed.
 static nbk_status add_operands(nbk_operands *operands, const request *self,
                                const nbk_operand *views) {
   for (int i = 0; i < VIEWS; ++i) {
@@ -96,28 +102,59 @@ static nbk_status add_operands(nbk_operands *operands, const request *self,
                            .holds = i == X ? NBK_HOLDS_HALVES : NBK_HOLDS_FLOATS,
                            .rank = -1,
                            .is_written = i == OUT};
+    if (i == X && self->x_scales) continue;
     if (views[i].view || i <= X) NBK_TRY(nbk_add_operand(operands, views[i].view, role));
   }
   for (int i = 0; i < self->matrices; ++i)
     NBK_TRY(nbk_add_weight(operands, weight_names[i], &self->descs[i]));
-  const nbk_weight_layout *layout = &self->descs[0].layout;
-  if (layout->codec != NBK_CODEC_PLAIN || layout->codes == views[X].view->dtype) return NBK_OK;
+  const nbk_dtype codes = self->descs[0].layout.codes;
+  if (nbk_dtype_bits(codes) != 16 || codes == views[X].view->dtype) return NBK_OK;
   return NBK_FAIL(NBK_UNSUPPORTED, operands->op,
                   "x is %s and weight is %s; cast one to the other's format",
-                  nbk_dtype_name(views[X].view->dtype), nbk_dtype_name(layout->codes));
+                  nbk_dtype_name(views[X].view->dtype), nbk_dtype_name(codes));
 }
 
-static nbk_status check_shapes(const char *op, const nbk_operand *views, const nbk_weight *weight) {
-  const nbk_view *x = views[X].view;
-  if (x->rank != 1 && x->rank != 2) {
-    return NBK_FAIL(NBK_INVALID, op, "x has shape %s, and must be [M, K] or [K]; reshape it",
+// Finds N, which in a batch is one matrix's share of the weight's rows.
+static nbk_status find_rows(const char *op, const nbk_view *out, const nbk_view *x,
+                            const nbk_weight *weight, int64_t *rows) {
+  *rows = weight->rows;
+  if (x->rank < 1 || x->rank > 3) {
+    return NBK_FAIL(NBK_INVALID, op,
+                    "x has shape %s, and must be [M, K], [K] or [B, M, K]; reshape it",
                     nbk_list_text(x->shape, x->rank).text);
   }
+  if (x->rank < 3) return NBK_OK;
+  if (out->rank != 3) {
+    return NBK_FAIL(NBK_INVALID, op,
+                    "x has shape %s, which is a batch, and out %s; reshape one of them",
+                    nbk_list_text(x->shape, 3).text, nbk_list_text(out->shape, out->rank).text);
+  }
+  const int64_t batch = x->shape[0];
+  *rows = out->shape[2];
+  if (batch > 0 && (weight->rows % batch != 0 || weight->rows / batch != *rows)) {
+    return NBK_FAIL(NBK_INVALID, op,
+                    "x has shape %s and out %s, so the weight must have a matrix of %" PRId64
+                    " rows for each of the %" PRId64 ", and has %" PRId64
+                    " rows in all; to use one matrix for all of x, reshape it to [M, K]",
+                    nbk_list_text(x->shape, 3).text, nbk_list_text(out->shape, 3).text, *rows,
+                    batch, weight->rows);
+  }
+  if (batch <= 1 || *rows % NBK_TILE == 0) return NBK_OK;
+  return NBK_FAIL(NBK_UNSUPPORTED, op,
+                  "each matrix of the batch has %" PRId64 " rows, which must be a multiple of 16",
+                  *rows);
+}
+
+static nbk_status check_shapes(const char *op, const nbk_operand *views, const nbk_weight *weight,
+                               int64_t rows) {
+  const nbk_view *x = views[X].view;
   for (int i = 0; i < VIEWS; ++i) {
     const nbk_view *view = views[i].view;
     const int32_t rank = i == OUT || i == X || i == RESIDUAL ? x->rank : 1;
-    int64_t shape[2] = {x->shape[0], 0};
-    shape[rank - 1] = i == X || i == NORM ? weight->columns : weight->rows;
+    int64_t shape[3] = {x->shape[0], x->shape[1], 0};
+    shape[rank - 1] = i == X || i == NORM         ? weight->columns
+                      : i == BIAS || i == UP_BIAS ? weight->rows
+                                                  : rows;
     if (!view ||
         (view->rank == rank && memcmp(view->shape, shape, (size_t)rank * sizeof *shape) == 0))
       continue;
@@ -129,45 +166,86 @@ static nbk_status check_shapes(const char *op, const nbk_operand *views, const n
   return NBK_OK;
 }
 
-nbk_status nbk_matmul(const nbk_exec *exec, const nbk_view *out, const nbk_view *x,
-                      const nbk_weight *weight, const nbk_matmul_options *options) {
-  const char *op = __func__;
-  request self;
-  NBK_TRY(read_request(op, weight, options, &self));
-  const nbk_matmul_options *known = &self.options;
+// The first entry of a batch, and the step to the next, less `columns` elements.
+static nbk_rows first_entry(const nbk_view *view, int64_t columns, int64_t *step) {
+  if (!view || view->rank < 3 || nbk_view_count(view) == 0) return nbk_rows_of(view);
+  nbk_view first = *view;
+  first.rank = 2;
+  memcpy(first.shape, view->shape + 1, 2 * sizeof *first.shape);
+  memcpy(first.strides, view->strides + 1, 2 * sizeof *first.strides);
+  nbk_rows rows = nbk_rows_of(&first);
+  if (view->shape[0] == 1) return rows;
+  *step = view->strides[0] * (nbk_dtype_bits(view->dtype) / 8) - columns * rows.column_bytes;
+  rows.has_packets &= *step % 16 == 0;
+  return rows;
+}
+
+static nbk_status multiply(nbk_operands *operands, const nbk_exec *exec, const nbk_view *out,
+                           const nbk_view *x, const nbk_weight *weight, const request *self) {
+  const char *op = operands->op;
+  const nbk_matmul_options *known = &self->options;
   const nbk_operand views[VIEWS] = {{"out", out},
                                     {"x", x},
                                     {"options->bias", known->bias},
                                     {"options->up_bias", known->up_bias},
                                     {"options->norm", known->norm},
                                     {"options->residual", known->residual}};
-  nbk_operands operands = {.op = op, .needs_disjoint_ranges = true};
-  NBK_TRY(add_operands(&operands, &self, views));
-  NBK_TRY(check_shapes(op, views, weight));
-  nbk_allow_in_place(&operands, "out", "options->residual");
+  NBK_TRY(add_operands(operands, self, views));
+  int64_t rows;
+  NBK_TRY(find_rows(op, out, x, weight, &rows));
+  NBK_TRY(check_shapes(op, views, weight, rows));
+  nbk_allow_in_place(operands, "out", "options->residual");
   nbk_launch_context context;
-  NBK_TRY(nbk_validate_operands(&operands, exec, &context));
+  NBK_TRY(nbk_validate_operands(operands, exec, &context));
 
-  nbk_matmul_plan plan = {.tokens = x->rank == 2 ? x->shape[0] : 1,
-                          .rows = (int32_t)weight->rows,
+  nbk_matmul_plan plan = {.tokens = x->rank > 1 ? x->shape[x->rank - 2] : 1,
+                          .rows = (int32_t)rows,
                           .columns = (int32_t)weight->columns,
-                          .out = nbk_rows_of(out),
-                          .x = nbk_rows_of(x),
-                          .residual = nbk_rows_of(known->residual),
                           .norm = nbk_rows_of(known->norm),
                           .epsilon = known->epsilon,
                           .activation = known->activation,
-                          .matrices = self.matrices,
+                          .matrices = self->matrices,
                           .bias = {nbk_rows_of(known->bias), nbk_rows_of(known->up_bias)},
-                          .layout = self.descs[0].layout,
-                          .constant_weights = known->flags & NBK_MATMUL_CONSTANT_WEIGHTS};
-  for (int i = 0; i < self.matrices; ++i)
-    NBK_TRY(nbk_find_matrix(&context, weight_names[i], &self.descs[i], &plan.matrix[i]));
+                          .layout = self->descs[0].layout,
+                          .constant_weights = known->flags & NBK_MATMUL_CONSTANT_WEIGHTS,
+                          .x_scales = nbk_rows_of(self->x_scales),
+                          .x_group = self->x_group,
+                          .batch = x->rank == 3 ? (int32_t)x->shape[0] : 1,
+                          .weight_rows = (int32_t)weight->rows};
+  plan.x = first_entry(x, 0, &plan.steps.x);
+  plan.out = first_entry(out, rows, &plan.steps.out);
+  plan.residual = first_entry(known->residual, rows, &plan.steps.residual);
+  for (int i = 0; i < self->matrices; ++i)
+    NBK_TRY(nbk_find_matrix(&context, weight_names[i], &self->descs[i], &plan.matrix[i]));
   if (nbk_view_count(out) == 0) return NBK_OK;
   if (!context.on_gpu) return nbk_matmul_cpu(op, &plan);
   uint64_t workspace;
-  NBK_TRY(find_workspace(op, &self, plan.tokens, &workspace));
-  NBK_TRY(nbk_check_workspace(&operands, &context, workspace));
+  NBK_TRY(find_workspace(op, self, plan.tokens, &workspace));
+  NBK_TRY(nbk_check_workspace(operands, &context, workspace));
   if (plan.matrices > 1) NBK_TRY(nbk_find_faults(&context, &plan.faults));
   return nbk_matmul_cuda(&plan, &context);
+}
+
+nbk_status nbk_matmul(const nbk_exec *exec, const nbk_view *out, const nbk_view *x,
+                      const nbk_weight *weight, const nbk_matmul_options *options) {
+  request self;
+  NBK_TRY(read_request(__func__, weight, options, &self));
+  nbk_operands operands = {.op = __func__, .needs_disjoint_ranges = true};
+  return multiply(&operands, exec, out, x, weight, &self);
+}
+
+nbk_status nbk_matmul_quantized(const nbk_exec *exec, const nbk_view *out, const nbk_quantized *x,
+                                const nbk_weight *weight, const nbk_matmul_options *options) {
+  request self;
+  NBK_TRY(read_request(__func__, weight, options, &self));
+  if (self.options.norm)
+    return NBK_FAIL(NBK_UNSUPPORTED, __func__,
+                    "options->norm cannot follow quantizing; normalise x first");
+  nbk_quantized_parts parts;
+  NBK_TRY(nbk_read_quantized(__func__, "x", x, &parts));
+  nbk_operands operands = {.op = __func__, .needs_disjoint_ranges = true};
+  NBK_TRY(nbk_add_fp8_x(&operands, &parts, &self.x_group));
+  NBK_TRY(nbk_check_fp8_weight(__func__, &self.descs[0]));
+  self.x_scales = &parts.known.scales;
+  return multiply(&operands, exec, out, &parts.known.codes, weight, &self);
 }

@@ -40,12 +40,13 @@ Matrix matrix_of(const nbk_matrix &matrix, const nbk_rows &bias) {
           quant(NBK_PART_OFFSETS)};
 }
 
-nbk_status make_tensor_maps(nbk_queue queue, Params &params) {
+nbk_status make_tensor_maps(const nbk_matmul_plan &plan, nbk_queue queue, int box_rows,
+                            Params &params) {
   const int64_t width = int64_t{params.columns} * params.codes.bits / 8;
   for (int i = 0; i < params.matrices; ++i) {
     Matrix &matrix = params.matrix[i];
     const int64_t pitch = params.rows > 1 ? matrix.source.row_bytes : nbk_round_up(width, 16);
-    matrix.has_tensor_map = matrix.source.has_packets && pitch >= width && pitch < int64_t{1} << 40;
+    matrix.has_tensor_map = nbk_can_map_codes(&plan, &matrix.source);
     if (!matrix.has_tensor_map) continue;
     const nbk_boxed_tensor codes = {
         matrix.source.data,
@@ -53,7 +54,7 @@ nbk_status make_tensor_maps(nbk_queue queue, Params &params) {
         2,
         {static_cast<uint64_t>(width), static_cast<uint64_t>(params.rows)},
         {static_cast<uint64_t>(pitch)},
-        {kTileRowBytes, NBK_TILE},
+        {kTileRowBytes, static_cast<uint32_t>(box_rows)},
         128};
     NBK_TRY(nbk_runtime_tensor_map(queue, &codes, &params.tensor_maps[i]));
   }
@@ -63,10 +64,10 @@ nbk_status make_tensor_maps(nbk_queue queue, Params &params) {
 }  // namespace
 
 nbk_status make_params(const nbk_matmul_plan &plan, nbk_queue queue, int32_t architecture,
-                       Params &params) {
+                       int box_rows, Params &params) {
   params.layout = plan.layout;
   params.layout.codec = nbk_codec_on(&plan.layout, architecture);
-  params.rows = plan.rows;
+  params.rows = plan.weight_rows;
   params.columns = plan.columns;
   params.matrices = plan.matrices;
   params.constant_weights = plan.constant_weights;
@@ -83,7 +84,8 @@ nbk_status make_params(const nbk_matmul_plan &plan, nbk_queue queue, int32_t arc
     params.matrix[i] = matrix_of(plan.matrix[i], plan.bias[i]);
     params.scales_at_end &= params.matrix[i].row_scales.data != nullptr;
   }
-  return !params.is_packed && architecture >= 90 ? make_tensor_maps(queue, params) : NBK_OK;
+  return !params.is_packed && architecture >= 90 ? make_tensor_maps(plan, queue, box_rows, params)
+                                                 : NBK_OK;
 }
 
 }  // namespace nbk::matmul

@@ -34,7 +34,7 @@ struct Matrix {
 
 struct Params {
   nbk_weight_layout layout;
-  int32_t rows;
+  int32_t rows;  // Of the whole weight.
   int32_t columns;
   int32_t matrices;
   bool constant_weights;
@@ -52,9 +52,14 @@ struct Params {
 };
 
 // For a kernel compiled for that architecture. From 90 on, matrices in place get tensor maps whose
-// box is the codes of one packed tile.
+// box is `box_rows` rows of one K tile.
 nbk_status make_params(const nbk_matmul_plan &plan, nbk_queue queue, int32_t architecture,
-                       Params &params);
+                       int box_rows, Params &params);
+
+// Whether x must go through the workspace, unless the kernel applies the norm itself.
+inline bool needs_prepared_x(const nbk_matmul_plan &plan) {
+  return plan.columns > 0 && (plan.norm.data || plan.layout.group_slots > 0);
+}
 
 // Launches the kernel that writes x to the workspace, normalised and in the order of the slots, and
 // makes that the input of `params`.

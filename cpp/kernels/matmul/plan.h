@@ -8,6 +8,13 @@
 
 NBK_BEGIN_C
 
+// Bytes from one entry of a batch to the next.
+typedef struct nbk_batch_steps {
+  int64_t x;
+  int64_t out;
+  int64_t residual;
+} nbk_batch_steps;
+
 typedef struct nbk_matmul_plan {
   int64_t tokens;   // M
   int32_t rows;     // N
@@ -24,7 +31,34 @@ typedef struct nbk_matmul_plan {
   nbk_weight_layout layout;  // Of both.
   bool constant_weights;
   nbk_faults faults;  // Set only for a pair on a GPU.
+  // With fp8 x: a row for each token, and a column for each `x_group` of K, a multiple of 128.
+  nbk_rows x_scales;
+  int32_t x_group;
+  // Entry i of a batch takes N of the weight's rows from first_row + i * N. A bias, `out` and the
+  // residual are indexed by the weight's row, so the steps of the last two allow for that.
+  int32_t batch;
+  int32_t first_row;
+  int32_t weight_rows;
+  nbk_batch_steps steps;
 } nbk_matmul_plan;
+
+// Whether a tensor map can describe the codes of one of the plan's matrices, in place.
+static inline bool nbk_can_map_codes(const nbk_matmul_plan *plan, const nbk_rows *codes) {
+  const int64_t width = (int64_t)plan->columns * nbk_dtype_bits(codes->dtype) / 8;
+  return codes->has_packets && (plan->weight_rows == 1 ||
+                                (codes->row_bytes >= width && codes->row_bytes < INT64_C(1) << 40));
+}
+
+// One entry of a batch, as a matmul of its own.
+static inline nbk_matmul_plan nbk_batch_entry(const nbk_matmul_plan *plan, int32_t index) {
+  nbk_matmul_plan entry = *plan;
+  entry.batch = 1;
+  entry.first_row += index * plan->rows;
+  entry.out.data += index * plan->steps.out;
+  if (plan->x.data) entry.x.data += index * plan->steps.x;
+  if (plan->residual.data) entry.residual.data += index * plan->steps.residual;
+  return entry;
+}
 
 // Refuses a pair whose tables or group indices differ.
 nbk_status nbk_matmul_cpu(const char *op, const nbk_matmul_plan *plan);

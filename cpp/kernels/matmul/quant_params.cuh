@@ -12,7 +12,7 @@
 namespace nbk::matmul {
 
 // Of a lane's two rows, for one span. The zeros are as SmallIntegers takes them.
-struct alignas(16) RowQuantParams {
+struct RowQuantParams {
   float2 scales;
   uint32_t zeros[2];
 };
@@ -47,6 +47,7 @@ template <nbk_dtype kX, bool kHasZeros>
 class TileQuantParams {
  public:
   static constexpr bool kIsFine = false;
+  static constexpr int kChunks = NBK_TILE_K / NBK_TILE;  // That share a scale.
 
   __device__ __forceinline__ explicit TileQuantParams(const nbk_weight_layout &layout)
       : zeros_(layout) {
@@ -76,6 +77,19 @@ class TileQuantParams {
     return quant;
   }
 
+  // The parts of that, as GroupQuantParams gives them.
+  __device__ __forceinline__ void read_zeros(uint32_t packed_tile, int,
+                                             uint32_t (&zeros)[2]) const {
+    const RowQuantParams quant = read(packed_tile);
+    zeros[0] = quant.zeros[0];
+    zeros[1] = quant.zeros[1];
+  }
+
+  __device__ __forceinline__ void read_scales(uint32_t packed_tile, int,
+                                              float2 (&scales)[1]) const {
+    scales[0] = read(packed_tile).scales;
+  }
+
  private:
   ZeroReader<kX> zeros_;
   int scales_at_;
@@ -83,117 +97,102 @@ class TileQuantParams {
   nbk_dtype dtype_;
 };
 
-// For any packed tile. The lanes share the decoding, and leave the quant params of every chunk in a
-// scratch area, whose layout is the same for all formats and spans. Entry 8 * chunk + g is for rows
-// g and g + 8, and a lane makes two entries, 32 apart.
-template <nbk_dtype kX, bool kHasZeros>
+// For any packed tile, as groups of kGroupChunks chunks (see nbk_scaled_slots). A longer span gives
+// its quant params to several groups.
+template <nbk_dtype kX, bool kHasZeros, int kGroupChunks>
 class GroupQuantParams {
  public:
   static constexpr bool kIsFine = true;
-  static constexpr int kScratch = nbk_scratch_bytes(kHasZeros);
+  static constexpr int kChunks = kGroupChunks;
+  static constexpr int kGroups = NBK_TILE_K / NBK_TILE / kChunks;
 
   __device__ __forceinline__ explicit GroupQuantParams(const nbk_weight_layout &layout)
-      : zeros_(layout),
-        scales_{pin_register(layout.scales.dtype), pin_register(layout.scales.at)},
-        zeros_at_(pin_register(zeros_.section(layout))),
-        needs_correction_(pin_register(int{nbk_needs_offset_correction(&layout)})) {
-    for (int i = 0; i < 2; ++i) {
-      const int entry = lane_index() + i * kWarp;
-      first_[i] =
-          pin_register(quant_param_index(entry % 8, entry / 8 * NBK_TILE >> layout.span_shift));
-    }
+      : layout_(layout), zeros_(layout), own_(quant_param_index(lane_index() / 4, 0)) {}
+
+  __device__ __forceinline__ void read_zeros(uint32_t packed_tile, int group,
+                                             uint32_t (&zeros)[2]) const {
+    const uint32_t bytes =
+        kHasZeros ? shared<uint16_t>(packed_tile + zeros_.section(layout_) + index(group)) : 0;
+    for (int i = 0; i < 2; ++i) zeros[i] = kHasZeros ? zeros_(bytes, i) : 0;
   }
 
-  __device__ __forceinline__ bool needs_correction() const { return needs_correction_; }
+  // Of several groups at once, which then share the branch on the format.
+  template <int kCount>
+  __device__ __forceinline__ void read_scales(uint32_t packed_tile, int first,
+                                              float2 (&scales)[kCount]) const {
+    decode(packed_tile, layout_.scales, first, scales);
+  }
 
-  template <int kTiles>
-  __device__ __forceinline__ void widen(const uint32_t (&packed_tiles)[kTiles],
-                                        uint32_t scratch) const {
-    float scales[kTiles * 2][2];
-    decode(packed_tiles, scales_, scales);
+  // The offset correction, which multiplies a group's sum of x: offset - zero point * scale.
+  template <int kCount>
+  __device__ __forceinline__ void read_corrections(uint32_t packed_tile, int first,
+                                                   float2 (&corrections)[kCount]) const {
+    for (float2 &pair : corrections) pair = {};
+    if (layout_.offsets.dtype) decode(packed_tile, layout_.offsets, first, corrections);
+    if (layout_.zero_points.dtype != NBK_F32) return;
+    float2 scales[kCount];
+    float2 zero_points[kCount];
+    read_scales(packed_tile, first, scales);
+    decode_as<NBK_F32>(packed_tile + layout_.zero_points.at, first, zero_points);
 #pragma unroll
-    for (int n = 0; n < kTiles * 2; ++n) {
-      const float2 pair = {scales[n][0], scales[n][1]};
-      if constexpr (kHasZeros) {
-        const uint32_t bytes = shared<uint16_t>(packed_tiles[n / 2] + zeros_at_ + first_[n % 2]);
-        entry<RowQuantParams>(scratch, n) = {pair, {zeros_(bytes, 0), zeros_(bytes, 1)}};
-      } else {
-        entry<float2>(scratch, n) = pair;
-      }
+    for (int i = 0; i < kCount; ++i) {
+      corrections[i] = {fmaf(-zero_points[i].x, scales[i].x, corrections[i].x),
+                        fmaf(-zero_points[i].y, scales[i].y, corrections[i].y)};
     }
-  }
-
-  __device__ __forceinline__ static RowQuantParams read(uint32_t scratch, int chunk) {
-    if constexpr (kHasZeros)
-      return shared<RowQuantParams>(scratch + (chunk * 8 + lane_index() / 4) * 16);
-    return {read_pair(scratch, chunk)};
-  }
-
-  // The offset correction, which multiplies each chunk's sum of x: offset - zero point * scale. For
-  // read_pair.
-  template <int kTiles>
-  __device__ __forceinline__ void widen_corrections(const nbk_weight_layout &layout,
-                                                    const uint32_t (&packed_tiles)[kTiles],
-                                                    uint32_t scratch) const {
-    float corrections[kTiles * 2][2] = {};
-    if (layout.offsets.dtype) decode(packed_tiles, layout.offsets, corrections);
-    if (layout.zero_points.dtype == NBK_F32) {
-      float scales[kTiles * 2][2];
-      float zero_points[kTiles * 2][2];
-      decode(packed_tiles, scales_, scales);
-      decode_as<NBK_F32>(packed_tiles, layout.zero_points.at, zero_points);
-#pragma unroll
-      for (int n = 0; n < kTiles * 4; ++n)
-        corrections[n / 2][n % 2] =
-            fmaf(-zero_points[n / 2][n % 2], scales[n / 2][n % 2], corrections[n / 2][n % 2]);
-    }
-#pragma unroll
-    for (int n = 0; n < kTiles * 2; ++n)
-      entry<float2>(scratch, n) = {corrections[n][0], corrections[n][1]};
-  }
-
-  __device__ __forceinline__ static float2 read_pair(uint32_t scratch, int chunk) {
-    return shared<float2>(scratch + (chunk * 8 + lane_index() / 4) * 8);
   }
 
  private:
-  // The lane's entry n % 2 for tile n / 2.
-  template <class Entry>
-  __device__ __forceinline__ static Entry &entry(uint32_t scratch, int n) {
-    return shared<Entry>(scratch + n / 2 * kScratch +
-                         (lane_index() + n % 2 * kWarp) * sizeof(Entry));
+  __device__ __forceinline__ int index(int group) const {
+    return own_ +
+           (kChunks == 1 ? group : group * kChunks * NBK_TILE >> layout_.span_shift) * NBK_TILE;
   }
 
-  template <nbk_dtype kFormat, int kTiles>
-  __device__ __forceinline__ void decode_as(const uint32_t (&packed_tiles)[kTiles], int at,
-                                            float (&values)[kTiles * 2][2]) const {
+  template <nbk_dtype kFormat, int kCount>
+  __device__ __forceinline__ void decode_as(uint32_t section, int first,
+                                            float2 (&pairs)[kCount]) const {
     constexpr int kBits = nbk_dtype_bits(kFormat);
 #pragma unroll
-    for (int n = 0; n < kTiles * 2; ++n) {
+    for (int i = 0; i < kCount; ++i) {
       Packet<kBits, 2> packet;
-      packet.load(&shared<uint8_t>(packed_tiles[n / 2] + at + first_[n % 2] * (kBits / 8)));
-      nbk_unpack(kFormat, values[n], packet.words, 2);
+      packet.load(&shared<uint8_t>(section + index(first + i) * (kBits / 8)));
+      float values[2];
+      nbk_unpack(kFormat, values, packet.words, 2);
+      pairs[i] = {values[0], values[1]};
     }
   }
 
-  template <int kTiles>
-  __device__ __forceinline__ void decode(const uint32_t (&packed_tiles)[kTiles],
-                                         nbk_section section,
-                                         float (&values)[kTiles * 2][2]) const {
-    if (section.dtype == NBK_BF16) return decode_as<NBK_BF16>(packed_tiles, section.at, values);
-    if (section.dtype == NBK_F16) return decode_as<NBK_F16>(packed_tiles, section.at, values);
-    if (section.dtype == NBK_F32) return decode_as<NBK_F32>(packed_tiles, section.at, values);
-    if (section.dtype == NBK_F8_E4M3)
-      return decode_as<NBK_F8_E4M3>(packed_tiles, section.at, values);
-    decode_as<NBK_F8_E8M0>(packed_tiles, section.at, values);
+  template <int kCount>
+  __device__ __forceinline__ void decode(uint32_t packed_tile, nbk_section section, int first,
+                                         float2 (&pairs)[kCount]) const {
+    const uint32_t at = packed_tile + section.at;
+    if (section.dtype == NBK_BF16) return decode_as<NBK_BF16>(at, first, pairs);
+    if (section.dtype == NBK_F16) return decode_as<NBK_F16>(at, first, pairs);
+    if (section.dtype == NBK_F32) return decode_as<NBK_F32>(at, first, pairs);
+    if (section.dtype == NBK_F8_E4M3) return decode_as<NBK_F8_E4M3>(at, first, pairs);
+    decode_as<NBK_F8_E8M0>(at, first, pairs);
   }
 
+  const nbk_weight_layout &layout_;
   ZeroReader<kX> zeros_;
-  nbk_section scales_;
-  int zeros_at_;
-  int needs_correction_;
-  int first_[2];
+  int own_;
 };
+
+template <class T>
+struct Type {
+  using type = T;
+};
+
+// Calls `use` with the Type of the reader that a codec's layout needs.
+template <nbk_dtype kX, nbk_codec kCodec, class Use>
+__device__ __forceinline__ void with_quant_params(const nbk_weight_layout &layout, Use use) {
+  constexpr bool kIsInteger = nbk_is_integer(kCodec);
+  const int slots = nbk_scaled_slots(&layout);
+  if (slots == NBK_TILE) return use(Type<GroupQuantParams<kX, kIsInteger, 1>>());
+  if (slots < NBK_TILE_K) return use(Type<GroupQuantParams<kX, kIsInteger, 2>>());
+  if (kCodec == NBK_CODEC_INT4 && !layout.zero_points.dtype)
+    return use(Type<TileQuantParams<kX, false>>());
+  use(Type<TileQuantParams<kX, kIsInteger>>());
+}
 
 }  // namespace nbk::matmul
 

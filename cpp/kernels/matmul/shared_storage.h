@@ -27,7 +27,4 @@ NBK_CONSTEXPR int32_t nbk_matmul_shared_bytes(bool has_table) {
   return (int32_t)(has_table ? sizeof(nbk_matmul_shared) : offsetof(nbk_matmul_shared, table));
 }
 
-// For the widened quant params of one packed tile.
-NBK_CONSTEXPR int32_t nbk_scratch_bytes(bool has_zeros) { return NBK_TILE_K * (has_zeros ? 8 : 4); }
-
 #endif  // CPP_KERNELS_MATMUL_SHARED_STORAGE_H

@@ -16,12 +16,16 @@ typedef struct nbk_tile_grid {
   int32_t fuller_blocks;
 } nbk_tile_grid;
 
-// `row_blocks` is from 1 to the weight's tiles.
+static inline int32_t nbk_row_tiles(const nbk_matmul_plan *plan) {
+  return nbk_div_ceil(plan->rows, (int32_t)NBK_TILE);
+}
+
+// `row_blocks` is from 1 to that.
 static inline nbk_tile_grid nbk_tile_grid_of(const nbk_matmul_plan *plan, int32_t tokens,
                                              int64_t row_blocks) {
   const nbk_tile_grid grid = {nbk_div_ceil(plan->tokens, tokens), row_blocks, tokens,
-                              (int32_t)(plan->layout.tiles / row_blocks),
-                              (int32_t)(plan->layout.tiles % row_blocks)};
+                              (int32_t)(nbk_row_tiles(plan) / row_blocks),
+                              (int32_t)(nbk_row_tiles(plan) % row_blocks)};
   return grid;
 }
 

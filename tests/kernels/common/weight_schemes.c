@@ -75,6 +75,9 @@ const weight_scheme weight_schemes[] = {
 // clang-format on
 
 const weight_scheme *weight_scheme_named(const char *name) {
+  // Not in the list, since it cannot be packed.
+  static const weight_scheme f32 = {"f32", .is_f32 = true};
+  if (strcmp(name, f32.name) == 0) return &f32;
   const weight_scheme *found = weight_schemes;
   while (found->name && strcmp(found->name, name) != 0) ++found;
   REQUIRE(found->name, "there is no scheme \"%s\"", name);

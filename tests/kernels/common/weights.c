@@ -77,7 +77,7 @@ static int64_t groups_along(int64_t extent, int64_t group) {
 
 void test_weight_init(test_weight *self, const weight_scheme *scheme, nbk_dtype x, int64_t rows,
                       int64_t columns, placement where, uint64_t seed) {
-  const nbk_dtype codes = scheme->codes ? scheme->codes : x;
+  const nbk_dtype codes = scheme->codes ? scheme->codes : scheme->is_f32 ? NBK_F32 : x;
   const test_layout per_group =
       place_matrix(where, groups_along(rows, scheme->group[0]),
                    groups_along(columns, scheme->group[1]) + scheme->spare_groups);

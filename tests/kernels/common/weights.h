@@ -20,6 +20,7 @@ typedef struct weight_scheme {
   int32_t spare_groups;  // With an index: the columns are spread unevenly over so many more.
   bool is_packed;        // For a matrix in x's format, which is otherwise used in place.
   uint32_t pack_flags;
+  bool is_f32;  // Instead of in x's format.
 } weight_scheme;
 
 // Ends with one that has no name.

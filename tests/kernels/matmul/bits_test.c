@@ -1,6 +1,4 @@
 // A row's bits, which nothing but its own data may change.
-#include <inttypes.h>
-
 #include "tests/kernels/matmul/call.h"
 
 TestSuite(matmul_bits, .init = test_require_backend);
@@ -9,54 +7,6 @@ TestSuite(matmul_bits, .init = test_require_backend);
 static void start(matmul_call *call, matmul_case which) {
   matmul_call_init(call, which);
   test_directly(&call->call, 1);
-}
-
-static void expect_same(const matmul_call *reference, const nbk_view *got, int64_t first,
-                        const char *label) {
-  for (int64_t row = 0; row < got->shape[0]; ++row) {
-    for (int64_t column = 0; column < got->shape[1]; ++column) {
-      const nbk_view *wanted = &reference->out.expected;
-      if (code_at(got, row, column) == code_at(wanted, first + row, column)) continue;
-      cr_expect_fail("%s: as a batch of %" PRId64 " from row %" PRId64 ", [%" PRId64 ", %" PRId64
-                     "] is %a, and was %a",
-                     label, got->shape[0], first, first + row, column, value_at(got, row, column),
-                     value_at(wanted, first + row, column));
-      return;
-    }
-  }
-}
-
-static nbk_view rows_of(const nbk_view *view, int64_t first, int64_t count) {
-  nbk_view rows;
-  REQUIRE_OK(nbk_view_slice(&rows, view, 0, first, count, 1));
-  return rows;
-}
-
-// Runs some of the rows again, `repeats` times, each into an output full of NaN.
-static void rerun(const matmul_call *call, int64_t first, int64_t count, int repeats) {
-  const nbk_exec exec = matmul_exec(call, NULL);
-  const nbk_view x = rows_of(&call->x.view, first, count);
-  nbk_matmul_options options = call->options;
-  nbk_view residual;
-  if (options.residual) {
-    residual = rows_of(options.residual, first, count);
-    options.residual = &residual;
-  }
-  test_tensor outs =
-      test_tensor_create(call->which.out, CONTIGUOUS(repeats * count, call->which.n));
-  surround(&outs, 0);
-  test_tensor_upload(&outs);
-  for (int i = 0; i < repeats; ++i) {
-    const nbk_view out = rows_of(&outs.view, i * count, count);
-    REQUIRE(nbk_matmul(&exec, &out, &x, &call->weights[0].weight, &options) == NBK_OK, "%s: %s",
-            call->call.label, nbk_last_error());
-  }
-  test_tensor_verify_guards(&outs, call->call.label);
-  for (int i = 0; i < repeats; ++i) {
-    const nbk_view out = rows_of(&outs.expected, i * count, count);
-    expect_same(call, &out, first, call->call.label);
-  }
-  test_tensor_destroy(&outs);
 }
 
 Test(matmul_bits, alone_and_in_every_batch) {
@@ -88,7 +38,8 @@ Test(matmul_bits, alone_and_in_every_batch) {
     which.seed = (uint64_t)i;
     matmul_call call;
     start(&call, which);
-    for (int j = 0; j < COUNT_OF(batches); ++j) rerun(&call, batches[j][0], batches[j][1], 1);
+    for (int j = 0; j < COUNT_OF(batches); ++j)
+      expect_same_in_batch(&call, batches[j][0], batches[j][1], 1);
     matmul_call_destroy(&call);
   }
 }
@@ -96,7 +47,7 @@ Test(matmul_bits, alone_and_in_every_batch) {
 static void compare(const matmul_call *reference, matmul_case which) {
   matmul_call other;
   start(&other, which);
-  expect_same(reference, &other.out.expected, 0, other.call.label);
+  expect_same_rows(reference, &other.out.expected, 0, other.call.label);
   matmul_call_destroy(&other);
 }
 
@@ -119,6 +70,6 @@ Test(matmul_bits, any_strides_alignment_and_flags) {
 Test(matmul_bits, racing_sums) {
   matmul_call call;
   start(&call, (matmul_case){"i4 g128", 8, 512, 256, .x = NBK_F16});
-  rerun(&call, 0, 8, test_on_gpu() ? 1000 : 10);
+  expect_same_in_batch(&call, 0, 8, test_on_gpu() ? 1000 : 10);
   matmul_call_destroy(&call);
 }

@@ -31,6 +31,19 @@ nbk_exec matmul_exec(const matmul_call *self, const nbk_exec *given) {
   return exec;
 }
 
+nbk_status call_matmul(const matmul_call *self, const nbk_exec *exec, const nbk_view *out,
+                       const nbk_view *x, int64_t first, const nbk_matmul_options *options) {
+  const matmul_case *which = &self->which;
+  if (!which->x_scales) return nbk_matmul(exec, out, x, &self->weights[0].weight, options);
+  nbk_quantized quantized = {
+      .struct_size = sizeof quantized, .codes = *x, .scales = self->x_scales.view};
+  if (x->rank == 2) quantized.group[0] = which->x_group[0];
+  quantized.group[x->rank - 1] = which->x_group[1];
+  if (quantized.group[0] == 1)
+    REQUIRE_OK(nbk_view_slice(&quantized.scales, &self->x_scales.view, 0, first, x->shape[0], 1));
+  return nbk_matmul_quantized(exec, out, &quantized, &self->weights[0].weight, options);
+}
+
 static nbk_status run(const test_call *call, const nbk_exec *given) {
   const matmul_call *self = call->parameters;
   const nbk_exec exec = matmul_exec(self, given);
@@ -38,8 +51,7 @@ static nbk_status run(const test_call *call, const nbk_exec *given) {
     const nbk_view *residual = &self->residual.buffer.view;
     test_copy_late(exec.stream, self->out.buffer.view.data, residual->data, residual->shape[0]);
   }
-  return nbk_matmul(&exec, &self->out.view, &self->x.view, &self->weights[0].weight,
-                    &self->options);
+  return call_matmul(self, &exec, &self->out.view, &self->x.view, 0, &self->options);
 }
 
 static void write_label(matmul_call *self) {
@@ -122,7 +134,7 @@ static void add_weight(matmul_call *self, int index, const char *scheme) {
 }
 
 void matmul_call_init(matmul_call *self, matmul_case which) {
-  if (!which.x) which.x = NBK_BF16;
+  if (!which.x) which.x = which.x_scales ? NBK_F8_E4M3 : NBK_BF16;
   if (!which.out) which.out = NBK_F32;
   if (!works_in_place(weight_scheme_named(which.scheme))) which.flags &= ~(unsigned)IN_PLACE;
   *self = (matmul_call){.which = which,
@@ -135,6 +147,13 @@ void matmul_call_init(matmul_call *self, matmul_case which) {
   add_weight(self, 0, which.scheme);
   if (which.flags & UP) add_weight(self, 1, which.up_scheme ? which.up_scheme : which.scheme);
   add_input(self, &self->x, which.x, place_rows(&which, which.x_at, which.k));
+  if (which.x_scales) {
+    const int64_t groups = which.x_group[1] ? nbk_div_ceil(which.k, which.x_group[1]) : 1;
+    add_input(self, &self->x_scales, which.x_scales,
+              which.flags & VECTOR
+                  ? place_vector(which.rest_at, groups)
+                  : place_matrix(which.rest_at, which.x_group[0] ? which.m : 1, groups));
+  }
   add_options(self);
   self->out = test_tensor_create(which.out, place_rows(&which, which.out_at, which.n));
   self->out.estimates = calloc((size_t)(which.m * which.n) + 1, sizeof(test_estimate));

@@ -17,10 +17,16 @@ static double rounded(nbk_dtype dtype, double value) {
 // A bound here is what a product may be off by, for each unit of the weight's magnitude.
 static void read_x(const matmul_call *self, int64_t token, test_estimate *x) {
   const matmul_case *which = &self->which;
-  const double share = MATMUL_SUM_EPSILONS(which->k) * FLT_EPSILON;
+  const double share =
+      MATMUL_SUM_EPSILONS(which->k) * FLT_EPSILON +
+      (which->x_scales && test_on_gpu() && !(which->flags & WHOLE_CODES) ? MATMUL_FP8_SUMS : 0);
   double squares = 0;
   for (int64_t i = 0; i < which->k; ++i) {
-    const double value = value_at(&self->x.expected, token, i);
+    double value = value_at(&self->x.expected, token, i);
+    if (which->x_scales) {
+      value *= value_at(&self->x_scales.expected, which->x_group[0] ? token : 0,
+                        which->x_group[1] ? i / which->x_group[1] : 0);
+    }
     x[i] = (test_estimate){value, share * fabs(value)};
     squares += value * value;
   }

@@ -59,7 +59,7 @@ static void refuse_views(void) {
   REFUSED(out.dtype = NBK_I32, NBK_UNSUPPORTED, "out is i32, and must be f32, f16 or bf16");
   REFUSED(norm.dtype = NBK_F8_E4M3, NBK_UNSUPPORTED, "options->norm is f8_e4m3");
   REFUSED(residual.dtype = 99, NBK_INVALID, "options->residual has the unknown dtype 99");
-  REFUSED(x.rank = 0, NBK_INVALID, "must be [M, K] or [K]");
+  REFUSED(x.rank = 0, NBK_INVALID, "must be [M, K], [K] or [B, M, K]");
   REFUSED((x.rank = 3, x.shape[2] = 1), NBK_INVALID, "x has shape [4, 256, 1]");
   REFUSED(x.shape[1] = 255, NBK_INVALID, "x has shape [4, 255], and must have [4, 256]");
   REFUSED(out.shape[0] = 3, NBK_INVALID, "out has shape [3, 6], and must have [4, 6]");

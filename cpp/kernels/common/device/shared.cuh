@@ -4,6 +4,10 @@
 
 #include <cstdint>
 
+// __forceinline__ for a lambda, after its parameters. The compiler leaves a long one out of line,
+// and then keeps what it captures in local memory.
+#define NBK_INLINE_LAMBDA __attribute__((always_inline))
+
 namespace nbk {
 
 constexpr int kWarp = 32;

@@ -128,9 +128,10 @@ static nbk_status read_parts(const char *op, const char *name, const nbk_quantiz
                     known->flags);
   }
   const bool is_output = strcmp(name, "out") == 0;
-#define PART(field)                                           \
-  {                                                           \
-    is_output ? "out->" #field : "in->" #field, &known->field \
+  const bool is_x = strcmp(name, "x") == 0;
+#define PART(field)                                                                 \
+  {                                                                                 \
+    is_output ? "out->" #field : is_x ? "x->" #field : "in->" #field, &known->field \
   }
   const nbk_operand parts[NBK_PARTS] = {{is_output ? "in" : "out", NULL},
                                         PART(codes),
@@ -143,6 +144,12 @@ static nbk_status read_parts(const char *op, const char *name, const nbk_quantiz
 #undef PART
   memcpy(quantized->parts, parts, sizeof parts);
   const bool is_plain = allows_halves && is_half_alone(known);
+  if (!is_plain && known->codes.dtype && !nbk_view_is_present(&known->scales)) {
+    const bool is_f32_matrix = allows_halves && known->codes.dtype == NBK_F32;
+    return NBK_FAIL(NBK_INVALID, op, "%s is absent, and quantized codes need it%s",
+                    parts[NBK_PART_SCALES].name,
+                    is_f32_matrix ? "; an f32 matrix is used in place, by nbk_weight_init" : "");
+  }
   for (int i = NBK_PART_CODES; i < NBK_PARTS; ++i) {
     if (i > (is_plain ? NBK_PART_CODES : NBK_PART_SCALES) && !nbk_view_is_present(parts[i].view)) {
       quantized->parts[i].view = NULL;

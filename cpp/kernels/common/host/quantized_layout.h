@@ -54,8 +54,8 @@ typedef struct nbk_quantized_parts {
   nbk_operand parts[NBK_PARTS];
 } nbk_quantized_parts;
 
-// Checks all but pointers, strides and devices. `name` is "in" or "out"; the plain part is left
-// unset.
+// Checks all but pointers, strides and devices. `name` is "in", "out" or "x"; the plain part is
+// left unset.
 nbk_status nbk_read_quantized(const char *op, const char *name, const nbk_quantized *given,
                               nbk_quantized_parts *quantized);
 

@@ -4,9 +4,9 @@
 nbk_status nbk_weight_init(nbk_weight *out, const nbk_view *in) {
   NBK_REQUIRE_POINTER(__func__, out);
   NBK_TRY(nbk_check_view(__func__, "in", in));
-  if (in->dtype != NBK_F16 && in->dtype != NBK_BF16) {
+  if (in->dtype != NBK_F16 && in->dtype != NBK_BF16 && in->dtype != NBK_F32) {
     return NBK_FAIL(NBK_UNSUPPORTED, __func__,
-                    "in is %s, and must be f16 or bf16; cast it, or give it scales and use "
+                    "in is %s, and must be f16, bf16 or f32; cast it, or give it scales and use "
                     "nbk_weight_init_quantized",
                     nbk_dtype_name(in->dtype));
   }

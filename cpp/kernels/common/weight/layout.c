@@ -9,7 +9,7 @@ enum { MOST_EXACT = 256 };
 
 static nbk_codec codec_of(const nbk_quantized *in) {
   const nbk_format format = nbk_format_of(in->codes.dtype);
-  if (format.bits == 16) return NBK_CODEC_PLAIN;
+  if (format.bits >= 16) return NBK_CODEC_PLAIN;
   if (format.dtype == NBK_F8_E4M3) return NBK_CODEC_E4M3;
   const bool is_signs = format.dtype == NBK_U1 && !in->zero_points.dtype;
   const bool is_integer = format.kind != NBK_KIND_FLOAT && !in->table.dtype && !is_signs;

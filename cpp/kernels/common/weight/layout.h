@@ -21,7 +21,7 @@ enum {
 
 // How codes become 16-bit floats. Any format without a way of its own is looked up in a table.
 typedef enum nbk_codec {
-  NBK_CODEC_PLAIN,
+  NBK_CODEC_PLAIN,  // Also f32, which stays in place and has a kernel that needs no layout.
   NBK_CODEC_INT8,
   NBK_CODEC_E4M3,
   NBK_CODEC_TABLE8,
@@ -86,14 +86,19 @@ NBK_INLINE nbk_codec nbk_codec_on(const nbk_weight_layout *layout, int32_t archi
   return layout->codec == NBK_CODEC_E4M3 && architecture < 89 ? NBK_CODEC_TABLE8 : layout->codec;
 }
 
-// A K iteration is one K tile for each split. Packed tiles are ordered by K iteration, then by row,
+// The K tiles in that one's K iteration: one for each split, and fewer in the last.
+NBK_INLINE int32_t nbk_k_tiles_beside(const nbk_weight_layout *layout, int32_t k_tile) {
+  const int32_t left = layout->k_tiles - (k_tile & -layout->splits);
+  return left < layout->splits ? left : layout->splits;
+}
+
+// Packed tiles are ordered by K iteration, then by row,
 // then by split. All blocks of a matmul work on the same iteration, so together they sweep the
 // buffer from end to end, which memory serves a tenth faster than a stream for each block.
 NBK_INLINE int64_t nbk_packed_tile_index(const nbk_weight_layout *layout, int32_t tile,
                                          int32_t k_tile) {
   const int32_t first = k_tile & -layout->splits;
-  const int32_t left = layout->k_tiles - first;
-  const int32_t width = left < layout->splits ? left : layout->splits;
+  const int32_t width = nbk_k_tiles_beside(layout, k_tile);
   return (int64_t)first * layout->tiles + (int64_t)tile * width + (k_tile - first);
 }
 
@@ -103,12 +108,18 @@ NBK_INLINE bool nbk_needs_offset_correction(const nbk_weight_layout *layout) {
   return layout->offsets.dtype || layout->zero_points.dtype == NBK_F32;
 }
 
-// Whether scales are applied after every 16 columns, not once for each K tile.
+// Whether scales are applied several times in a K tile.
 NBK_INLINE bool nbk_is_fine(const nbk_weight_layout *layout) {
   return layout->span < layout->tile_k || nbk_needs_offset_correction(layout);
 }
 
-// `in` is checked and of rank 2, or has 16-bit codes and nothing else.
+// How many slots the tensor cores sum before a scale is applied. It sets the order of summation.
+NBK_INLINE int32_t nbk_scaled_slots(const nbk_weight_layout *layout) {
+  if (!nbk_is_fine(layout)) return layout->tile_k;
+  return layout->span == NBK_TILE ? NBK_TILE : 2 * NBK_TILE;
+}
+
+// `in` is checked and of rank 2, or has 16- or 32-bit codes and nothing else.
 nbk_status nbk_choose_weight_layout(const char *op, const nbk_quantized *in, bool in_place,
                                     nbk_weight_layout *layout);
 void nbk_suit_many_rows(nbk_weight_layout *layout);

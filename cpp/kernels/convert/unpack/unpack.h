@@ -8,7 +8,7 @@
 NBK_BEGIN_C
 
 // What nbk_dequantize gives for the matrix that the weight was made from, bit for bit, under the
-// same contract; an f16 or bf16 matrix is cast under that overflow rule.
+// same contract; a matrix that is not quantized is cast under that overflow rule.
 NBK_API nbk_status nbk_weight_dequantize(const nbk_exec *exec, const nbk_view *out,
                                          const nbk_weight *in,
                                          const nbk_dequantize_options *options);

@@ -6,6 +6,7 @@
 #include "cpp/kernels/common/cpu/float_mode.h"
 #include "cpp/kernels/common/math/activation.h"
 #include "cpp/kernels/common/math/rms.h"
+#include "cpp/kernels/common/math/row_floats.h"
 #include "cpp/kernels/matmul/cpu/decoder.h"
 #include "cpp/kernels/matmul/plan.h"
 
@@ -62,11 +63,20 @@ static void find_roots(const nbk_matmul_plan *plan, block *self) {
   }
 }
 
+static void scale_x(const nbk_matmul_plan *plan, int64_t token, range columns, float *x) {
+  for (int64_t first = 0; first < columns.count; first += NBK_TILE_K) {
+    const float scale =
+        nbk_float_in(&plan->x_scales, token, (columns.first + first) / plan->x_group);
+    for (int64_t i = first; i < nbk_min(first + NBK_TILE_K, columns.count); ++i) x[i] *= scale;
+  }
+}
+
 static void load_x(const nbk_matmul_plan *plan, block *self, range columns) {
   if (plan->norm.data) load(&plan->norm, 0, columns, self->scratch);
   for (int64_t token = 0; token < self->tokens.count; ++token) {
     float *x = self->x[token];
     load(&plan->x, self->tokens.first + token, columns, x);
+    if (plan->x_scales.data) scale_x(plan, self->tokens.first + token, columns, x);
     if (!plan->norm.data) continue;
     for (int64_t i = 0; i < columns.count; ++i) x[i] = x[i] * self->scratch[i] / self->roots[token];
     nbk_round_floats(plan->x.dtype, x, columns.count);
@@ -116,6 +126,7 @@ static void multiply(const nbk_matmul_plan *plan) {
     if (plan->norm.data) find_roots(plan, &self);
     for (int64_t row = 0; row < plan->rows; row += ROWS) {
       self.rows = part_of(plan->rows, row, ROWS);
+      self.rows.first += plan->first_row;
       find_sums(plan, &self);
       for (int64_t i = 0; i < self.tokens.count; ++i) finish(plan, &self, i);
     }
@@ -145,7 +156,10 @@ nbk_status nbk_matmul_cpu(const char *op, const nbk_matmul_plan *plan) {
     NBK_TRY(check_equal(op, plan, NBK_PART_GROUP_INDEX, plan->columns, "group indices"));
   }
   const fenv_t callers = nbk_enter_default_mode();
-  multiply(plan);
+  for (int32_t index = 0; index < plan->batch; ++index) {
+    const nbk_matmul_plan entry = nbk_batch_entry(plan, index);
+    multiply(&entry);
+  }
   fesetenv(&callers);
   return NBK_OK;
 }

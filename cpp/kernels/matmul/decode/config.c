@@ -62,12 +62,10 @@ static int32_t lay_out(const nbk_matmul_plan *plan, nbk_codec codec, nbk_matmul_
   self->stage_bytes = self->tiles * self->row_tile_bytes;
   const int32_t tokens = self->grid.tokens;
   const int32_t gathered = is_packed ? 0 : layout->packed_tile_bytes - layout->code_bytes;
-  const int32_t scratch = nbk_is_fine(layout) ? nbk_scratch_bytes(nbk_is_integer(codec)) : 0;
   int32_t end = nbk_round_up(nbk_matmul_shared_bytes(nbk_uses_table(codec)), 1024);
   self->at.weights = take(&end, self->stages * self->stage_bytes);
   self->at.x = take(&end, tokens * self->x_pitch);
   self->at.quant_params = take(&end, packed_tiles * gathered);
-  self->at.scratch = take(&end, packed_tiles * scratch);
   self->at.norm = take(&end, self->fuses_norm ? slots * (int32_t)plan->norm.column_bytes : 0);
   self->at.rms_partials = take(&end, self->fuses_norm ? tokens * NBK_RMS_PARTIALS * 4 : 0);
   self->has_epilogue_warp = warp_tiles[self->warp_tile].tokens == warp_tiles[0].tokens &&
@@ -79,7 +77,7 @@ static int32_t lay_out(const nbk_matmul_plan *plan, nbk_codec codec, nbk_matmul_
 
 // Blocks come in whole waves, so that every multiprocessor has the same number.
 static void spread(const nbk_matmul_plan *plan, int32_t multiprocessors, nbk_matmul_config *self) {
-  const int32_t tiles = plan->layout.tiles;
+  const int32_t tiles = nbk_row_tiles(plan);
   const int64_t token_blocks = nbk_div_ceil(plan->tokens, self->grid.tokens);
   const int64_t fewest = nbk_div_ceil(tiles, self->matrix_tiles) * token_blocks;
   const bool is_paired = has_few_tokens(plan) && self->shares && fewest > multiprocessors;
@@ -103,7 +101,7 @@ static bool fit_stages(const nbk_matmul_plan *plan, const nbk_resources *resourc
   const bool two_have_registers = 2 * (self->warps + NBK_PRODUCERS) <= room;
   const bool is_paired =
       has_few_tokens(plan) && two_have_registers &&
-      nbk_div_ceil(plan->layout.tiles, self->matrix_tiles) > resources->multiprocessors;
+      nbk_div_ceil(nbk_row_tiles(plan), self->matrix_tiles) > resources->multiprocessors;
   const int32_t narrow = is_paired ? PAIRED_NARROW_BYTES_IN_FLIGHT : NARROW_BYTES_IN_FLIGHT;
   const int32_t wanted = nbk_codec_bits(codec) == 4 ? narrow : BYTES_IN_FLIGHT;
   const int32_t filling = nbk_div_ceil(wanted, self->stage_bytes);
@@ -123,7 +121,12 @@ static double k_iter_clocks(const nbk_matmul_plan *plan, const nbk_matmul_config
   const nbk_weight_layout *layout = &plan->layout;
   // A warp alone on its scheduler is bound by latency.
   const double turns = nbk_max((double)nbk_div_ceil(self->warps, SCHEDULERS), 1.5);
-  const double multiply = turns * warp_tiles[self->warp_tile].clocks * layout->tile_k / NBK_TILE_K;
+  const warp_tile *kernel = &warp_tiles[self->warp_tile];
+  // Scales within a K tile cost a warp with two row tiles more than they cost two warps with one.
+  const int32_t scalings =
+      layout->tile_k / nbk_scaled_slots(layout) * (nbk_needs_offset_correction(layout) ? 2 : 1);
+  const double scaling = 1 + (scalings - 1) * 0.1 * kernel->tiles;
+  const double multiply = turns * kernel->clocks * scaling * layout->tile_k / NBK_TILE_K;
   const int32_t tiles = (self->grid.fewest_tiles + (self->grid.fuller_blocks > 0)) * plan->matrices;
   const double weights = tiles * self->row_tile_bytes;
   const double x = self->grid.tokens * layout->splits * layout->tile_k * 2;
@@ -147,7 +150,11 @@ static double clocks_of(const nbk_matmul_plan *plan, int32_t multiprocessors,
   const double ends = waves * (unshared + nbk_uses_table(plan->layout.codec));
   const double coarseness =
       2.0 * nbk_max(self->stage_bytes - STAGE_BYTES, 0) / MEMORY_BYTES_PER_CLOCK;
-  return waves * self->k_iters * (k_iter + unhidden * busy) + ends * BLOCK_CLOCKS + coarseness;
+  // Scales within a K tile leave a small warp waiting, and a second block fills those gaps.
+  const double filled =
+      self->shares && self->warp_tile == 0 && nbk_is_fine(&plan->layout) ? 0.9 : 1;
+  return waves * self->k_iters * (k_iter + unhidden * busy) * filled + ends * BLOCK_CLOCKS +
+         coarseness;
 }
 
 // The next kernel fetches its first stages as soon as it starts. After a short kernel that should
@@ -156,7 +163,7 @@ static void set_timing(const nbk_matmul_plan *plan, const nbk_resources *resourc
                        nbk_matmul_config *self) {
   const bool is_one_wave = nbk_work_tiles(&self->grid) <= resources->multiprocessors;
   const double bytes =
-      (double)plan->layout.tiles * plan->matrices * self->k_iters * self->row_tile_bytes;
+      (double)nbk_row_tiles(plan) * plan->matrices * self->k_iters * self->row_tile_bytes;
   // Blocks can bunch up if two fit a multiprocessor. They would behind the small kernel that
   // prepares x, and in a long kernel that costs more than sharing gains.
   if (is_one_wave && (nbk_prepares_x(plan, self) || (has_few_tokens(plan) && bytes > LONG_BYTES))) {
@@ -194,7 +201,6 @@ static bool gathers_codes(const nbk_matmul_plan *plan) {
 static nbk_matmul_config search(const nbk_matmul_plan *plan, const nbk_resources *resources,
                                 bool has_resident_x) {
   nbk_matmul_config best = {0};
-  double least = 0;
   for (int32_t choice = 0; choice < NBK_MATMUL_WARP_TILE_COUNT * 2; ++choice) {
     const warp_tile *kernel = &warp_tiles[choice / 2];
     const int32_t m_warps_shift = choice % 2;
@@ -218,10 +224,10 @@ static nbk_matmul_config search(const nbk_matmul_plan *plan, const nbk_resources
       if (next.warps > kernel->warps || !fit_stages(plan, resources, &next)) break;
       spread(plan, resources->multiprocessors, &next);
       const double clocks = clocks_of(plan, resources->multiprocessors, &next);
-      if (best.warps > 0 && clocks >= least) continue;
+      if (best.warps > 0 && clocks >= best.clocks) continue;
       set_timing(plan, resources, &next);
       best = next;
-      least = clocks;
+      best.clocks = (float)clocks;
     }
   }
   return best;

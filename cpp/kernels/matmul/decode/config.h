@@ -25,7 +25,6 @@ typedef struct nbk_decode_regions {
   int32_t weights;       // The ring's stages.
   int32_t x;             // A row for each token: a part for each stage, or all of it.
   int32_t quant_params;  // Gathered from a matrix in place, for each tile of each warp.
-  int32_t scratch;       // Widened ones, likewise.
   int32_t norm;
   int32_t rms_partials;
   int32_t split_sums;  // f32 [split][token][row]. Many take the place of the table and the ring.
@@ -50,10 +49,11 @@ typedef struct nbk_matmul_config {
   // Bytes in shared memory.
   int32_t x_pitch;
   int32_t split_bytes;
-  int32_t row_tile_bytes;
+  int32_t row_tile_bytes;  // Of 16 rows, in a stage.
   int32_t stage_bytes;
   int32_t shared_bytes;
   nbk_decode_regions at;
+  float clocks;  // By the model.
 } nbk_matmul_config;
 
 // The bytes of a token's split sums, padded so that a warp's stores do not collide.

@@ -25,6 +25,8 @@ Kernel<Params> kernel_for(nbk_dtype x, int index) {
   return x == NBK_F16 ? f16_kernel(index) : bf16_kernel(index);
 }
 
+bool supports(const nbk_matmul_plan &plan, const nbk_gpu &) { return plan.x.dtype != NBK_F8_E4M3; }
+
 nbk_status run(const nbk_matmul_plan &plan, const nbk_launch_context &context) {
   const nbk_queue queue = context.queue;
   nbk_resources resources;
@@ -40,7 +42,7 @@ nbk_status run(const nbk_matmul_plan &plan, const nbk_launch_context &context) {
   NBK_TRY(find_resources(queue, kernel, NBK_FAVOUR_SHARED, &resources));
 
   Params params = {};
-  NBK_TRY(make_params(plan, queue, resources.architecture, params));
+  NBK_TRY(make_params(plan, queue, resources.architecture, NBK_TILE, params));
   params.config = config;
   params.scheduler = TileScheduler(plan, config.grid);
   params.epilogue =
@@ -67,6 +69,6 @@ nbk_status load(nbk_queue queue) {
 
 }  // namespace
 
-const Variant<nbk_matmul_plan> kVariant = {supports_all, run, load};
+const Variant<nbk_matmul_plan> kVariant = {supports, run, load};
 
 }  // namespace nbk::matmul::decode

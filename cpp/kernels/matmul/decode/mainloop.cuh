@@ -32,8 +32,6 @@ __device__ __forceinline__ Operands<kTiles, kOctets> first_operands(const Params
     at.x[i] = pin_register(
         x + nbk_min(warp.first_token + i * kOctet + lane_index() / 4, work.tokens - 1) *
                 config.x_pitch);
-  at.scratch = pin_register(shared_memory() + config.at.scratch +
-                            warp.index * kTiles * nbk_scratch_bytes(Codec::kIsInteger));
   return at;
 }
 
@@ -107,12 +105,9 @@ __device__ __forceinline__ void mainloop(const Params &params, const WorkTile &w
 template <nbk_dtype kX, nbk_codec kCodec, class Accumulators>
 __device__ __forceinline__ void run_codec(const Params &params, const WorkTile &work,
                                           const Warp &warp, Accumulators &acc) {
-  constexpr bool kIsInteger = nbk_is_integer(kCodec);
-  if (nbk_is_fine(&params.layout))
-    return mainloop<kX, kCodec, GroupQuantParams<kX, kIsInteger>>(params, work, warp, acc);
-  if (kCodec == NBK_CODEC_INT4 && !params.layout.zero_points.dtype)
-    return mainloop<kX, kCodec, TileQuantParams<kX, false>>(params, work, warp, acc);
-  mainloop<kX, kCodec, TileQuantParams<kX, kIsInteger>>(params, work, warp, acc);
+  with_quant_params<kX, kCodec>(params.layout, [&](auto reader) NBK_INLINE_LAMBDA {
+    mainloop<kX, kCodec, typename decltype(reader)::type>(params, work, warp, acc);
+  });
 }
 
 template <nbk_dtype kX, bool kIsNarrow, class Accumulators>

@@ -22,7 +22,6 @@ struct Operands {
   uint32_t codes[kTiles];
   uint32_t packed_tiles[kTiles];  // For the quant params.
   uint32_t x[kOctets];            // The lane's four columns of the first chunk.
-  uint32_t scratch;
 
   __device__ __forceinline__ uint2 chunk_of_x(int octet, int chunk) const {
     return shared<uint2>(x[octet] + chunk * NBK_TILE * 2);
@@ -69,71 +68,77 @@ __device__ __forceinline__ void multiply(const nbk_weight_layout &, const Codec<
 }
 
 // A tile of ones sums x on the tensor cores, straight into the layout of the accumulators.
-template <nbk_dtype kX, int kTiles, int kOctets, bool kHasZeros>
-__device__ __forceinline__ void add_offset_correction(const nbk_weight_layout &layout, float unit,
-                                                      const GroupQuantParams<kX, kHasZeros> &reader,
+template <nbk_dtype kX, int kTiles, int kOctets, class Reader>
+__device__ __forceinline__ void add_offset_correction(float unit, const Reader &reader,
                                                       const Operands<kTiles, kOctets> &at,
                                                       Accumulators<kTiles, kOctets> &acc) {
-  __syncwarp();
-  reader.widen_corrections(layout, at.packed_tiles, at.scratch);
-  __syncwarp();
   const uint32_t one = pair_of<kX>(unit);
   const uint32_t ones[4] = {one, one, one, one};
-  [[maybe_unused]] constexpr int kTogether = kOctets == 1 ? NBK_TILE_K / NBK_TILE : 1;
-#pragma unroll kTogether
-  for (int chunk = 0; chunk < NBK_TILE_K / NBK_TILE; ++chunk) {
-    float2 corrections[kTiles];
+  constexpr int kTogether = kOctets == 1 ? 4 : 1;
+#pragma unroll 1
+  for (int first = 0; first < Reader::kGroups; first += kTogether) {
+    float2 corrections[kTiles][kTogether];
 #pragma unroll
     for (int i = 0; i < kTiles; ++i)
-      corrections[i] = reader.read_pair(at.scratch + i * nbk_scratch_bytes(kHasZeros), chunk);
+      reader.read_corrections(at.packed_tiles[i], first, corrections[i]);
 #pragma unroll
-    for (int octet = 0; octet < kOctets; ++octet) {
+    for (int n = 0; n < kTogether * kOctets; ++n) {
+      const int next = n / kOctets;
       float totals[4] = {};
-      mma_m16n8k16<kX>(totals, ones, at.chunk_of_x(octet, chunk));
 #pragma unroll
-      for (int i = 0; i < kTiles; ++i) add_scaled(acc.of[i][octet], corrections[i], totals);
+      for (int chunk = 0; chunk < Reader::kChunks; ++chunk)
+        mma_m16n8k16<kX>(totals, ones,
+                         at.chunk_of_x(n % kOctets, (first + next) * Reader::kChunks + chunk));
+#pragma unroll
+      for (int i = 0; i < kTiles; ++i)
+        add_scaled(acc.of[i][n % kOctets], corrections[i][next], totals);
     }
   }
 }
 
 // Any packed tiles.
-template <nbk_dtype kX, nbk_codec kCodec, int kTiles, int kOctets, bool kHasZeros>
+template <nbk_dtype kX, nbk_codec kCodec, int kTiles, int kOctets, bool kHasZeros, int kChunks>
 __device__ __forceinline__ void multiply(const nbk_weight_layout &layout,
                                          const Codec<kX, kCodec> &codec,
-                                         const GroupQuantParams<kX, kHasZeros> &reader,
+                                         const GroupQuantParams<kX, kHasZeros, kChunks> &reader,
                                          const Operands<kTiles, kOctets> &at,
                                          Accumulators<kTiles, kOctets> &acc) {
-  constexpr int kScratch = nbk_scratch_bytes(kHasZeros);
-  reader.widen(at.packed_tiles, at.scratch);
-  __syncwarp();
-  // Many tokens give enough to overlap within one read of codes, which keeps the library small.
-  constexpr int kTogether =
-      kOctets > 2 ? Codec<kX, kCodec>::kChunksInWords : Codec<kX, kCodec>::kChunks;
+  // A warp with few tokens takes more groups at once, so that their latencies overlap.
+  // The others take one read of codes, which saves registers and keeps the library small.
+  constexpr int kTogether = kOctets == 1 ? 4 : Codec<kX, kCodec>::kChunksInWords / kChunks;
 #pragma unroll 1
-  for (int first = 0; first < codec.kChunks; first += kTogether) {
+  for (int first = 0; first < reader.kGroups; first += kTogether) {
+    float2 scales[kTiles][kTogether];
+#pragma unroll
+    for (int i = 0; i < kTiles; ++i) reader.read_scales(at.packed_tiles[i], first, scales[i]);
     uint32_t words[kTiles][4];
 #pragma unroll
     for (int next = 0; next < kTogether; ++next) {
-      uint32_t pairs[kTiles][4];
-      RowQuantParams quant[kTiles];
+      uint32_t pairs[kTiles][kChunks][4];
 #pragma unroll
       for (int i = 0; i < kTiles; ++i) {
-        quant[i] = reader.read(at.scratch + i * kScratch, first + next);
-        codec.widen(at.codes[i], first, next, quant[i].zeros, words[i], pairs[i]);
+        uint32_t zeros[2];
+        reader.read_zeros(at.packed_tiles[i], first + next, zeros);
+#pragma unroll
+        for (int chunk = 0; chunk < kChunks; ++chunk)
+          codec.widen(at.codes[i], first * kChunks, next * kChunks + chunk, zeros, words[i],
+                      pairs[i][chunk]);
       }
 #pragma unroll
       for (int octet = 0; octet < kOctets; ++octet) {
-        const uint2 x = at.chunk_of_x(octet, first + next);
+        float unscaled[kTiles][4] = {};
 #pragma unroll
-        for (int i = 0; i < kTiles; ++i) {
-          float products[4] = {};
-          mma_m16n8k16<kX>(products, pairs[i], x);
-          add_scaled(acc.of[i][octet], quant[i].scales, products);
+        for (int chunk = 0; chunk < kChunks; ++chunk) {
+          const uint2 x = at.chunk_of_x(octet, (first + next) * kChunks + chunk);
+#pragma unroll
+          for (int i = 0; i < kTiles; ++i) mma_m16n8k16<kX>(unscaled[i], pairs[i][chunk], x);
         }
+#pragma unroll
+        for (int i = 0; i < kTiles; ++i) add_scaled(acc.of[i][octet], scales[i][next], unscaled[i]);
       }
     }
   }
-  if (reader.needs_correction()) add_offset_correction(layout, codec.kUnit, reader, at, acc);
+  if (nbk_needs_offset_correction(&layout)) add_offset_correction<kX>(codec.kUnit, reader, at, acc);
 }
 
 }  // namespace nbk::matmul::decode

@@ -9,7 +9,7 @@
 
 namespace nbk::matmul::decode {
 
-struct Params : matmul::Params {
+struct OwnParams {
   nbk_matmul_config config;
   TileScheduler scheduler;
   EpilogueShape epilogue;
@@ -19,6 +19,9 @@ struct Params : matmul::Params {
   bool gathers_quant_params;  // Any others that change along a row.
   bool gathers_codes;
 };
+
+// What a block needs to start comes first, ahead of the matrices and their tensor maps.
+struct Params : OwnParams, matmul::Params {};
 
 // A consumer warp. `tokens` is how many one has.
 struct Warp {

@@ -1,4 +1,5 @@
-// The mma.sync matmul, for any call on any card. It is fastest with few rows of x. See README.md.
+// The mma.sync matmul, for any 16-bit x on any card. It is fastest with few rows of x. See
+// README.md.
 #ifndef CPP_KERNELS_MATMUL_DECODE_VARIANT_CUH
 #define CPP_KERNELS_MATMUL_DECODE_VARIANT_CUH
 

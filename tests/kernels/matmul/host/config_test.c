@@ -3,6 +3,8 @@
 #include <criterion/criterion.h>
 
 #include "cpp/kernels/matmul/decode/config.h"
+#include "cpp/kernels/matmul/tiled/config.h"
+#include "tests/kernels/matmul/tiled_cases.h"
 #include "tests/support/expect.h"
 #include "tests/support/random.h"
 
@@ -29,6 +31,8 @@ static nbk_matmul_plan random_plan(uint64_t *random) {
   nbk_matmul_plan plan = {.tokens = PICK(random, 1, 4, 5, 8, 9, 16, 17, 33, 64, 65, 100000),
                           .rows = (int32_t)rows,
                           .columns = (int32_t)columns,
+                          .batch = 1,
+                          .weight_rows = (int32_t)rows,
                           .x.has_packets = columns > 0,
                           .norm = {.data = PICK(random, 0, 1) ? &somewhere : NULL,
                                    .column_bytes = 4,
@@ -66,4 +70,59 @@ Test(matmul_config, every_card_has_one_that_fits_and_covers_the_output) {
         card->architecture, (int)plan.tokens, plan.rows, plan.columns, plan.matrices,
         plan.layout.codec, plan.layout.packed_tile_bytes, fits ? "wrong cover" : "no fit");
   }
+}
+
+Test(matmul_config, a_tiled_one_fits_and_covers_the_output) {
+  uint64_t random = 2;
+  int taken = 0;
+  for (int i = 0; i < 6000; ++i) {
+    nbk_matmul_plan plan = random_plan(&random);
+    plan.x.row_bytes = nbk_round_up((int64_t)plan.columns, 8) * 2;
+    const nbk_resources *card = &cards[i % COUNT_OF(cards)];
+    const nbk_tiled_config got = nbk_choose_tiled_config(&plan, card, card->architecture == 90);
+    if (got.blocks == 0) continue;
+    ++taken;
+    const bool fits = got.blocks <= card->multiprocessors && got.stages >= 2 &&
+                      got.stages <= NBK_MOST_STAGES && got.shared_bytes <= card->shared_bytes &&
+                      (!got.multicast || got.blocks % 2 == 0);
+    const int32_t most_tiles = got.grid.fewest_tiles + (got.grid.fuller_blocks > 0);
+    const bool covers =
+        got.grid.row_blocks * got.grid.fewest_tiles + got.grid.fuller_blocks == plan.layout.tiles &&
+        got.grid.fewest_tiles > 0 && most_tiles * plan.matrices <= NBK_CONSUMER_WARPS &&
+        got.grid.token_blocks * got.grid.tokens >= plan.tokens;
+    if (!fits || !covers) cr_assert_fail("case %d: %s", i, fits ? "wrong cover" : "no fit");
+  }
+  cr_assert_gt(taken, 3000);
+}
+
+static nbk_matmul_plan packed_plan(tiled_shape shape, nbk_dtype codes) {
+  static uint8_t somewhere;
+  nbk_quantized in = {.group = {1, 128},
+                      .codes = {.dtype = codes, .rank = 2, .shape = {shape.n, shape.k}}};
+  if (codes != NBK_BF16)
+    in.scales = (nbk_view){.dtype = NBK_BF16, .shape = {shape.n, nbk_div_ceil(shape.k, 128)}};
+  nbk_matmul_plan plan = {.tokens = shape.m,
+                          .rows = (int32_t)shape.n,
+                          .columns = (int32_t)shape.k,
+                          .batch = 1,
+                          .weight_rows = (int32_t)shape.n,
+                          .x = {.row_bytes = shape.k * 2, .has_packets = true},
+                          .matrices = 1,
+                          .matrix[0].packed_tiles = &somewhere};
+  cr_assert_eq(nbk_choose_weight_layout("test", &in, false, &plan.layout), NBK_OK);
+  return plan;
+}
+
+Test(matmul_config, the_gpu_tests_reach_every_tile_and_multicast_on_an_h100) {
+  int32_t tokens = 0;
+  int32_t multicasts = 0;
+  for (int i = 0; i < 2 * COUNT_OF(tiled_shapes); ++i) {
+    const nbk_matmul_plan plan = packed_plan(tiled_shapes[i / 2], i % 2 ? NBK_BF16 : NBK_I4);
+    if (!nbk_prefers_tiled(&plan, &cards[2], true)) continue;
+    const nbk_tiled_config got = nbk_choose_tiled_config(&plan, &cards[2], true);
+    tokens |= got.grid.tokens;
+    multicasts |= 1 << got.multicast;
+  }
+  cr_expect_eq(tokens, 16 | 32 | 64 | 128, "%d", tokens);
+  cr_expect_eq(multicasts, 7, "%d", multicasts);
 }

@@ -46,7 +46,7 @@ static void refuse_plain(void) {
   EXPECT_REFUSAL(nbk_weight_init(NULL, &in.codes), NBK_INVALID, "nbk_weight_init: out is NULL");
   EXPECT_REFUSAL(nbk_weight_init(&out, NULL), NBK_INVALID, "in is NULL");
   NOT_PLAIN(in.codes.data = NULL, NBK_INVALID, "its data is NULL");
-  NOT_PLAIN(in.codes.dtype = NBK_F32, NBK_UNSUPPORTED, "in is f32, and must be f16 or bf16");
+  NOT_PLAIN(in.codes.dtype = NBK_F64, NBK_UNSUPPORTED, "in is f64, and must be f16, bf16 or f32");
   NOT_PLAIN(in.codes.dtype = NBK_I8, NBK_UNSUPPORTED, "use nbk_weight_init_quantized");
   NOT_PLAIN(in.codes.rank = 1, NBK_INVALID, "in has shape [6], and must be a matrix");
   NOT_PLAIN(in.codes.shape[0] = (1 << 30) + 1, NBK_TOO_LARGE, "the limit is 2^30 for each axis");

@@ -10,9 +10,9 @@ namespace nbk {
 struct Mbarrier {
   uint32_t address;
 
-  // For one thread, ahead of a __syncthreads.
-  __device__ __forceinline__ void init(int warps) const {
-    asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(address), "r"(warps * kWarp)
+  // For one thread, ahead of a __syncthreads. `threads` arrive alone.
+  __device__ __forceinline__ void init(int warps, int threads = 0) const {
+    asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(address), "r"(warps * kWarp + threads)
                  : "memory");
 #if __CUDA_ARCH__ >= 900
     asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");

@@ -76,6 +76,34 @@ __device__ __forceinline__ void tma_load_bulk(uint32_t to, const void *from, int
 #undef NBK_BULK
 }
 #undef NBK_OWN_SHARED
+
+// These write the same place, and complete the same barrier, in both blocks of a cluster of two.
+// They are quick only on sm_90a.
+#define NBK_TO_PAIR ".shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster "
+constexpr uint16_t kBothBlocks = 3;
+
+__device__ __forceinline__ void tma_multicast(uint32_t to, const nbk_tensor_map *map, int x, int y,
+                                              Mbarrier done) {
+  asm volatile("cp.async.bulk.tensor.2d" NBK_TO_PAIR "[%0], [%1, {%2, %3}], [%4], %5;" ::"r"(to),
+               "l"(map), "r"(x), "r"(y), "r"(done.address), "h"(kBothBlocks)
+               : "memory");
+}
+
+__device__ __forceinline__ void tma_multicast(uint32_t to, const nbk_tensor_map *map, int x, int y,
+                                              int z, Mbarrier done) {
+  asm volatile("cp.async.bulk.tensor.3d" NBK_TO_PAIR
+               "[%0], [%1, {%2, %3, %4}], [%5], %6;" ::"r"(to),
+               "l"(map), "r"(x), "r"(y), "r"(z), "r"(done.address), "h"(kBothBlocks)
+               : "memory");
+}
+
+__device__ __forceinline__ void tma_multicast_bulk(uint32_t to, const void *from, int bytes,
+                                                   Mbarrier done) {
+  asm volatile("cp.async.bulk" NBK_TO_PAIR "[%0], [%1], %2, [%3], %4;" ::"r"(to), "l"(from),
+               "r"(bytes), "r"(done.address), "h"(kBothBlocks)
+               : "memory");
+}
+#undef NBK_TO_PAIR
 #endif
 
 }  // namespace nbk

@@ -48,9 +48,9 @@ __global__ void __launch_bounds__(kWarpgroup) multiply(const __grid_constant__ P
   wgmma_fence();
 #pragma unroll
   for (int i = 0; i < kHalfK / 16; ++i)
-    wgmma_m64k16<NBK_BF16>(acc, a[i], wgmma_descriptor(shared_memory() + i * 32), i > 0);
+    wgmma<NBK_BF16>(acc, a[i], wgmma_descriptor(shared_memory() + i * 32), i > 0);
   wgmma_commit();
-  wgmma_wait<0>(acc);
+  wgmma_wait_for(acc);
 
   for (int i = 0; i < kSums; ++i) own.sums[threadIdx.x][i] = acc[i];
   cluster_sync();

@@ -1,0 +1,80 @@
+// The tiled kernel: persistent, warp-specialised blocks. `Tile` is MmaSyncTile or sm90a's
+// WgmmaTile.
+#ifndef CPP_KERNELS_MATMUL_TILED_KERNEL_CUH
+#define CPP_KERNELS_MATMUL_TILED_KERNEL_CUH
+
+#include "cpp/kernels/matmul/tiled/mainloop.cuh"
+#include "cpp/kernels/matmul/tiled/scales.cuh"
+#include "cpp/kernels/matmul/tiled/store.cuh"
+
+namespace nbk::matmul::tiled {
+
+template <class Tile>
+__device__ __forceinline__ void sync_cluster_or_block([[maybe_unused]] const Params &params) {
+#if __CUDA_ARCH__ >= 900
+  if constexpr (Tile::kHasClusters) {
+    if (params.config.multicast) return cluster_sync();
+  }
+#endif
+  __syncthreads();
+}
+
+// A block must stay while the other in its cluster can still arrive at its barriers.
+template <class Tile>
+__device__ __forceinline__ void leave_cluster([[maybe_unused]] const Params &params) {
+#if __CUDA_ARCH__ >= 900
+  if constexpr (Tile::kHasClusters) {
+    if (params.config.multicast) cluster_sync();
+  }
+#endif
+}
+
+template <class Tile>
+__global__ void __launch_bounds__(kThreads, 1)
+    multiply_tiles(const __grid_constant__ Params params) {
+  const nbk_tiled_config &config = params.config;
+  const int warp = warp_index();
+  const bool has_scale_producer = streams_scales(params, Tile::kKind);
+  allow_next_kernel();
+  if (threadIdx.x < config.stages) {
+    const Stage stage = SharedStorage::stage(static_cast<int>(threadIdx.x));
+    stage.full().init(2 + Producer<Tile>::kWarpsForX + has_scale_producer);
+    stage.empty().init(NBK_CONSUMER_WARPS, config.multicast ? NBK_CONSUMER_WARPS : 0);
+  }
+  if (threadIdx.x / 2 == kWarp / 2) warpgroup_barrier(threadIdx.x % 2).init(kGroupWarps);
+  sync_cluster_or_block<Tile>(params);
+
+  if (warp >= NBK_CONSUMER_WARPS) {
+    Tile::become_producer();
+    const int role = warp - NBK_CONSUMER_WARPS;
+    if (role < 2) {
+      Producer<Tile>::copy_weights(params, role);
+    } else if (role < 2 + Producer<Tile>::kWarpsForX) {
+      Producer<Tile>::copy_x(params, role - 2);
+    } else if (has_scale_producer) {
+      ScaleProducer<Tile>::run(params);
+    }
+    cp_async_wait_all();
+    leave_cluster<Tile>(params);
+  } else {
+    Tile::become_consumer();
+    wait_for_earlier_kernels();
+    if constexpr (Tile::kKind == Kind::kNibbles || Tile::kKind == Kind::kBytes) {
+      if (nbk_uses_table(params.layout.codec)) build_table<Tile::kX>(params, NBK_CONSUMER_WARPS);
+    }
+    PipelineConsumer<Tile> pipeline;
+#pragma unroll 1
+    for (uint32_t index = blockIdx.x; index < params.scheduler.count(); index += gridDim.x) {
+      typename Mainloop<Tile>::Sums total;
+      Mainloop<Tile>::run(params, pipeline, total);
+      // Worked out only now, to leave the mainloop its registers.
+      store<Tile::kKind == Kind::kFp8 ? NBK_BF16 : Tile::kX>(
+          params, params.scheduler.tile(pin_register(index)), total);
+    }
+    leave_cluster<Tile>(params);
+  }
+}
+
+}  // namespace nbk::matmul::tiled
+
+#endif  // CPP_KERNELS_MATMUL_TILED_KERNEL_CUH
