@@ -276,6 +276,7 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "nbk_weight_pack": (_status, _exec, _weight, _view, _quantized, _packing),
     "nbk_weight_dequantize": (_status, _exec, _view, _weight, _dequantize),
     "nbk_matmul": (_status, _exec, _view, _view, _weight, _matmul),
+    "nbk_matmul_quantized": (_status, _exec, _view, _quantized, _weight, _matmul),
     "nbk_matmul_workspace": (_status, _bytes, c_int64, _weight, _matmul),
     "nbk_cache_append": (_status, _exec, _cache, _cache, _view, _view, _view, _append),
     "nbk_cache_gather": (_status, _exec, _view, _cache, _table, POINTER(nbk_cache_gather_options)),

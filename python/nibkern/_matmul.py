@@ -4,8 +4,12 @@ from ctypes import pointer
 from typing import Literal
 
 from . import _abi as abi
+from ._batch import stacked_like
 from ._call import Call, struct_of
+from ._errors import Error, Status
+from ._layout import shape_of
 from ._library import lib, query_bytes
+from ._quantize import Quantized
 from ._scalars import choice, flag, integer, needs, single
 from ._streams import Stream
 from ._tracing import eager
@@ -15,10 +19,39 @@ from ._weight import Weight
 Activation = Literal["none", "silu", "gelu", "gelu_tanh"]
 
 
+def _check_x(x: abi.nbk_view, is_quantized: bool, weight: Weight) -> None:
+    """C takes any x of rank 3 for a batch. Here the weight says, so leading axes never are one."""
+    if weight.batch is None:
+        if x.rank in (1, 2):
+            return
+        wanted = "[M, K] or [K]; reshape it, or for a batch make the weight from [B, N, K]"
+    elif is_quantized:
+        raise Error(
+            Status.UNSUPPORTED, "weight is a batch, so x must be f16 or bf16, not quantized"
+        )
+    elif x.rank == 3 and x.shape[0] == weight.batch:
+        return
+    else:
+        wanted = f"[{weight.batch}, M, {weight.columns}], for a weight of {list(weight._shape)}"
+    raise Error(Status.INVALID, f"x has shape {list(shape_of(x))}, and must be {wanted}")
+
+
+def _check_up(up: Weight, weight: Weight) -> None:
+    if up._shape != weight._shape:
+        shapes = f"weight has shape {list(weight._shape)} and up {list(up._shape)}"
+        raise Error(Status.INVALID, f"{shapes}; they must be equal")
+
+
+def _bias(call: Call, name: str, bias: Tensor | None, weight: Weight) -> object:
+    if bias is None or weight.batch is None:
+        return call.optional(name, bias)
+    return pointer(stacked_like(name, call.view(name, bias), weight._shape[:2]))
+
+
 @eager
 def matmul(
     out: Tensor,
-    x: Tensor,
+    x: Tensor | Quantized,
     weight: Weight,
     /,
     *,
@@ -39,36 +72,46 @@ def matmul(
 
     x is [M, K] or [K], of f16 or bf16. With `norm` and `epsilon`, x first goes through rms_norm.
     `constant_weights` promises that no work in flight writes the weights or the norm.
+
+    x may be a Quantized of f8_e4m3 if the weight is one too; there is then no `norm`.
+    With a weight made from [B, N, K], x is [B, M, K], out [B, M, N] and a bias [B, N].
     """
     call = Call(stream, overlap)
     if norm is not None:
         needs("norm", "epsilon", epsilon)
-    target, source = call.view("out", out, written=True), call.view("x", x)
+    target = call.view("out", out, written=True)
+    if isinstance(x, Quantized):
+        op, source = lib.nbk_matmul_quantized, call.operand("x", x, Quantized)
+        elements = x._struct.codes
+    else:
+        op = lib.nbk_matmul
+        source = elements = call.view("x", x)
     matrix = call.operand("weight", weight, Weight)
+    _check_x(elements, isinstance(x, Quantized), weight)
+    rows = elements.shape[elements.rank - 2] if elements.rank > 1 else 1
     options = abi.sized(
         abi.nbk_matmul_options,
         flags=flag("constant_weights", constant_weights, abi.NBK_MATMUL_CONSTANT_WEIGHTS),
-        bias=call.optional("bias", bias),
+        bias=_bias(call, "bias", bias, weight),
         residual=call.optional("residual", residual),
-        up_bias=call.optional("up_bias", up_bias),
+        up_bias=_bias(call, "up_bias", up_bias, weight),
         norm=call.optional("norm", norm),
         epsilon=0 if epsilon is None else single("epsilon", epsilon),
         activation=choice("activation", activation, "NBK_ACTIVATION"),
     )
     if up is not None:
         call.operand("up", up, Weight)
+        _check_up(up, weight)
         options.up = pointer(up._struct)
     call.run(
-        lib.nbk_matmul,
+        op,
         target,
         source,
         matrix,
         options,
         device_status=device_status,
         workspace=workspace,
-        workspace_bytes=lambda: query_bytes(
-            lib.nbk_matmul_workspace, source.shape[0] if source.rank == 2 else 1, matrix, options
-        ),
+        workspace_bytes=lambda: query_bytes(lib.nbk_matmul_workspace, rows, matrix, options),
     )
 
 
@@ -76,11 +119,12 @@ def matmul(
 def matmul_workspace(
     rows: int, weight: Weight, /, *, up: Weight | None = None, norm: Tensor | None = None
 ) -> int:
-    """The bytes of `workspace` for any matmul of up to `rows` rows of x."""
+    """The bytes of `workspace` for any matmul of up to `rows` rows of x: M, in a batch too."""
     matrix = struct_of("weight", weight, Weight)
     options = abi.sized(abi.nbk_matmul_options)
     if up is not None:
         options.up = pointer(struct_of("up", up, Weight))
+        _check_up(up, weight)
     if norm is not None:
         options.norm = pointer(as_view("norm", norm)._struct)
     return query_bytes(lib.nbk_matmul_workspace, integer("rows", rows), matrix, options)

@@ -2,6 +2,7 @@
 
 from . import _abi as abi
 from ._call import Call
+from ._errors import Error, Status
 from ._library import lib, query_bytes
 from ._matmul import Activation
 from ._scalars import choice, integer, single
@@ -24,10 +25,13 @@ def embed(
 ) -> None:
     """out[i] = table[ids[i]]. An id outside the table is a fault."""
     call = Call(stream, overlap)
+    target, matrix = call.view("out", out, written=True), call.operand("table", table, Weight)
+    if table.batch is not None:
+        raise Error(Status.INVALID, f"table has shape {list(table._shape)}, and must be [N, K]")
     call.run(
         lib.nbk_embed,
-        call.view("out", out, written=True),
-        call.operand("table", table, Weight),
+        target,
+        matrix,
         call.view("ids", ids),
         None,
         device_status=device_status,

@@ -27,6 +27,7 @@ class Quantized(Operand):
     """
 
     __slots__ = ()
+    _struct: abi.nbk_quantized
 
     @eager
     def __init__(

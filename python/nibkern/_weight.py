@@ -1,8 +1,10 @@
 """Matrices made ready for matmul and embed."""
 
 from . import _abi as abi
+from ._batch import stacked, stacked_like, stacked_quantized
 from ._call import Call, Operand, struct_of
 from ._cast import Overflow
+from ._layout import shape_of
 from ._library import check, lib, query_bytes
 from ._quantize import Quantized, dequantize_options
 from ._scalars import flag, parse_device
@@ -12,12 +14,14 @@ from ._view import Tensor, as_view
 
 
 class Weight(Operand):
-    """An [N, K] matrix, used in place and kept alive: f16, bf16, or quantized to 8 bits.
+    """An [N, K] matrix, used in place and kept alive: f16, bf16, f32, or quantized to 8 bits.
 
-    Other quantized matrices are refused as UNSUPPORTED, and need weight_pack.
+    Other quantized matrices are refused as UNSUPPORTED, and need weight_pack. [B, N, K] makes a
+    batch of B matrices for matmul; its first two axes must merge without a copy.
     """
 
-    __slots__ = ()
+    __slots__ = ("_shape",)
+    _shape: tuple[int, ...]
     _struct: abi.nbk_weight
 
     @eager
@@ -26,20 +30,33 @@ class Weight(Operand):
         if isinstance(matrix, Quantized):
             self._views = matrix._views
             source = struct_of("matrix", matrix, Quantized)
-            check(lib.nbk_weight_init_quantized(self._struct, source))
+            self._shape = shape_of(source.codes)
+            check(lib.nbk_weight_init_quantized(self._struct, _as_matrix(source)))
         else:
             self._views = {"matrix": as_view("matrix", matrix)}
-            check(lib.nbk_weight_init(self._struct, self._views["matrix"]._struct))
+            view = self._views["matrix"]._struct
+            self._shape = shape_of(view)
+            view = stacked("matrix", view) if view.rank == 3 else view
+            check(lib.nbk_weight_init(self._struct, view))
+
+    @property
+    def batch(self) -> int | None:
+        """B, or None for a single matrix."""
+        return self._shape[0] if len(self._shape) == 3 else None
 
     @property
     def rows(self) -> int:
         """N."""
-        return int(self._struct.rows)
+        return self._shape[-2]
 
     @property
     def columns(self) -> int:
         """K."""
-        return int(self._struct.columns)
+        return self._shape[-1]
+
+
+def _as_matrix(source: abi.nbk_quantized) -> abi.nbk_quantized:
+    return stacked_quantized("matrix", source) if source.codes.rank == 3 else source
 
 
 def _pack_options(many_rows: bool) -> abi.nbk_weight_pack_options:
@@ -57,7 +74,7 @@ def weight_packed_size(
         source = struct_of("matrix", matrix, Quantized)
     else:
         source = abi.sized(abi.nbk_quantized, codes=as_view("matrix", matrix)._struct)
-    options = _pack_options(many_rows)
+    source, options = _as_matrix(source), _pack_options(many_rows)
     return query_bytes(lib.nbk_weight_packed_size, source, parse_device(device), options)
 
 
@@ -72,18 +89,26 @@ def weight_pack(
     stream: Stream | None = None,
     overlap: bool = False,
 ) -> Weight:
-    """Copies `matrix` into a contiguous u8 buffer. The result keeps only the buffer alive."""
+    """Copies `matrix` into a contiguous u8 buffer. The result keeps only the buffer alive.
+
+    [B, N, K] makes a batch, as for Weight. An f32 matrix cannot be packed: give it to Weight.
+    """
     call = Call(stream, overlap)
     weight = Weight.__new__(Weight)
     weight._struct = abi.nbk_weight()
     weight._views = {"buffer": as_view("buffer", buffer)}
+    target = call.view("buffer", weight._views["buffer"], written=True)
+    if isinstance(matrix, Quantized):
+        call.operand("matrix", matrix, Quantized)
+        source = matrix._struct
+    else:
+        source = abi.sized(abi.nbk_quantized, codes=call.view("matrix", matrix))
+    weight._shape = shape_of(source.codes)
     call.run(
         lib.nbk_weight_pack,
         weight._struct,
-        call.view("buffer", weight._views["buffer"], written=True),
-        call.operand("matrix", matrix, Quantized)
-        if isinstance(matrix, Quantized)
-        else abi.sized(abi.nbk_quantized, codes=call.view("matrix", matrix)),
+        target,
+        _as_matrix(source),
         _pack_options(many_rows),
         device_status=device_status,
     )
@@ -103,10 +128,11 @@ def weight_dequantize(
 ) -> None:
     """out = the values of the matrix that `weight` was made from."""
     call = Call(stream, overlap)
+    target, matrix = call.view("out", out, written=True), call.operand("weight", weight, Weight)
     call.run(
         lib.nbk_weight_dequantize,
-        call.view("out", out, written=True),
-        call.operand("weight", weight, Weight),
+        target if weight.batch is None else stacked_like("out", target, weight._shape),
+        matrix,
         dequantize_options(overflow),
         device_status=device_status,
     )

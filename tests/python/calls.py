@@ -29,8 +29,12 @@ class Tensors(dict):
     def workspace(self):
         return {"workspace": self.out("workspace", 1 << 20, dtype=torch.uint8)}
 
-    def weight(self, name):
-        return nk.Weight(self.read(f"{name}.matrix", 16, 16))
+    def weight(self, name, *batch):
+        return nk.Weight(self.read(f"{name}.matrix", *batch, 16, 16))
+
+    def fp8(self, name):
+        codes = self.read(f"{name}.codes", 16, 16, dtype=torch.float8_e4m3fn)
+        return nk.Quantized(codes, self.read(f"{name}.scales", 1, 1))
 
     def quantized(self, name, make):
         return nk.Quantized(
@@ -72,6 +76,7 @@ def rope(t):
 
 
 F32 = torch.float32
+# A further form of an op is named "op:form".
 BUILDERS = {
     "cast": lambda t: (nk.cast, [t.out("out", 4), t.read("x", 4)], {}),
     "fill_constant": lambda t: (nk.fill_constant, [t.out("out", 4), 2], {}),
@@ -104,6 +109,16 @@ BUILDERS = {
         [t.out("out", 16), t.read("x", 16), t.weight("weight")],
         {name: t.read(name, 16) for name in ("bias", "residual", "up_bias", "norm")}
         | {"up": t.weight("up"), "epsilon": 1e-5, **t.status(), **t.workspace()},
+    ),
+    "matmul:fp8": lambda t: (
+        nk.matmul,
+        [t.out("out", 16, 16), t.fp8("x"), nk.Weight(t.fp8("weight"))],
+        {},
+    ),
+    "matmul:batch": lambda t: (
+        nk.matmul,
+        [t.out("out", 2, 1, 16), t.read("x", 2, 1, 16), t.weight("weight", 2)],
+        {name: t.read(name, 2, 16) for name in ("bias", "up_bias")} | {"up": t.weight("up", 2)},
     ),
     "cache_append": lambda t: (
         nk.cache_append,

@@ -123,15 +123,19 @@ def test_the_probe_rejects_wrong_claims(tmp_path):
 
 
 def public_headers():
-    umbrella = (CPP / "nibkern.h").read_text()
-    paths = [*re.findall(r"#include <nibkern/(.+)>", umbrella), "types/scalar.h"]
-    return {path: (CPP / path).read_text() for path in paths}
+    headers, waiting = {}, ["nibkern.h", "types/scalar.h"]
+    while waiting:
+        if (path := waiting.pop()) not in headers:
+            headers[path] = (CPP / path).read_text()
+            # The formats have claims of their own, and their traits are not mirrored.
+            waiting += re.findall(r"#include <nibkern/(?!types/)(.+)>", headers[path])
+    return headers
 
 
 def test_every_op_has_a_function():
     kernels = "".join(text for path, text in public_headers().items() if "kernels/" in path)
     ops = set(re.findall(r"NBK_API \w+ nbk_(\w+)\(", kernels))
-    assert ops - set(nk.__all__) == {"weight_init", "weight_init_quantized"}
+    assert ops - set(nk.__all__) == {"weight_init", "weight_init_quantized", "matmul_quantized"}
 
 
 def test_no_flag_or_enum_member_is_left_out():

@@ -153,6 +153,7 @@ def keywords(*annotations):
     return [
         (name, keyword)
         for name in CALLS
+        if ":" not in name
         for keyword, parameter in inspect.signature(getattr(nk, name)).parameters.items()
         if parameter.kind is parameter.KEYWORD_ONLY and parameter.annotation in annotations
     ]

@@ -6,8 +6,10 @@ import runpy
 from pathlib import Path
 
 import pytest
+import torch
 
 import nibkern as nk
+from support import assert_close
 
 ROOT = Path(__file__).resolve().parents[2]
 
@@ -29,7 +31,11 @@ def test_llama_notices_wrong_attention(main, monkeypatch):
 
 def test_the_manuals_code_runs(device):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.S)
-    names = {}
-    exec("\n".join(blocks).replace('"cuda:0"', repr(device)), names)
+    names, forms = {}, {}
+    for block, scope in zip(blocks, [names, forms], strict=True):
+        exec(block.replace('"cuda:0"', repr(device)), scope)
     want = names["x"].float() @ names["matrix"].float().T
     assert (names["out"] - want).norm() < 0.15 * want.norm()  # The error of 4 bits is about 0.12.
+    assert_close(forms["y"], forms["activations"] @ forms["matrix"].T, bits=4)
+    want = torch.einsum("thk,hnk->thn", forms["q"].double(), forms["heads"].double())
+    assert_close(forms["out"], want, bits=9)

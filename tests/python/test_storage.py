@@ -23,7 +23,7 @@ routes = pytest.mark.parametrize("route", [lambda x: x, nk.View], ids=["own", "v
 def test_every_op_has_a_call():
     functions = {n: f for n in nk.__all__ if inspect.isfunction(f := getattr(nk, n))}
     ops = {name for name, f in functions.items() if "overlap" in inspect.signature(f).parameters}
-    assert ops == set(BUILDERS)
+    assert ops == {name.partition(":")[0] for name in BUILDERS}
 
 
 @every_op
