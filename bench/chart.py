@@ -2,30 +2,29 @@
 """Draws the README's chart from the --json output of bench and of peers.py."""
 
 import argparse
-import json
 from pathlib import Path
 
 import matplotlib
 from matplotlib.figure import Figure
 
+from tables import compare
+
 LABELS = {
-    "step/1B/int4": "Decode step, 1B, int4",
     "step/8B/int4": "Decode step, 8B, int4",
-    "step/1B/bf16": "Decode step, 1B, bf16",
     "step/8B/bf16": "Decode step, 8B, bf16",
-    "matmul/int4/m1/28672x4096": "Matmul, int4, 1 row, 28672 × 4096",
-    "matmul/bf16/m1/4096x4096": "Matmul, bf16, 1 row, 4096 × 4096",
+    "matmul/int4/m1/28672x4096": "Matmul, int4, 1 row",
+    "matmul/int4/m16/28672x4096": "Matmul, int4, 16 rows",
+    "matmul/int4/m64/28672x4096": "Matmul, int4, 64 rows",
+    "matmul/int4/m256/28672x4096": "Matmul, int4, 256 rows",
+    "matmul/int4/m4096/28672x4096": "Matmul, int4, 4,096 rows",
+    "matmul/bf16/m256/28672x4096": "Matmul, bf16, 256 rows",
+    "matmul/bf16/m4096/28672x4096": "Matmul, bf16, 4,096 rows",
+    "matmul/f8-f8/m16/28672x4096": "Matmul, fp8, 16 rows",
+    "matmul/f8-f8/m4096/28672x4096": "Matmul, fp8, 4,096 rows",
     "attention/bf16/b1/s8192": "Attention, 1 request of 8,192",
     "attention/bf16/b64/s4096": "Attention, 64 requests of 4,096",
-    "quantize/f8_e4m3/row": "Quantize to fp8",
-    "cast/bf16-f32": "Cast bf16 to f32",
 }
-
-
-def read_times(path: Path) -> list[tuple[str, float, str]]:
-    """Each case that has a time, with its peer if it has one."""
-    rows = [json.loads(line) for line in path.read_text().splitlines()]
-    return [(row["case"], row["us"], row.get("peer", "")) for row in rows if "us" in row]
+FASTER, SLOWER = "#2f6f9f", "#c8642d"
 
 
 def main() -> None:
@@ -33,21 +32,27 @@ def main() -> None:
     for name in ("ours", "peers", "chart"):
         parser.add_argument(name, type=Path)
     arguments = parser.parse_args()
-    ours = {case: us for case, us, _ in read_times(arguments.ours)}
-    slowest_first = sorted(read_times(arguments.peers), key=lambda row: -row[1])
-    peers = {case: (us, peer) for case, us, peer in slowest_first}
-    if missing := [case for case in LABELS if case not in ours or case not in peers]:
+    comparisons = compare(arguments.ours, arguments.peers, tuple(LABELS))
+    if missing := [case for case in LABELS if case not in comparisons]:
         parser.error(f"both files must have a time for {', '.join(missing)}")
+    rows = [comparisons[case] for case in LABELS]
 
     matplotlib.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "nibkern"})
-    figure = Figure(figsize=(8, 3.6), layout="constrained")
+    figure = Figure(figsize=(8, 4.6), layout="constrained")
     axes = figure.subplots()
-    ratios = [peers[case][0] / ours[case] for case in LABELS]
-    bars = axes.barh(list(LABELS.values()), ratios, color="#2f6f9f")
-    notes = [f"{ratio:.2f}, {peers[case][1]}" for case, ratio in zip(LABELS, ratios, strict=True)]
-    axes.bar_label(bars, notes, padding=8)
+    ratios = [row.speedup for row in rows]
+    colors = [FASTER if ratio >= 1 else SLOWER for ratio in ratios]
+    axes.barh(list(LABELS.values()), ratios, color=colors)
+    for place, row in enumerate(rows):  # Right of the line at 1, which would cross a loss's note.
+        note = f"{row.speedup:.2f}, {row.peer}"
+        axes.annotate(
+            note, (max(row.speedup, 1), place), (8, 0), textcoords="offset points", va="center"
+        )
     axes.axvline(1, color="black", linewidth=0.8)
-    axes.set(xlim=(0, 1.45 * max(ratios)), xlabel="Speed over the peer named, on an H100")
+    caption = (
+        f"Speed over the best peer, on an {rows[0].device}\nThe matmuls' weights are 28672 × 4096"
+    )
+    axes.set(xlim=(0, 1.45 * max(1, *ratios)), xlabel=caption)
     axes.invert_yaxis()
     axes.spines[["top", "right"]].set_visible(False)
     figure.savefig(arguments.chart, metadata={"Date": None, "Creator": None})
