@@ -1,16 +1,17 @@
 #!/usr/bin/env python3
-"""Times PyTorch, cuBLAS and cuDNN on the benchmark's GPU cases and by its method."""
+"""Times other libraries' kernels on the benchmark's GPU cases and by its method."""
 
 import argparse
 import json
 import sys
+from collections.abc import Callable, Iterable
 
 import torch
 
 from peer_ops import attention, elementwise, matmul, step
 from peer_ops.timing import Result
 
-MEASURES = {
+MEASURES: dict[str, Callable[[str], Iterable[Result]]] = {
     **dict.fromkeys(elementwise.CASES, elementwise.measure),
     **dict.fromkeys(matmul.CASES, matmul.measure),
     **dict.fromkeys(attention.CASES, attention.measure),
@@ -28,7 +29,8 @@ def as_json(name: str, result: Result) -> str:
 
 
 def as_text(name: str, result: Result) -> str:
-    figure = "failed" if result.us is None else f"{result.us:.2f}"
+    no_figure = "absent" if result.is_absent else "failed"
+    figure = no_figure if result.us is None else f"{result.us:.2f}"
     return f"{name:48} {figure:>10}   {result.peer}{': ' if result.note else ''}{result.note}"
 
 

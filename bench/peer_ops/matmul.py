@@ -1,18 +1,22 @@
-"""The matmuls of cuBLAS and PyTorch."""
+"""The matmul's cases and the peers of each, with the calls of cuBLAS and PyTorch."""
 
+import importlib.util
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 
+from peer_ops.humming_matmul import prepare_humming
 from peer_ops.timing import BF16, COLD_BYTES, E4M3, F16, Result, attempt, time_calls
+from peer_ops.vllm_matmul import prepare_cutlass, prepare_machete, prepare_marlin
+from peer_ops.weights import SAMPLED_ROWS, F8Operands, Int4Scheme, PreparedMatmul
 
-MatmulCall = Callable[[int], torch.Tensor]
-# The call on a set, the x that it uses, and the sampled rows of every set's weights.
-PreparedMatmul = tuple[MatmulCall, torch.Tensor, torch.Tensor]
 INT4_GROUP = 128
-SAMPLED_ROWS = slice(None, None, 509)
+INT4, INT4_G32 = Int4Scheme(INT4_GROUP, False), Int4Scheme(32, True)
+# As in the benchmark, a larger output counts among a set's bytes.
+MOST_CACHED_TOKENS = 256
 
 
 def prepare_linear(x: torch.Tensor, sets: int, rows: int) -> PreparedMatmul:
@@ -30,6 +34,17 @@ def prepare_f8(x: torch.Tensor, sets: int, rows: int) -> PreparedMatmul:
         return torch._scaled_mm(x, weights[i].t(), one, scale, out_dtype=BF16)
 
     return call, x, weights[:, SAMPLED_ROWS].float() * scale
+
+
+def prepare_f8_rows(x: torch.Tensor, sets: int, rows: int) -> PreparedMatmul:
+    f8 = F8Operands(x, sets, rows)
+
+    def call(i: int) -> torch.Tensor:
+        return torch._scaled_mm(
+            f8.x, f8.codes[i].t(), f8.x_scales, f8.scales[i].t(), out_dtype=BF16
+        )
+
+    return f8.with_call(call)
 
 
 def prepare_int8(x: torch.Tensor, sets: int, rows: int) -> PreparedMatmul:
@@ -59,16 +74,47 @@ def prepare_int4(x: torch.Tensor, sets: int, rows: int) -> PreparedMatmul:
 class MatmulPeer:
     name: str
     prepare: Callable[[torch.Tensor, int, int], PreparedMatmul]
+    module: str = "torch"
+    most_tokens: float = math.inf
+
+
+@dataclass(frozen=True)
+class WeightFormat:
     bytes_per_weight: float
+    peers: list[MatmulPeer]
     x_format: torch.dtype = BF16
 
 
-MATMUL_PEERS = {
-    "bf16": MatmulPeer("cuBLAS", prepare_linear, 2),
-    "f16": MatmulPeer("cuBLAS", prepare_linear, 2, F16),
-    "f8_e4m3": MatmulPeer("cuBLASLt", prepare_f8, 1),
-    "int8": MatmulPeer("PyTorch int8pack", prepare_int8, 1),
-    "int4": MatmulPeer("PyTorch tinygemm", prepare_int4, 0.5 + 2 / INT4_GROUP),
+FORMATS = {
+    "bf16": WeightFormat(2, [MatmulPeer("cuBLAS", prepare_linear)]),
+    "f16": WeightFormat(2, [MatmulPeer("cuBLAS", prepare_linear)], F16),
+    "f8_e4m3": WeightFormat(1, [MatmulPeer("cuBLASLt", prepare_f8)]),
+    "f8-f8": WeightFormat(
+        1,
+        [
+            MatmulPeer("CUTLASS", prepare_cutlass, "vllm"),
+            MatmulPeer("PyTorch scaled_mm", prepare_f8_rows),
+        ],
+    ),
+    "int8": WeightFormat(1, [MatmulPeer("PyTorch int8pack", prepare_int8)]),
+    "int4": WeightFormat(
+        INT4.bytes_per_weight,
+        [
+            MatmulPeer("Marlin", partial(prepare_marlin, INT4), "vllm"),
+            MatmulPeer("Machete", partial(prepare_machete, INT4), "vllm"),
+            MatmulPeer("Humming", partial(prepare_humming, INT4), "humming"),
+            # Its time grows with every 16 tokens, and is ten times the others' at 64.
+            MatmulPeer("PyTorch tinygemm", prepare_int4, most_tokens=64),
+        ],
+    ),
+    # Machete has no groups of 32, and tinygemm no integer zero points.
+    "int4-g32": WeightFormat(
+        INT4_G32.bytes_per_weight,
+        [
+            MatmulPeer("Marlin", partial(prepare_marlin, INT4_G32), "vllm"),
+            MatmulPeer("Humming", partial(prepare_humming, INT4_G32), "humming"),
+        ],
+    ),
 }
 
 # A name ends with <weights>/m<M>/<N>x<K>, which is all that defines the case.
@@ -84,26 +130,44 @@ CASES = [
         for tokens in (1, 16)
         for shape in ("4096x4096", "28672x4096", "4096x14336", "16384x16384")
     ),
-    "matmul/int4/m64/28672x4096",
+    *(
+        f"matmul/int4/m{tokens}/{shape}"
+        for shape in ("4096x4096", "28672x4096", "4096x14336")
+        for tokens in (32, 64, 128, 256, 1024, 4096)
+    ),
+    "matmul/bf16/m256/28672x4096",
+    "matmul/bf16/m1024/4096x4096",
+    "matmul/bf16/m4096/28672x4096",
+    *(f"matmul/f8-f8/m{tokens}/28672x4096" for tokens in (16, 256, 4096)),
+    "matmul/int4-g32/m1/4096x14336",
+    "matmul/int4-g32/m1/11008x2048",
+    "matmul/int4-g32/m1024/4096x14336",
     *(f"other/matmul/f16/m1/{512 << i}x{512 << i}" for i in range(6)),
     *(f"other/matmul/bf16/m{tokens}/28672x4096" for tokens in (1, 64, 128, 256, 512)),
 ]
 
 
-def matmul_us(peer: MatmulPeer, tokens: int, rows: int, columns: int) -> float:
-    sets = math.ceil(COLD_BYTES / (rows * columns * peer.bytes_per_weight))
-    x = torch.randn(tokens, columns, dtype=peer.x_format, device="cuda")
+def matmul_us(
+    peer: MatmulPeer, weights: WeightFormat, tokens: int, rows: int, columns: int
+) -> float:
+    out_bytes = 2 * tokens * rows if tokens > MOST_CACHED_TOKENS else 0
+    sets = math.ceil(COLD_BYTES / (rows * columns * weights.bytes_per_weight + out_bytes))
+    x = torch.randn(tokens, columns, dtype=weights.x_format, device="cuda")
     call, x, sample = peer.prepare(x, sets, rows)
     us, got = time_calls(call, sets)
     wanted = x.double() @ sample.double().mT
     error = (got[..., SAMPLED_ROWS] - wanted).abs().max() / wanted.std()
     if not (got.isfinite().all() and error < 0.05):
-        raise RuntimeError("it gave a wrong result")
+        raise RuntimeError(f"it gave a wrong result, off by {error:.2g} standard deviations")
     return us
 
 
-def measure(name: str) -> list[Result]:
-    weights, tokens, shape = name.split("/")[-3:]
+def measure(name: str) -> Iterator[Result]:
+    format_name, m, shape = name.split("/")[-3:]
+    weights, tokens = FORMATS[format_name], int(m[1:])
     rows, columns = map(int, shape.split("x"))
-    peer = MATMUL_PEERS[weights]
-    return [attempt(peer.name, lambda: matmul_us(peer, int(tokens[1:]), rows, columns))]
+    for peer in weights.peers:
+        if importlib.util.find_spec(peer.module) is None:
+            yield Result(peer.name, None, f"{peer.module} is not installed", is_absent=True)
+        elif tokens <= peer.most_tokens:
+            yield attempt(peer.name, partial(matmul_us, peer, weights, tokens, rows, columns))

@@ -2,6 +2,7 @@
 
 import math
 import statistics
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -10,6 +11,7 @@ import torch
 COLD_BYTES = 400_000_000
 FEWEST_CALLS = 8
 REPEATS = 15
+SETTLING_SECONDS = 0.02
 
 F32, F16, BF16, E4M3 = torch.float32, torch.float16, torch.bfloat16, torch.float8_e4m3fn
 
@@ -19,13 +21,14 @@ class Result:
     peer: str
     us: float | None  # None if the peer failed.
     note: str = ""  # Why it failed, or which of its forms was fastest.
+    is_absent: bool = False
 
 
 def attempt(peer: str, time_us: Callable[[], float], note: str = "") -> Result:
     try:
         return Result(peer, time_us(), note)
     except Exception as error:  # Many are private ops, which a version or a card may lack.
-        return Result(peer, None, str(error).partition("\n")[0])
+        return Result(peer, None, str(error).partition("\n")[0] or repr(error))
 
 
 def capture(run: Callable[[int], None], sets: int) -> tuple[torch.cuda.CUDAGraph, int]:
@@ -42,6 +45,10 @@ def replay_us(graph: torch.cuda.CUDAGraph, calls: int, is_small: bool = False) -
     """A graph that is too small to clear L2 by itself has that done, untimed, before a replay."""
     filler = torch.empty(COLD_BYTES if is_small else 0, dtype=torch.uint8, device="cuda")
     marks = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(REPEATS)]
+    settled = time.monotonic() + SETTLING_SECONDS
+    while time.monotonic() < settled:
+        graph.replay()
+        torch.cuda.synchronize()
     graph.replay()
     for start, end in marks:
         filler.fill_(1)
