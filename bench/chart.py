@@ -10,19 +10,18 @@ from matplotlib.figure import Figure
 from tables import compare
 
 LABELS = {
-    "step/8B/int4": "Decode step, 8B, int4",
-    "step/8B/bf16": "Decode step, 8B, bf16",
-    "matmul/int4/m1/28672x4096": "Matmul, int4, 1 row",
-    "matmul/int4/m16/28672x4096": "Matmul, int4, 16 rows",
-    "matmul/int4/m64/28672x4096": "Matmul, int4, 64 rows",
-    "matmul/int4/m256/28672x4096": "Matmul, int4, 256 rows",
-    "matmul/int4/m4096/28672x4096": "Matmul, int4, 4,096 rows",
-    "matmul/bf16/m256/28672x4096": "Matmul, bf16, 256 rows",
-    "matmul/bf16/m4096/28672x4096": "Matmul, bf16, 4,096 rows",
-    "matmul/f8-f8/m16/28672x4096": "Matmul, fp8, 16 rows",
-    "matmul/f8-f8/m4096/28672x4096": "Matmul, fp8, 4,096 rows",
-    "attention/bf16/b1/s8192": "Attention, 1 request of 8,192",
-    "attention/bf16/b64/s4096": "Attention, 64 requests of 4,096",
+    "matmul/int4/m1/28672x4096": "int4, 1 row, 28672 by 4096",
+    "matmul/int4/m1/4096x14336": "int4, 1 row, 4096 by 14336",
+    "matmul/int4/m16/28672x4096": "int4, 16 rows, 28672 by 4096",
+    "matmul/int4/m16/4096x14336": "int4, 16 rows, 4096 by 14336",
+    "matmul/int4/m64/28672x4096": "int4, 64 rows, 28672 by 4096",
+    "matmul/int4/m64/4096x14336": "int4, 64 rows, 4096 by 14336",
+    "matmul/int4/m4096/28672x4096": "int4, 4,096 rows, 28672 by 4096",
+    "matmul/int4/m4096/4096x14336": "int4, 4,096 rows, 4096 by 14336",
+    "matmul/bf16/m1/4096x4096": "bf16, 1 row, 4096 by 4096",
+    "matmul/bf16/m4096/28672x4096": "bf16, 4,096 rows, 28672 by 4096",
+    "matmul/f8-f8/m16/28672x4096": "fp8, 16 rows, 28672 by 4096",
+    "matmul/f8-f8/m4096/28672x4096": "fp8, 4,096 rows, 28672 by 4096",
 }
 FASTER, SLOWER = "#2f6f9f", "#c8642d"
 
@@ -49,9 +48,7 @@ def main() -> None:
             note, (max(row.speedup, 1), place), (8, 0), textcoords="offset points", va="center"
         )
     axes.axvline(1, color="black", linewidth=0.8)
-    caption = (
-        f"Speed over the best peer, on an {rows[0].device}\nThe matmuls' weights are 28672 × 4096"
-    )
+    caption = f"The matmul's speed over the best peer, on an {rows[0].device}"
     axes.set(xlim=(0, 1.45 * max(1, *ratios)), xlabel=caption)
     axes.invert_yaxis()
     axes.spines[["top", "right"]].set_visible(False)
