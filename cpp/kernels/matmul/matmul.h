@@ -55,8 +55,8 @@ NBK_API nbk_status nbk_matmul_workspace(uint64_t *bytes, int64_t rows, const nbk
 NBK_API nbk_status nbk_matmul(const nbk_exec *exec, const nbk_view *out, const nbk_view *x,
                               const nbk_weight *weight, const nbk_matmul_options *options);
 
-// The same for x in f8_e4m3, as nbk_quantize writes it, on the fp8 tensor cores where a card has
-// them.
+// The same for x in f8_e4m3, as nbk_quantize writes it, on Hopper's fp8 tensor cores. Other
+// cards widen both operands to f16.
 //
 // x          [M, K] or [K], with f32, f16 or bf16 scales and no other part. A scale is for one row
 //            or all, and for all columns or a multiple of 128.
