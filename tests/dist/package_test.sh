@@ -30,7 +30,7 @@ check_library() {
 }
 
 headers=$prefix/include/nibkern
-mapfile -t core_headers < <(sed -n "s|^#include <nibkern/\(.*\)>|$headers/\1|p" "$headers.h")
+mapfile -t core_headers < <(find "$headers" -name '*.h' | grep -vE '/(io/|comm/|dlpack\.h)[^/]*$')
 check_library nibkern c "${core_headers[@]}"
 check_library nibkern_io 'nibkern|jansson' "$headers"/io/*.h
 check_library nibkern_dlpack nibkern "$headers/tensor/dlpack.h"

@@ -78,6 +78,9 @@ Test(matmul_config, a_tiled_one_fits_and_covers_the_output) {
   for (int i = 0; i < 6000; ++i) {
     nbk_matmul_plan plan = random_plan(&random);
     plan.x.row_bytes = nbk_round_up((int64_t)plan.columns, 8) * 2;
+    plan.matrix[1].packed_tiles = plan.matrix[0].packed_tiles;
+    for (int which = 0; which < plan.matrices; ++which)
+      plan.matrix[which].codes.row_bytes = plan.x.row_bytes;
     const nbk_resources *card = &cards[i % COUNT_OF(cards)];
     const nbk_tiled_config got = nbk_choose_tiled_config(&plan, card, card->architecture == 90);
     if (got.blocks == 0) continue;
@@ -92,7 +95,7 @@ Test(matmul_config, a_tiled_one_fits_and_covers_the_output) {
         got.grid.token_blocks * got.grid.tokens >= plan.tokens;
     if (!fits || !covers) cr_assert_fail("case %d: %s", i, fits ? "wrong cover" : "no fit");
   }
-  cr_assert_gt(taken, 3000);
+  cr_assert_gt(taken, 3000, "%d", taken);
 }
 
 static nbk_matmul_plan packed_plan(tiled_shape shape, nbk_dtype codes) {
