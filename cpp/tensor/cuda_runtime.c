@@ -261,7 +261,8 @@ nbk_status nbk_runtime_resources(nbk_queue queue, const void *kernel, nbk_favour
 
 static CUtensorMapDataType element_type(int32_t bytes) {
   if (bytes == 1) return CU_TENSOR_MAP_DATA_TYPE_UINT8;
-  return bytes == 2 ? CU_TENSOR_MAP_DATA_TYPE_UINT16 : CU_TENSOR_MAP_DATA_TYPE_UINT32;
+  if (bytes == 2) return CU_TENSOR_MAP_DATA_TYPE_UINT16;
+  return bytes == 4 ? CU_TENSOR_MAP_DATA_TYPE_UINT32 : CU_TENSOR_MAP_DATA_TYPE_UINT64;
 }
 
 static CUtensorMapSwizzle swizzle_of(int32_t bytes) {
@@ -300,8 +301,9 @@ nbk_status nbk_runtime_tensor_map(nbk_queue queue, const nbk_boxed_tensor *tenso
   RETURN_ON_DEVICE(queue, encode_map(tensor, map));
 }
 
-static cudaError_t launch_kernel(const nbk_launch *launch, cudaStream_t stream) {
-  cudaLaunchAttribute extras[2];
+// `extras` holds the config's attributes.
+static cudaLaunchConfig_t config_of(const nbk_launch *launch, cudaStream_t stream,
+                                    cudaLaunchAttribute *extras) {
   cudaLaunchConfig_t config = {.gridDim = {(unsigned)launch->blocks, 1, 1},
                                .blockDim = {(unsigned)launch->threads, 1, 1},
                                .dynamicSmemBytes = (size_t)launch->shared_bytes,
@@ -312,6 +314,19 @@ static cudaError_t launch_kernel(const nbk_launch *launch, cudaStream_t stream) 
         (cudaLaunchAttribute){.id = cudaLaunchAttributeClusterDimension,
                               .val.clusterDim = {(unsigned)launch->cluster_blocks, 1, 1}};
   }
+  return config;
+}
+
+nbk_status nbk_runtime_resident_clusters(nbk_queue queue, const nbk_launch *launch,
+                                         int32_t *clusters) {
+  cudaLaunchAttribute extra;
+  const cudaLaunchConfig_t config = config_of(launch, queue.stream, &extra);
+  RETURN_ON_DEVICE(queue, cudaOccupancyMaxActiveClusters(clusters, launch->kernel, &config));
+}
+
+static cudaError_t launch_kernel(const nbk_launch *launch, cudaStream_t stream) {
+  cudaLaunchAttribute extras[2];
+  cudaLaunchConfig_t config = config_of(launch, stream, extras);
   if (launch->overlap) {
     // The card does not decide: compiled from older PTX, a kernel has no wait and would race.
     struct cudaFuncAttributes attributes;

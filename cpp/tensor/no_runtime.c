@@ -65,6 +65,11 @@ nbk_status nbk_runtime_tensor_map(nbk_queue queue, const nbk_boxed_tensor *tenso
   return unavailable(queue.op);
 }
 
+nbk_status nbk_runtime_resident_clusters(nbk_queue queue, const nbk_launch *launch,
+                                         int32_t *clusters) {
+  return unavailable(queue.op);
+}
+
 nbk_status nbk_runtime_launch(nbk_queue queue, const nbk_launch *launch) {
   return unavailable(queue.op);
 }

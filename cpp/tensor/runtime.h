@@ -59,7 +59,7 @@ enum { NBK_MOST_MAP_AXES = 5 };
 // A tensor whose boxes TMA copies. Axis 0 is contiguous, and elements outside it read as zeros.
 typedef struct nbk_boxed_tensor {
   const void *data;       // At a multiple of 16 bytes.
-  int32_t element_bytes;  // 1, 2 or 4.
+  int32_t element_bytes;  // 1, 2, 4 or 8.
   int32_t rank;
   uint64_t shape[NBK_MOST_MAP_AXES];  // Each from 1 to 2^32.
   uint64_t
@@ -98,6 +98,10 @@ nbk_status nbk_runtime_resources(nbk_queue queue, const void *kernel, nbk_favour
                                  nbk_resources *resources);
 nbk_status nbk_runtime_tensor_map(nbk_queue queue, const nbk_boxed_tensor *tensor,
                                   nbk_tensor_map *map);
+// How many of the launch's clusters run at once. A cluster stays within one GPC, and cards of one
+// model differ in how their multiprocessors fall into those.
+nbk_status nbk_runtime_resident_clusters(nbk_queue queue, const nbk_launch *launch,
+                                         int32_t *clusters);
 nbk_status nbk_runtime_launch(nbk_queue queue, const nbk_launch *launch);
 
 // Refuses a stream that is being captured, for work that must wait on it.

@@ -9,7 +9,7 @@ namespace nbk::matmul {
 namespace {
 
 // For a batch that no kernel takes whole.
-const Variant<nbk_matmul_plan> kEachEntry = {
+constexpr Variant<nbk_matmul_plan> kEachEntry = {
     [](const nbk_matmul_plan &plan, const nbk_gpu &) { return plan.batch > 1; },
     [](const nbk_matmul_plan &plan, const nbk_launch_context &context) {
       for (int32_t index = 0; index < plan.batch; ++index) {

@@ -14,8 +14,8 @@ namespace {
 
 constexpr int kThreads = 256;
 constexpr int kPacket = 8;
-constexpr int kMostWindow =
-    48 * 1024 / sizeof(float2);  // What any kernel may have of shared memory.
+// What any kernel may have of shared memory.
+constexpr int kMostWindow = (48 << 10) / sizeof(float2);
 constexpr int kMostWindows = 6;
 
 struct Params {

@@ -23,6 +23,6 @@ constexpr tiled::Kernels kKernels = {true, find};
 
 }  // namespace
 
-const Variant<nbk_matmul_plan> kVariant = tiled::variant_of<kKernels>(90);
+constexpr Variant<nbk_matmul_plan> kVariant = tiled::variant_of<kKernels>(90);
 
 }  // namespace nbk::matmul::sm90a

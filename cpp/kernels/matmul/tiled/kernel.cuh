@@ -41,7 +41,7 @@ __global__ void __launch_bounds__(kThreads, 1)
     stage.full().init(2 + Producer<Tile>::kWarpsForX + has_scale_producer);
     stage.empty().init(NBK_CONSUMER_WARPS, config.multicast ? NBK_CONSUMER_WARPS : 0);
   }
-  if (threadIdx.x / 2 == kWarp / 2) warpgroup_barrier(threadIdx.x % 2).init(kGroupWarps);
+  if (warp == 1 && lane_index() < 2) warpgroup_barrier(lane_index()).init(kGroupWarps);
   sync_cluster_or_block<Tile>(params);
 
   if (warp >= NBK_CONSUMER_WARPS) {
@@ -68,7 +68,7 @@ __global__ void __launch_bounds__(kThreads, 1)
       typename Mainloop<Tile>::Sums total;
       Mainloop<Tile>::run(params, pipeline, total);
       // Worked out only now, to leave the mainloop its registers.
-      store<Tile::kKind == Kind::kFp8 ? NBK_BF16 : Tile::kX>(
+      Store<Tile::kKind == Kind::kFp8 ? NBK_BF16 : Tile::kX, Tile::kTokens / 2>::run(
           params, params.scheduler.tile(pin_register(index)), total);
     }
     leave_cluster<Tile>(params);

@@ -21,6 +21,6 @@ constexpr Kernels kKernels = {false, find};
 
 }  // namespace
 
-const Variant<nbk_matmul_plan> kVariant = variant_of<kKernels>();
+constexpr Variant<nbk_matmul_plan> kVariant = variant_of<kKernels>();
 
 }  // namespace nbk::matmul::tiled

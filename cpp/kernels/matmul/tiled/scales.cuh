@@ -18,16 +18,16 @@ class ScaleProducer {
   __device__ __forceinline__ static void run(const Params &params) {
     if (kIsFp8 || !params.constant_weights) wait_for_earlier_kernels();
     if (params.layout.k_tiles == 0) return;
-    produce(params, [&](const BatchTile &work) NBK_INLINE_LAMBDA {
-      return [&, self = ScaleProducer(params, work)](int k_tile, uint32_t stage,
-                                                     Mbarrier) mutable NBK_INLINE_LAMBDA {
-        self.store(params, stage);
-        if (!params.scales_vary_along_k) return;
-        k_tile += params.config.splits;
-        if (k_tile >= params.layout.k_tiles) k_tile = (k_tile & params.config.splits - 1) + 1;
-        self.load(params, nbk_min(k_tile, params.layout.k_tiles - 1));
-      };
-    });
+    produce(params,
+            [&](const BatchTile &work) NBK_INLINE_LAMBDA { return ScaleProducer(params, work); });
+  }
+
+  __device__ __forceinline__ void operator()(int k_tile, uint32_t stage, Mbarrier) {
+    store(params_, stage);
+    if (!params_.scales_vary_along_k) return;
+    k_tile += params_.config.splits;
+    if (k_tile >= params_.layout.k_tiles) k_tile = (k_tile & params_.config.splits - 1) + 1;
+    load(params_, nbk_min(k_tile, params_.layout.k_tiles - 1));
   }
 
  private:
@@ -45,7 +45,8 @@ class ScaleProducer {
   }
 
   // Rows and tokens past the work tile's repeat its last.
-  __device__ __forceinline__ ScaleProducer(const Params &params, const BatchTile &work) {
+  __device__ __forceinline__ ScaleProducer(const Params &params, const BatchTile &work)
+      : params_(params) {
 #pragma unroll
     for (int i = 0; i < kOwnRows; ++i) {
       const Matrix &matrix = matrix_of(params, i);
@@ -112,6 +113,7 @@ class ScaleProducer {
       shared<float>(stage + at.x_scales + i * kWarp * 4) = values_[kOwnRows + i];
   }
 
+  const Params &params_;
   // The rows' first, and then the tokens'.
   const uint8_t *from_[kOwnRows + kOwnTokens];
   float values_[kOwnRows + kOwnTokens];

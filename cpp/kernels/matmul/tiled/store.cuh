@@ -42,83 +42,120 @@ class ResidualQuad {
   uint4 bits_ = {};
 };
 
-// For both warpgroups. It uses up `total`.
+// A thread has one quad of outputs, for every few of the tokens.
 template <nbk_dtype kX, int kCount>
-__device__ __forceinline__ void store(const Params &params, const BatchTile &work,
-                                      float (&total)[kCount]) {
-  constexpr int kGroupThreads = kGroupWarps * kWarp;
-  constexpr int kTokens = 2 * kCount < NBK_STAGED_TOKENS ? 2 * kCount : NBK_STAGED_TOKENS;
-  constexpr int kMostQuads = kGroupWarps * NBK_TILE / 4;
-  constexpr int kTurns = kTokens * kMostQuads / kGroupThreads;
-  const int warpgroup = warp_index() / kGroupWarps;
-  const auto thread = static_cast<int>(threadIdx.x % kGroupThreads);
-  const int quads = kMostQuads >> (params.matrices - 1);
-  const int stride = kGroupThreads / kMostQuads * params.matrices;
-  const int quad = thread & quads - 1;
-  const int own_token = thread / (kMostQuads / 2) >> (2 - params.matrices);
-  const int row = (warpgroup * quads + quad) * 4;
-  const int count = work.rows - row;
-  const uint32_t staged =
-      shared_memory() + params.config.staged_sums_at + warpgroup * kTokens * NBK_STAGED_PITCH;
-  const uint32_t written = staged + lane_index() % 4 * 2 * NBK_STAGED_PITCH +
-                           (thread / kWarp * NBK_TILE + lane_index() / 4) * 4;
-  const auto first_in = [&](const nbk_rows &rows, int64_t step) {
-    return nbk_address_in(&rows, work.first_token + own_token, work.first_row + row) +
-           work.entry * step;
-  };
-  const uint8_t *from = first_in(params.residual, params.steps.residual);
-  uint8_t *to = first_in(params.out, params.steps.out);
-  const bool is_bad = is_bad_pair(params);
-  Affine affines[2] = {};
-#pragma unroll
-  for (int i = 0; i < 2; ++i) {
-    if (count > 0 && i < params.matrices)
-      affines[i] = load_affine(params, i, work.first_row + row, count, is_bad);
-  }
-  const Mbarrier barrier = warpgroup_barrier(warpgroup);
+class Store {
+ public:
+  // For both warpgroups. It uses up `total`.
+  __device__ __forceinline__ static void run(const Params &params, const BatchTile &work,
+                                             float (&total)[kCount]) {
+    Store self(params, work);
+    const Mbarrier barrier = warpgroup_barrier(warp_index() / kGroupWarps);
 #pragma unroll 1
-  for (int left = work.tokens; left > 0; left -= kTokens) {
-    const int end = count > 0 ? nbk_min(left, kTokens) - own_token : 0;
-    ResidualQuad residuals[kTurns];
+    for (int left = work.tokens; left > 0; left -= kTokens) {
+      const int end = self.count_ > 0 ? nbk_min(left, kTokens) - self.token_ : 0;
+      ResidualQuad residuals[kTurns];
+      self.fetch(params, end, residuals);
+      self.stage(total);
+      barrier.arrive();
+      // Registers have no run-time index, so the next tokens' move up.
+#pragma unroll
+      for (int i = kTokens / 2; i < kCount; ++i) total[i - kTokens / 2] = total[i];
+      barrier.wait(0);
+      self.write(params, end, residuals);
+      __syncwarp();
+      barrier.arrive();
+      self.from_ += kTokens * params.residual.row_bytes;
+      self.to_ += kTokens * params.out.row_bytes;
+      barrier.wait(1);
+    }
+  }
+
+ private:
+  static constexpr int kGroupThreads = kGroupWarps * kWarp;
+  static constexpr int kTokens = 2 * kCount < NBK_STAGED_TOKENS ? 2 * kCount : NBK_STAGED_TOKENS;
+  static constexpr int kMostQuads = kGroupWarps * NBK_TILE / 4;
+  static constexpr int kTurns = kTokens * kMostQuads / kGroupThreads;
+
+  __device__ __forceinline__ static int thread() {
+    return static_cast<int>(threadIdx.x % kGroupThreads);
+  }
+
+  __device__ __forceinline__ Store(const Params &params, const BatchTile &work)
+      : quads_(kMostQuads >> (params.matrices - 1)),
+        stride_(kGroupThreads / kMostQuads * params.matrices),
+        quad_(thread() & quads_ - 1),
+        token_(thread() / (kMostQuads / 2) >> (2 - params.matrices)) {
+    const int warpgroup = warp_index() / kGroupWarps;
+    const int row = (warpgroup * quads_ + quad_) * 4;
+    count_ = work.rows - row;
+    staged_ =
+        shared_memory() + params.config.staged_sums_at + warpgroup * kTokens * NBK_STAGED_PITCH;
+    const auto first_in = [&](const nbk_rows &rows, int64_t step) {
+      return nbk_address_in(&rows, work.first_token + token_, work.first_row + row) +
+             work.entry * step;
+    };
+    from_ = first_in(params.residual, params.steps.residual);
+    to_ = first_in(params.out, params.steps.out);
+    const bool is_bad = is_bad_pair(params);
+#pragma unroll
+    for (int i = 0; i < 2; ++i) {
+      if (count_ > 0 && i < params.matrices)
+        affines_[i] = load_affine(params, i, work.first_row + row, count_, is_bad);
+    }
+  }
+
+  // `end` is the number of staged tokens from this thread's first.
+  __device__ __forceinline__ void fetch(const Params &params, int end,
+                                        ResidualQuad (&residuals)[kTurns]) const {
 #pragma unroll
     for (int turn = 0; turn < kTurns; ++turn) {
-      if (params.residual.data && turn * stride < end)
-        residuals[turn].fetch(params.residual, from + turn * stride * params.residual.row_bytes,
-                              count);
+      const int later = turn * stride_;
+      if (params.residual.data && later < end)
+        residuals[turn].fetch(params.residual, from_ + later * params.residual.row_bytes, count_);
     }
+  }
+
+  __device__ __forceinline__ void stage(const float (&total)[kCount]) const {
+    const uint32_t own = staged_ + lane_index() % 4 * 2 * NBK_STAGED_PITCH +
+                         (thread() / kWarp * NBK_TILE + lane_index() / 4) * 4;
 #pragma unroll
     for (int i = 0; i < kTokens / 2; ++i)
-      shared<float>(written + (i / 4 * 8 + i % 2) * NBK_STAGED_PITCH + i / 2 % 2 * 8 * 4) =
-          total[i];
-    barrier.arrive();
-    // Registers have no run-time index, so the next tokens' move up.
-#pragma unroll
-    for (int i = kTokens / 2; i < kCount; ++i) total[i - kTokens / 2] = total[i];
-    barrier.wait(0);
+      shared<float>(own + (i / 4 * 8 + i % 2) * NBK_STAGED_PITCH + i / 2 % 2 * 8 * 4) = total[i];
+  }
+
+  __device__ __forceinline__ void write(const Params &params, int end,
+                                        const ResidualQuad (&residuals)[kTurns]) const {
 #pragma unroll
     for (int turn = 0; turn < kTurns; ++turn) {
-      if (turn * stride >= end) break;
-      const uint32_t sums = staged + (own_token + turn * stride) * NBK_STAGED_PITCH + quad * 16;
+      const int later = turn * stride_;
+      if (later >= end) break;
+      const uint32_t sums = staged_ + (token_ + later) * NBK_STAGED_PITCH + quad_ * 16;
       Quad values = finish_quad<kX>(
           params,
           [&](int which) {
-            return read_packet<4>(&shared<uint8_t>(sums + which * quads * 16), NBK_F32);
+            return read_packet<4>(&shared<uint8_t>(sums + which * quads_ * 16), NBK_F32);
           },
-          [&](int which) { return affines[which]; });
-      if (params.residual.data)
+          [&](int which) { return affines_[which]; });
+      const nbk_rows &residual = params.residual;
+      if (residual.data)
         add_residual(values,
-                     residuals[turn].get(params.residual,
-                                         from + turn * stride * params.residual.row_bytes, count));
-      write_floats(params.out, to + turn * stride * params.out.row_bytes, count, values,
+                     residuals[turn].get(residual, from_ + later * residual.row_bytes, count_));
+      write_floats(params.out, to_ + later * params.out.row_bytes, count_, values,
                    NBK_OVERFLOW_NONFINITE);
     }
-    __syncwarp();
-    barrier.arrive();
-    from += kTokens * params.residual.row_bytes;
-    to += kTokens * params.out.row_bytes;
-    barrier.wait(1);
   }
-}
+
+  int quads_;  // In one matrix's part of a token.
+  int stride_;
+  int quad_;
+  int token_;
+  int count_;  // The work tile's rows from the quad's first.
+  uint32_t staged_;
+  const uint8_t *from_;
+  uint8_t *to_;
+  Affine affines_[2] = {};
+};
 
 }  // namespace nbk::matmul::tiled
 
