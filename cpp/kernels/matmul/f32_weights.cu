@@ -18,6 +18,56 @@ struct Params : matmul::Params {
   int32_t end_row;
 };
 
+struct Block {
+  int32_t row;
+  int64_t first_token;
+  int tokens;
+};
+
+// Adds the products of four columns. Rows and tokens past the block's repeat its last, so that no
+// branch keeps the loads apart.
+template <class ReadWeights, class ReadX>
+__device__ __forceinline__ void add_products(const Params &params, const Block &block,
+                                             const nbk_rows &source, int column,
+                                             ReadWeights read_weights, ReadX read_x,
+                                             Quad (&sums)[kTokens]) {
+  Quad weights[4];
+#pragma unroll
+  for (int i = 0; i < 4; ++i)
+    weights[i] =
+        read_weights(nbk_address_in(&source, nbk_min(block.row + i, params.end_row - 1), column));
+#pragma unroll
+  for (int token = 0; token < kTokens; ++token) {
+    const Quad x = read_x(nbk_address_in(
+        &params.input.x, block.first_token + nbk_min(token, block.tokens - 1), column));
+#pragma unroll
+    for (int i = 0; i < 16; ++i)
+      sums[token].of[i / 4] = fmaf(weights[i / 4].of[i % 4], x.of[i % 4], sums[token].of[i / 4]);
+  }
+}
+
+__device__ __forceinline__ void sum_columns(const Params &params, const Block &block,
+                                            const nbk_rows &source, Quad (&sums)[kTokens]) {
+  const nbk_rows &x = params.input.x;
+  auto column = static_cast<int>(threadIdx.x * 4);
+  const auto sum_packets = [&](nbk_dtype dtype) NBK_INLINE_LAMBDA {
+#pragma unroll 1
+    for (; column + 4 <= params.columns; column += kThreads * 4)
+      add_products(
+          params, block, source, column,
+          [](const uint8_t *at) { return read_packet<4>(at, NBK_F32); },
+          [&](const uint8_t *at) { return read_packet<4>(at, dtype); }, sums);
+  };
+  if (source.has_packets && x.has_packets)
+    x.dtype == NBK_F16 ? sum_packets(NBK_F16) : sum_packets(NBK_BF16);
+  const auto reader = [&](const nbk_rows &rows) {
+    return [&](const uint8_t *at) { return read_floats<4>(rows, at, params.columns - column); };
+  };
+#pragma unroll 1
+  for (; column < params.columns; column += kThreads * 4)
+    add_products(params, block, source, column, reader(source), reader(x), sums);
+}
+
 __global__ void __launch_bounds__(kThreads) multiply(const __grid_constant__ Params params) {
   __shared__ Quad of_warps[2][kWarps][kTokens];
   allow_next_kernel();
@@ -29,26 +79,7 @@ __global__ void __launch_bounds__(kThreads) multiply(const __grid_constant__ Par
 #pragma unroll 1
   for (int which = 0; which < params.matrices; ++which) {
     Quad sums[kTokens] = {};
-#pragma unroll 1
-    for (auto column = static_cast<int>(threadIdx.x * 4); column < params.columns;
-         column += kThreads * 4) {
-      const auto read = [&](const nbk_rows &rows, int64_t at) {
-        return read_floats<4>(rows, nbk_address_in(&rows, at, column), params.columns - column);
-      };
-      Quad weights[4];
-#pragma unroll
-      for (int i = 0; i < 4; ++i)
-        weights[i] = read(params.matrix[which].source, nbk_min(row + i, params.end_row - 1));
-#pragma unroll
-      for (int token = 0; token < kTokens; ++token) {
-        if (token >= tokens) break;
-        const Quad x = read(params.input.x, first_token + token);
-#pragma unroll
-        for (int i = 0; i < 16; ++i)
-          sums[token].of[i / 4] =
-              fmaf(weights[i / 4].of[i % 4], x.of[i % 4], sums[token].of[i / 4]);
-      }
-    }
+    sum_columns(params, {row, first_token, tokens}, params.matrix[which].source, sums);
 #pragma unroll
     for (int token = 0; token < kTokens; ++token) {
       if (token >= tokens) break;
