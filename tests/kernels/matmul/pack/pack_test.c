@@ -139,6 +139,12 @@ Test(weight_sweep, dequantizes_as_its_source) {
   }
 }
 
+// A GPU sorts these in several windows, and then not at all.
+Test(weight_sweep, long_rows_with_a_map) {
+  check((weight_case){"u4 act-order", 18, 6400, .out = NBK_BF16}, 1, false);
+  check((weight_case){"u4 act-order", 3, 37000, .out = NBK_F32}, 2, false);
+}
+
 // A GPU widens codes to 4 or 8 bits, groups to multiples of 16, and the odd quant param to f32.
 static double room_for(const weight_scheme *scheme, const nbk_quantized *source, bool on_gpu) {
   const int bits = oracle_bits(scheme->codes);
