@@ -10,7 +10,8 @@
 
 enum {
   NBK_MOST_STAGES = 16,
-  NBK_MOST_TILES = 16,  // Of 16 rows, in a block: of both matrices together.
+  NBK_MOST_TILES = 16,               // Of 16 rows, in a block: of both matrices together.
+  NBK_RESERVED_SHARED_BYTES = 1024,  // By CUDA, for each block.
 };
 
 typedef struct nbk_matmul_shared {

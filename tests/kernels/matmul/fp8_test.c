@@ -29,6 +29,13 @@ Test(matmul_fp8, small_calls) {
   }
 }
 
+Test(matmul_fp8, split_k) {
+  for (int i = 0; i < 4; ++i) {
+    const matmul_case which = {.m = 1 + 23 * i, .n = 35, .k = i % 2 ? 4112 : 2192};
+    check_matmul(varied(which, 4 + i), test_directly);
+  }
+}
+
 Test(matmul_fp8_sweep, every_scheme_step_and_placement) {
   const int64_t shapes[][3] = {{1, 48, 512}, {17, 131, 333}, {70, 260, 400}, {150, 19, 1104},
                                {3, 1, 1},    {5, 19, 0},     {0, 16, 128}};
@@ -80,12 +87,13 @@ Test(matmul_fp8_sweep, no_column_is_lost) {
 
 Test(matmul_fp8_bits, alone_in_every_batch_and_at_any_alignment) {
   const int64_t batches[][2] = {{0, 1}, {77, 16}, {50, 17}, {90, 33}, {5, 65}, {100, 129}};
-  for (int i = 0; i < 8; ++i) {
-    matmul_case which = varied((matmul_case){.m = 300,
-                                             .n = test_on_gpu() && i % 2 ? 17000 : 150,
-                                             .k = 656,
-                                             .flags = i % 3 ? 0 : UP | RESIDUAL},
-                               i);
+  // The last two have split-K, which the batch puts in a cluster or in one block.
+  const int64_t shapes[][2] = {{150, 656}, {17000, 656}, {1100, 4240}, {4500, 2192}};
+  for (int i = 0; i < (test_on_gpu() ? 12 : 8); ++i) {
+    const int64_t *shape = shapes[!test_on_gpu() ? 0 : i < 8 ? i % 2 : 2 + i % 2];
+    matmul_case which = varied(
+        (matmul_case){.m = 300, .n = shape[0], .k = shape[1], .flags = i % 3 ? 0 : UP | RESIDUAL},
+        i < 8 ? i : 3 * i);
     matmul_call call;
     matmul_call_init(&call, which);
     test_directly(&call.call, 1);

@@ -44,6 +44,20 @@ Test(matmul_many_rows, every_kind) {
   }
 }
 
+// So few rows of the weight leave a Hopper card's blocks to share K. The splits are uneven.
+Test(matmul_many_rows, split_k_across_a_cluster) {
+  const matmul_case cases[] = {{"i4 g128", .flags = ACCUMULATE | CONSTANT},
+                               {"plain packed", .flags = UP | BIAS, NBK_ACTIVATION_SILU},
+                               {"e4m3 blocks", .flags = IN_PLACE}};
+  for (int i = 0; i < COUNT_OF(cases); ++i) {
+    matmul_case which = cases[i];
+    which.m = many(narrow_shape.m);
+    which.n = narrow_shape.n;
+    which.k = narrow_shape.k;
+    check_against_few_rows(which);
+  }
+}
+
 Test(matmul_many_rows_bits, every_scheme) {
   uint64_t seed = 0;
   for (const weight_scheme *scheme = weight_schemes; scheme->name; ++scheme) {
@@ -85,7 +99,7 @@ Test(matmul_many_rows_bits, every_step_format_and_placement) {
   }
 }
 
-// host/config_test.c checks that on an H100 these reach every size of tile and kind of multicast.
+// host/config_test.c checks that on an H100 these reach every size of tile and kind of cluster.
 Test(matmul_many_rows_bits, every_config) {
   const char *const schemes[] = {"i4 g128",      "plain", "e4m3 blocks",
                                  "u4 g32 zeros", "mxfp4", "plain packed"};
@@ -110,6 +124,9 @@ Test(matmul_many_rows_bits, overlapped_and_from_a_graph) {
     which.m = many(LONG);
     which.n = 300;
     which.k = 256;
+    check_matmul(which, test_every_way);
+    which.n = narrow_shape.n;
+    which.k = narrow_shape.k;
     check_matmul(which, test_every_way);
   }
 }

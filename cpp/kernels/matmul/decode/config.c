@@ -22,7 +22,6 @@ enum {
   MOST_FUSED_NORM_ELEMENTS = 16 << 10,
   LONG_BYTES = 100 * 1000 * 1000,    // Of weights.
   MOST_EPILOGUE_WARP_OUTPUTS = 128,  // Four for each lane.
-  RESERVED_BYTES = 1024,             // Of shared memory, by CUDA for each block.
 };
 
 typedef struct warp_tile {
@@ -92,7 +91,7 @@ static bool fit_stages(const nbk_matmul_plan *plan, const nbk_resources *resourc
                        nbk_matmul_config *self) {
   const nbk_codec codec = nbk_codec_on(&plan->layout, resources->architecture);
   const int32_t whole = resources->shared_bytes;
-  const int32_t half = (whole - RESERVED_BYTES) / 2;
+  const int32_t half = (whole - NBK_RESERVED_SHARED_BYTES) / 2;
   self->stages = 1;
   if (lay_out(plan, codec, self) > whole) return false;
   const int32_t most = self->k_iters > 0 ? nbk_min(self->k_iters, NBK_MOST_STAGES) : 1;
@@ -112,7 +111,7 @@ static bool fit_stages(const nbk_matmul_plan *plan, const nbk_resources *resourc
   self->stages = is_enough ? enough : nbk_min(enough + 1, most);
   while (lay_out(plan, codec, self) > (self->shares ? half : whole)) --self->stages;
   // With room for three, the next kernel's blocks would bunch up where this one's end first.
-  self->shared_bytes = nbk_max(self->shared_bytes, whole / 3 + RESERVED_BYTES);
+  self->shared_bytes = nbk_max(self->shared_bytes, whole / 3 + NBK_RESERVED_SHARED_BYTES);
   return true;
 }
 

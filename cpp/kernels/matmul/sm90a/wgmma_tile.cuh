@@ -14,24 +14,31 @@ struct WgmmaTile {
   static constexpr nbk_dtype kX = kFormat;
   static constexpr Kind kKind = kKindOfWeights;
   static constexpr int kTokens = kTileTokens;
+  static constexpr int kBlocks =
+      kKind == Kind::kNibbles && kTokens <= NBK_MOST_SHARING_TOKENS ? 2 : 1;
+  static constexpr int kStep = 4;
   static constexpr bool kHasClusters = true;
   static constexpr bool kTakesAnyStrides = kKind == Kind::kFp8;
   using Sums = float[kTokens / 2];
 
-  // A block starts with 168 registers for each thread. With 128 tokens, a consumer's three sets of
-  // accumulators alone take 192.
+  // For each thread. With 128 tokens, a consumer's three sets of accumulators alone take 192.
+  static constexpr int kFirstRegisters = kBlocks == 2 ? 80 : 168;
   static constexpr int kProducerRegisters = kKind == Kind::kFp8                         ? 72
+                                            : kBlocks == 2                              ? 32
                                             : kKind == Kind::kNibbles && kTokens == 128 ? 24
                                                                                         : 40;
   __device__ __forceinline__ static void become_producer() {
     shrink_registers<kProducerRegisters>();
   }
   __device__ __forceinline__ static void become_consumer() {
-    grow_registers<(3 * 168 - kProducerRegisters) / 2>();
+    grow_registers<(3 * kFirstRegisters - kProducerRegisters) / 2>();
   }
 
   __device__ __forceinline__ static void wait_for_all_but_last() { wgmma_wait<1>(); }
-  __device__ __forceinline__ static void wait_for(Sums &sums) { wgmma_wait_for(sums); }
+  template <int kPending = 0>
+  __device__ __forceinline__ static void wait_for(Sums &sums) {
+    wgmma_wait_for<kPending>(sums);
+  }
 
   template <int kChunks>
   __device__ __forceinline__ static void start(Sums &sums, const uint32_t (&pairs)[kChunks][4],

@@ -14,6 +14,9 @@ enum {
   NBK_FEWEST_TILE_TOKENS = 16,
   NBK_MOST_TILE_TOKENS = 128,
   NBK_MMA_SYNC_TILE_TOKENS = 64,
+  NBK_FEWEST_OWN_TOKENS = 8,  // Of a work tile, for each block of a cluster that splits K.
+  // Up to here two wgmma blocks with 4-bit weights have the registers to share a multiprocessor.
+  NBK_MOST_SHARING_TOKENS = 32,
   // The epilogue takes this many tokens at a time through shared memory, as f32 rows of a
   // warpgroup's 64 outputs. The padding spreads a warp's stores over all banks.
   NBK_STAGED_TOKENS = 32,
@@ -43,25 +46,59 @@ typedef struct nbk_tiled_config {
   int32_t blocks;
   int32_t band;  // The token blocks that go through all of the weight together.
   int32_t splits;
+  // The log2 of the blocks in a cluster that splits K, and of the rounds in which they take all the
+  // splits. If both are 0, a block takes them all in one turn.
+  int32_t split_shift;
+  int32_t round_shift;
+  bool shares;       // Two blocks fit a multiprocessor.
+  bool maps_packed;  // TMA gathers packed tiles that lie apart.
   int32_t stages;
   nbk_stage_layout stage;
   // Where each region of shared memory starts, after nbk_matmul_shared.
   int32_t staged_sums_at;
+  int32_t split_barriers_at;
+  int32_t split_sums_at;
   int32_t stages_at;
   int32_t shared_bytes;
   float clocks;  // By the model.
 } nbk_tiled_config;
+
+typedef struct nbk_tiled_card {
+  nbk_resources resources;
+  bool has_wgmma;
+  // The clusters of four that run at once, with one block on a multiprocessor and with two.
+  int32_t quads[2];
+} nbk_tiled_card;
+
+// With as many clusters of four as any card of that size has.
+static inline nbk_tiled_card nbk_tiled_card_of(nbk_resources resources, bool has_wgmma) {
+  const nbk_tiled_card card = {
+      resources, has_wgmma, {resources.multiprocessors / 4, resources.multiprocessors / 2}};
+  return card;
+}
+
+NBK_INLINE int32_t nbk_cluster_blocks(const nbk_tiled_config *config) {
+  return config->multicast ? 2 : 1 << config->split_shift;
+}
+
+// Whether a turn is one split, and the splits are added in shared memory.
+NBK_INLINE bool nbk_takes_rounds(const nbk_tiled_config *config) {
+  return config->split_shift + config->round_shift > 0;
+}
 
 // Whether TMA can copy x as the kernel gets it, and the codes of matrices in place.
 bool nbk_can_map_x(const nbk_matmul_plan *plan);
 bool nbk_can_map_weights(const nbk_matmul_plan *plan);
 
 // It has no blocks if the kernel cannot take the plan.
-nbk_tiled_config nbk_choose_tiled_config(const nbk_matmul_plan *plan,
-                                         const nbk_resources *resources, bool has_wgmma);
+nbk_tiled_config nbk_choose_tiled_config(const nbk_matmul_plan *plan, const nbk_tiled_card *card);
 
-// Whether that kernel takes the plan, and no other that gives the same bits would be quicker.
-bool nbk_prefers_tiled(const nbk_matmul_plan *plan, const nbk_resources *resources, bool has_wgmma);
+// False where the decode kernel takes the plan on any card, which spares a decode step the search.
+bool nbk_may_prefer_tiled(const nbk_matmul_plan *plan);
+
+// Whether the config takes the plan, and no other kernel that gives the same bits would be quicker.
+bool nbk_prefers_tiled(const nbk_matmul_plan *plan, const nbk_tiled_config *config,
+                       const nbk_resources *resources);
 
 NBK_END_C
 

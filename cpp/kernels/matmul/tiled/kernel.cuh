@@ -5,6 +5,7 @@
 
 #include "cpp/kernels/matmul/tiled/mainloop.cuh"
 #include "cpp/kernels/matmul/tiled/scales.cuh"
+#include "cpp/kernels/matmul/tiled/split_k.cuh"
 #include "cpp/kernels/matmul/tiled/store.cuh"
 
 namespace nbk::matmul::tiled {
@@ -13,7 +14,7 @@ template <class Tile>
 __device__ __forceinline__ void sync_cluster_or_block([[maybe_unused]] const Params &params) {
 #if __CUDA_ARCH__ >= 900
   if constexpr (Tile::kHasClusters) {
-    if (params.config.multicast) return cluster_sync();
+    if (nbk_cluster_blocks(&params.config) > 1) return cluster_sync();
   }
 #endif
   __syncthreads();
@@ -24,13 +25,39 @@ template <class Tile>
 __device__ __forceinline__ void leave_cluster([[maybe_unused]] const Params &params) {
 #if __CUDA_ARCH__ >= 900
   if constexpr (Tile::kHasClusters) {
-    if (params.config.multicast) cluster_sync();
+    if (nbk_cluster_blocks(&params.config) > 1) cluster_sync();
   }
 #endif
 }
 
 template <class Tile>
-__global__ void __launch_bounds__(kThreads, 1)
+__device__ __forceinline__ void consume(const Params &params) {
+  PipelineConsumer<Tile> pipeline;
+#pragma unroll 1
+  for (uint32_t next = 0; params.scheduler.has(next); ++next) {
+    typename Mainloop<Tile>::Sums total;
+    const KRange range =
+        Tile::kHasClusters ? params.scheduler.k_range(next) : KRange{0, params.layout.k_tiles};
+    Mainloop<Tile>::run(params, pipeline, range, total);
+    // What follows from the turn is worked out only now, to leave the mainloop its registers.
+    const uint32_t turn = pin_register(next);
+    if (takes_rounds<Tile>(params)) {
+      SplitK<Tile>::add(params, turn, total);
+      if (params.scheduler.round(turn + 1) > 0) continue;
+    }
+    const BatchTile work = SplitK<Tile>::own_part(params, params.scheduler.tile(turn));
+    if (work.tokens <= 0) continue;
+    if constexpr (Tile::kKind == Kind::kFp8) {
+      // Without columns, x may have no scales.
+      if (!params.streams_x_scales && params.columns > 0) scale_tokens(params, work, total);
+    }
+    Store<Tile::kKind == Kind::kFp8 ? NBK_BF16 : Tile::kX, Tile::kTokens / 2>::run(params, work,
+                                                                                   total);
+  }
+}
+
+template <class Tile>
+__global__ void __launch_bounds__(kThreads, Tile::kBlocks)
     multiply_tiles(const __grid_constant__ Params params) {
   const nbk_tiled_config &config = params.config;
   const int warp = warp_index();
@@ -42,6 +69,7 @@ __global__ void __launch_bounds__(kThreads, 1)
     stage.empty().init(NBK_CONSUMER_WARPS, config.multicast ? NBK_CONSUMER_WARPS : 0);
   }
   if (warp == 1 && lane_index() < 2) warpgroup_barrier(lane_index()).init(kGroupWarps);
+  if (Tile::kHasClusters && warp == 2) SplitK<Tile>::init(params);
   sync_cluster_or_block<Tile>(params);
 
   if (warp >= NBK_CONSUMER_WARPS) {
@@ -62,15 +90,7 @@ __global__ void __launch_bounds__(kThreads, 1)
     if constexpr (Tile::kKind == Kind::kNibbles || Tile::kKind == Kind::kBytes) {
       if (nbk_uses_table(params.layout.codec)) build_table<Tile::kX>(params, NBK_CONSUMER_WARPS);
     }
-    PipelineConsumer<Tile> pipeline;
-#pragma unroll 1
-    for (uint32_t index = blockIdx.x; index < params.scheduler.count(); index += gridDim.x) {
-      typename Mainloop<Tile>::Sums total;
-      Mainloop<Tile>::run(params, pipeline, total);
-      // Worked out only now, to leave the mainloop its registers.
-      Store<Tile::kKind == Kind::kFp8 ? NBK_BF16 : Tile::kX, Tile::kTokens / 2>::run(
-          params, params.scheduler.tile(pin_register(index)), total);
-    }
+    consume<Tile>(params);
     leave_cluster<Tile>(params);
   }
 }

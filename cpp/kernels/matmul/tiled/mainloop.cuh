@@ -26,9 +26,11 @@ class PipelineConsumer {
     parity_ ^= wraps;
   }
 
-  // In a cluster, the other block's producers write this block's stages too.
-  __device__ __forceinline__ static void release([[maybe_unused]] const Params &params, int stage) {
-    if (Tile::kKind != Kind::kPlain || !Tile::kHasClusters) fence_async_proxy();
+  // `was_read` says that this warp's own loads have read what TMA will overwrite. With a multicast,
+  // the other block's producers write this block's stages too.
+  __device__ __forceinline__ static void release([[maybe_unused]] const Params &params, int stage,
+                                                 bool was_read) {
+    if (was_read || !Tile::kHasClusters) fence_async_proxy();
     const Mbarrier empty = SharedStorage::stage(stage).empty();
     empty.arrive();
 #if __CUDA_ARCH__ >= 900
@@ -50,21 +52,24 @@ class Mainloop {
   using Sums = float[Tile::kTokens / 2];
 
   __device__ __forceinline__ static void run(const Params &params, PipelineConsumer<Tile> &pipeline,
-                                             Sums &total) {
+                                             KRange range, Sums &total) {
     const nbk_codec codec = params.layout.codec;
     if constexpr (Tile::kKind == Kind::kPlain) {
-      multiply_plain(params, pipeline, total);
+      multiply_plain(params, pipeline, range, total);
     } else if constexpr (Tile::kKind == Kind::kFp8) {
-      multiply_fp8(params, pipeline, total);
+      if (params.streams_x_scales)
+        return multiply_fp8<true>(params, pipeline, range.k_tiles, total);
+      if (params.scales_at_end) return multiply_unscaled(params, pipeline, range.k_tiles, total);
+      multiply_fp8<false>(params, pipeline, range.k_tiles, total);
     } else if constexpr (Tile::kKind == Kind::kNibbles) {
-      if (codec == NBK_CODEC_INT4) return run_codec<NBK_CODEC_INT4>(params, pipeline, total);
-      run_codec<NBK_CODEC_TABLE4>(params, pipeline, total);
+      if (codec == NBK_CODEC_INT4) return run_codec<NBK_CODEC_INT4>(params, pipeline, range, total);
+      run_codec<NBK_CODEC_TABLE4>(params, pipeline, range, total);
     } else {
-      if (codec == NBK_CODEC_INT8) return run_codec<NBK_CODEC_INT8>(params, pipeline, total);
+      if (codec == NBK_CODEC_INT8) return run_codec<NBK_CODEC_INT8>(params, pipeline, range, total);
 #if __CUDA_ARCH__ >= 890
-      if (codec == NBK_CODEC_E4M3) return run_codec<NBK_CODEC_E4M3>(params, pipeline, total);
+      if (codec == NBK_CODEC_E4M3) return run_codec<NBK_CODEC_E4M3>(params, pipeline, range, total);
 #endif
-      run_codec<NBK_CODEC_TABLE8>(params, pipeline, total);
+      run_codec<NBK_CODEC_TABLE8>(params, pipeline, range, total);
     }
   }
 
@@ -73,22 +78,30 @@ class Mainloop {
   static constexpr int kCount = Tile::kTokens / 2;
   static constexpr int kChunks = NBK_TILE_K / NBK_TILE;
 
+  __device__ __forceinline__ static int k_tiles_of(const Params &params, int split) {
+    return ((params.layout.k_tiles - split - 1) >> params.layout.split_shift) + 1;
+  }
+
   // Calls multiply(the split's accumulators, whether it is the last) for each K tile.
   template <class Multiply>
-  __device__ __forceinline__ static void for_each_k_tile(const Params &params, Sums &total,
-                                                         Multiply multiply) {
+  __device__ __forceinline__ static void for_each_k_tile(const Params &params, KRange range,
+                                                         Sums &total, Multiply multiply) {
     // The one value that adding leaves every other as it is.
     for (float &value : total) value = -0.0F;
-    int left = params.layout.k_tiles;
+    int left = range.k_tiles;
+    const int end = takes_rounds<Tile>(params) ? range.first_split + 1 : params.config.splits;
 #pragma unroll 1
-    for (int split = 0; split < params.config.splits; ++split) {
+    for (int split = range.first_split; split < end; ++split) {
       Sums acc = {};
 #pragma unroll 1
-      for (int k_tile = split; k_tile < params.layout.k_tiles; k_tile += params.config.splits)
-        multiply(acc, --left == 0);
-#pragma unroll
-      for (int i = 0; i < kCount; ++i) total[i] += acc[i];
+      for (int own = k_tiles_of(params, split); own > 0; --own) multiply(acc, --left == 0);
+      add(total, acc);
     }
+  }
+
+  __device__ __forceinline__ static void add(Sums &acc, const Sums &more) {
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) acc[i] += more[i];
   }
 
   __device__ __forceinline__ static void add_scaled(Sums &acc, float2 scales,
@@ -104,71 +117,119 @@ class Mainloop {
     return at.quant_params + warp_index() * at.quant_pitch - params.layout.code_bytes;
   }
 
-  __device__ __forceinline__ static void multiply_plain(const Params &params,
-                                                        PipelineConsumer<Tile> &pipeline,
-                                                        Sums &total) {
-    const int codes = Tile::direct_offset(params);
-    Sums unscaled = {};
-    for_each_k_tile(params, total, [&](Sums &acc, bool) NBK_INLINE_LAMBDA {
-      const uint32_t stage = stage_address(params, pipeline.stage());
-      pipeline.wait();
-      Tile::start_direct(unscaled, stage + codes, stage);
-      Tile::wait_for(unscaled);
-      pipeline.release(params, pipeline.stage());
-      pipeline.advance(params);
-#pragma unroll
-      for (int i = 0; i < kCount; ++i) acc[i] += unscaled[i];
-    });
+  // Starts on the next stage's codes as they are, and returns that stage.
+  __device__ __forceinline__ static int start_direct(const Params &params,
+                                                     PipelineConsumer<Tile> &pipeline, int codes,
+                                                     Sums &unscaled) {
+    const int current = pipeline.stage();
+    const uint32_t stage = stage_address(params, current);
+    pipeline.wait();
+    Tile::start_direct(unscaled, stage + codes, stage);
+    pipeline.advance(params);
+    return current;
   }
 
-  // The tensor cores' fp8 sums are short, so each K tile's go to f32 at once. There is one split.
+  // One split. With `kInPairs` the tensor cores have a second K tile while the warp adds the first,
+  // which takes a set of accumulators more.
+  template <bool kInPairs = Tile::kHasClusters>
+  __device__ __forceinline__ static void multiply_unscaled(const Params &params,
+                                                           PipelineConsumer<Tile> &pipeline,
+                                                           int k_tiles, Sums &acc) {
+    const int codes = Tile::direct_offset(params);
+    for (float &value : acc) value = 0;
+    Sums unscaled[2] = {};
+#pragma unroll 1
+    for (; kInPairs && k_tiles >= 2; k_tiles -= 2) {
+      const int first = start_direct(params, pipeline, codes, unscaled[0]);
+      const int second = start_direct(params, pipeline, codes, unscaled[1]);
+      Tile::template wait_for<1>(unscaled[0]);
+      pipeline.release(params, first, false);
+      add(acc, unscaled[0]);
+      Tile::wait_for(unscaled[1]);
+      pipeline.release(params, second, false);
+      add(acc, unscaled[1]);
+    }
+#pragma unroll 1
+    for (; k_tiles > 0; --k_tiles) {
+      const int stage = start_direct(params, pipeline, codes, unscaled[0]);
+      Tile::wait_for(unscaled[0]);
+      pipeline.release(params, stage, false);
+      add(acc, unscaled[0]);
+    }
+  }
+
+  // The first split needs no total beside it, and so has the registers for pairs.
+  __device__ __forceinline__ static void multiply_plain(const Params &params,
+                                                        PipelineConsumer<Tile> &pipeline,
+                                                        KRange range, Sums &total) {
+    multiply_unscaled(params, pipeline, k_tiles_of(params, range.first_split), total);
+    if (takes_rounds<Tile>(params)) return;
+#pragma unroll 1
+    for (int split = 1; split < params.config.splits; ++split) {
+      Sums acc;
+      multiply_unscaled<Tile::kHasClusters && (Tile::kTokens < 128)>(
+          params, pipeline, k_tiles_of(params, split), acc);
+      add(total, acc);
+    }
+  }
+
+  // One split. The tensor cores' fp8 sums are short, so each K tile's go to f32 at once.
+  template <bool kScalesTokens>
   __device__ __forceinline__ static void multiply_fp8(const Params &params,
-                                                      PipelineConsumer<Tile> &pipeline,
-                                                      Sums &total) {
+                                                      PipelineConsumer<Tile> &pipeline, int k_tiles,
+                                                      Sums &acc) {
     const TileQuantParams<NBK_BF16, false> reader(params.layout);
     const int codes = Tile::direct_offset(params);
     const int quant = quant_offset(params);
+    const int x_scales = params.config.stage.x_scales + lane_index() % 4 * 8;
     Sums unscaled = {};
-    for (float &value : total) value = 0;
+    for (float &value : acc) value = 0;
 #pragma unroll 1
-    for (int k_tile = 0; k_tile < params.layout.k_tiles; ++k_tile) {
-      const uint32_t stage = stage_address(params, pipeline.stage());
-      pipeline.wait();
-      Tile::start_direct(unscaled, stage + codes, stage);
+    for (; k_tiles > 0; --k_tiles) {
+      const PipelineConsumer<Tile> before = pipeline;
+      const int current = start_direct(params, pipeline, codes, unscaled);
+      // This returns at once. Its branch keeps ptxas from putting the loads between the wgmmas.
+      if constexpr (Tile::kHasClusters) before.wait();
+      const uint32_t stage = stage_address(params, current);
       const float2 of_rows = reader.read(stage + quant).scales;
-      float2 of_tokens[kCount / 4];
+      Sums scales;
 #pragma unroll
-      for (int i = 0; i < kCount / 4; ++i)
-        of_tokens[i] =
-            shared<float2>(stage + params.config.stage.x_scales + i * 32 + lane_index() % 4 * 8);
-      Tile::wait_for(unscaled);
-      pipeline.release(params, pipeline.stage());
-      pipeline.advance(params);
-#pragma unroll
-      for (int i = 0; i < kCount; ++i) {
-        const float scale =
-            (i % 4 < 2 ? of_rows.x : of_rows.y) * (i % 2 ? of_tokens[i / 4].y : of_tokens[i / 4].x);
-        total[i] = fmaf(scale, unscaled[i], total[i]);
+      for (int i = 0; i < kCount / 4; ++i) {
+        float2 of_tokens = {1, 1};
+        if constexpr (kScalesTokens) of_tokens = shared<float2>(stage + x_scales + i * 32);
+        scales[4 * i] = of_rows.x * of_tokens.x;
+        scales[4 * i + 1] = of_rows.x * of_tokens.y;
+        scales[4 * i + 2] = of_rows.y * of_tokens.x;
+        scales[4 * i + 3] = of_rows.y * of_tokens.y;
       }
+      // The products belong before the wait, where the warp has nothing else to do.
+      if constexpr (kScalesTokens && Tile::kHasClusters) {
+        for (float &scale : scales) asm volatile("" : "+f"(scale));
+      }
+      Tile::wait_for(unscaled);
+      pipeline.release(params, current, params.is_packed);
+#pragma unroll
+      for (int i = 0; i < kCount; ++i) acc[i] = fmaf(scales[i], unscaled[i], acc[i]);
     }
   }
 
   template <nbk_codec kCodec>
   __device__ __forceinline__ static void run_codec(const Params &params,
-                                                   PipelineConsumer<Tile> &pipeline, Sums &total) {
+                                                   PipelineConsumer<Tile> &pipeline, KRange range,
+                                                   Sums &total) {
     with_quant_params<kX, kCodec>(params.layout, [&](auto reader) NBK_INLINE_LAMBDA {
       multiply_codes<Codec<kX, kCodec, true>, typename decltype(reader)::type>(params, pipeline,
-                                                                               total);
+                                                                               range, total);
     });
   }
 
-  // A K tile goes in steps of up to four chunks. While the tensor cores have one, the warp widens
+  // A K tile goes in steps of a few chunks. While the tensor cores have one, the warp widens
   // the next, which after the last is the next stage's first.
   template <class Codes, class Reader>
   __device__ __forceinline__ static void multiply_codes(const Params &params,
                                                         PipelineConsumer<Tile> &pipeline,
-                                                        Sums &total) {
-    constexpr int kStep = Reader::kChunks < 4 ? Reader::kChunks : 4;
+                                                        KRange range, Sums &total) {
+    constexpr int kStep = Reader::kChunks < Tile::kStep ? Reader::kChunks : Tile::kStep;
     const Codes codec(params.layout);
     const Reader reader(params.layout);
     const int codes = params.config.stage.codes + warp_index() * params.config.stage.code_pitch;
@@ -188,7 +249,7 @@ class Mainloop {
     Sums unscaled = {};
     pipeline.wait();
     widen(stage_address(params, pipeline.stage()), 0);
-    for_each_k_tile(params, total, [&](Sums &acc, bool is_last) NBK_INLINE_LAMBDA {
+    for_each_k_tile(params, range, total, [&](Sums &acc, bool is_last) NBK_INLINE_LAMBDA {
       const int current = pipeline.stage();
       const uint32_t stage = stage_address(params, current);
 #pragma unroll
@@ -215,7 +276,7 @@ class Mainloop {
         if (nbk_needs_offset_correction(&params.layout))
           correct(reader, Codes::kUnit, stage, stage + quant, unscaled, acc);
       }
-      pipeline.release(params, current);
+      pipeline.release(params, current, true);
     });
   }
 

@@ -11,6 +11,8 @@ struct MmaSyncTile {
   static constexpr nbk_dtype kX = kFormat;
   static constexpr Kind kKind = kKindOfWeights;
   static constexpr int kTokens = NBK_MMA_SYNC_TILE_TOKENS;
+  static constexpr int kBlocks = 1;  // That a multiprocessor has the registers for.
+  static constexpr int kStep = 2;    // The most chunks that are widened at a time.
   static constexpr bool kHasClusters = false;
   static constexpr bool kTakesAnyStrides = kKind == Kind::kFp8;
   using Sums = float[kTokens / 2];
@@ -18,6 +20,7 @@ struct MmaSyncTile {
   __device__ __forceinline__ static void become_producer() {}
   __device__ __forceinline__ static void become_consumer() {}
   __device__ __forceinline__ static void wait_for_all_but_last() {}
+  template <int kPending = 0>
   __device__ __forceinline__ static void wait_for(Sums &) {}
 
   // sums = widened weights * those chunks of a stage's x, from chunk `first`; plus sums if it

@@ -20,13 +20,19 @@ struct OwnParams {
   nbk_batch_steps steps;
   nbk_rows x_scales;
   Divisor x_group;
+  bool streams_row_scales;  // Those of a matrix in place, unless the epilogue has them.
+  bool streams_x_scales;    // Likewise.
   bool scales_vary_along_k;
   bool has_f32_scales;  // Aligned ones, in x and in matrices in place.
   bool has_x_map;
+  float minus_zero;  // Hidden from the compiler, for SplitK.
 };
 
 struct Params : OwnParams, matmul::Params {
   nbk_tensor_map x_map;  // [batch, M, K]
+  // With `maps_packed`, for a last K iteration that lacks some splits. `tensor_maps` has the
+  // others.
+  nbk_tensor_map last_maps[2];
 };
 
 // A warpgroup has four tiles of one matrix, or two of each of a gated pair.
@@ -41,6 +47,11 @@ struct Slot {
 
 __device__ __forceinline__ uint32_t stage_address(const Params &params, int stage) {
   return shared_memory() + params.config.stages_at + stage * params.config.stage.bytes;
+}
+
+template <class Tile>
+__device__ __forceinline__ bool takes_rounds(const Params &params) {
+  return Tile::kHasClusters && nbk_takes_rounds(&params.config);
 }
 
 // What one of the two tiled variants has compiled.

@@ -11,22 +11,27 @@
 
 namespace nbk::matmul::tiled {
 
-// For each of this block's work tiles, calls begin(work tile), and then what that returns with
-// (K tile, stage's address, full barrier), split by split.
+// In its split, or else the first of the next.
+__device__ __forceinline__ int next_k_tile(const Params &params, int k_tile) {
+  const int splits = params.config.splits;
+  return k_tile + splits < params.layout.k_tiles ? k_tile + splits : (k_tile & splits - 1) + 1;
+}
+
+// For each of this block's turns, calls begin(work tile, first K tile), and then what that returns
+// with (K tile, stage's address, full barrier), split by split.
 template <class Begin>
 __device__ __forceinline__ void produce(const Params &params, Begin begin) {
   PipelineProducer pipeline(SharedStorage::stage(0), params.config.stages);
   int end = 0;
 #pragma unroll 1
-  for (uint32_t index = blockIdx.x; index < params.scheduler.count(); index += gridDim.x) {
-    auto start = begin(params.scheduler.tile(index));
-    int split = 0;
-    int k_tile = 0;
-    end += params.layout.k_tiles;
+  for (uint32_t turn = 0; params.scheduler.has(turn); ++turn) {
+    const KRange range = params.scheduler.k_range(turn);
+    auto start = begin(params.scheduler.tile(turn), range.first_split);
+    int k_tile = range.first_split;
+    end += range.k_tiles;
     pipeline.until(end, [&](int, int stage, Mbarrier full) NBK_INLINE_LAMBDA {
       start(k_tile, stage_address(params, stage), full);
-      k_tile += params.config.splits;
-      if (k_tile >= params.layout.k_tiles) k_tile = ++split;
+      k_tile = next_k_tile(params, k_tile);
     });
   }
 }
@@ -83,7 +88,7 @@ class Producer {
       return map_x<kOwnBoxes, false>(params, warp);
     }
 #endif
-    produce(params, [&](const BatchTile &work) NBK_INLINE_LAMBDA {
+    produce(params, [&](const BatchTile &work, int) NBK_INLINE_LAMBDA {
       return [&, work](int k_tile, uint32_t to, Mbarrier full) NBK_INLINE_LAMBDA {
         const nbk_rows &x = params.input.x;
 #pragma unroll 1
@@ -118,7 +123,7 @@ class Producer {
   __device__ __forceinline__ static void map_x(const Params &params, int first_box) {
     const int own = kMulticasts ? cluster_rank() * (Tile::kTokens / 2) : 0;
     const int offset = first_box * kBoxBytes + own * kTileRowBytes;
-    produce(params, [&](const BatchTile &work) NBK_INLINE_LAMBDA {
+    produce(params, [&](const BatchTile &work, int) NBK_INLINE_LAMBDA {
       const int token = static_cast<int>(work.first_token) + own;
       return [&, token, entry = work.entry](int k_tile, uint32_t stage, Mbarrier full)
                  NBK_INLINE_LAMBDA {
@@ -158,6 +163,10 @@ class Producer {
     bool issues = true;
 #if __CUDA_ARCH__ >= 900
     if constexpr (kMulticasts) issues = warpgroup == cluster_rank();
+    if constexpr (Tile::kHasClusters &&
+                  (Tile::kKind == Kind::kNibbles || Tile::kKind == Kind::kPlain)) {
+      if (params.config.maps_packed) return map_packed<kMulticasts>(params, warpgroup, issues);
+    }
 #endif
     if (Tile::kKind == Kind::kNibbles || params.is_packed)
       return copy_packed<kMulticasts>(params, warpgroup, issues);
@@ -167,16 +176,12 @@ class Producer {
 #if __CUDA_ARCH__ >= 900
     if (!Tile::kTakesAnyStrides ||
         (params.matrix[0].has_tensor_map && params.matrix[params.matrices - 1].has_tensor_map)) {
-      return produce(params, [&](const BatchTile &work) NBK_INLINE_LAMBDA {
+      return produce(params, [&](const BatchTile &work, int) NBK_INLINE_LAMBDA {
         return [&, share = share_of(params, work, warpgroup)](int k_tile, uint32_t stage,
                                                               Mbarrier full) NBK_INLINE_LAMBDA {
           if (share.tiles <= 0 || !is_elected()) return;
           const auto copy = [&](uint32_t to, const nbk_tensor_map *map) {
-            if constexpr (kMulticasts) {
-              if (issues) tma_multicast(to, map, k_tile * kTileRowBytes, share.first_row, full);
-            } else {
-              tma_load(to, map, k_tile * kTileRowBytes, share.first_row, full);
-            }
+            copy_box<kMulticasts>(to, map, k_tile * kTileRowBytes, share.first_row, issues, full);
           };
           expect_bytes(full, 2 * kUpOffset);
           copy(stage + offset, &params.tensor_maps[0]);
@@ -185,7 +190,7 @@ class Producer {
       });
     }
 #endif
-    produce(params, [&](const BatchTile &work) NBK_INLINE_LAMBDA {
+    produce(params, [&](const BatchTile &work, int) NBK_INLINE_LAMBDA {
       return [&, share = share_of(params, work, warpgroup)](int k_tile, uint32_t stage,
                                                             Mbarrier full) NBK_INLINE_LAMBDA {
         const int column = k_tile * params.layout.tile_k;
@@ -203,13 +208,50 @@ class Producer {
     });
   }
 
+#if __CUDA_ARCH__ >= 900
+  // One copy for each matrix, where copy_packed has one for each tile. See map_packed in launch.cu.
+  template <bool kMulticasts>
+  __device__ __forceinline__ static void map_packed(const Params &params, int warpgroup,
+                                                    bool issues) {
+    const nbk_weight_layout &layout = params.layout;
+    const int bytes = kGroupWarps * layout.packed_tile_bytes;
+    produce(params, [&](const BatchTile &work, int) NBK_INLINE_LAMBDA {
+      const Share share = share_of(params, work, warpgroup);
+      return [&, tile = share.tiles > 0 ? share.first_row / NBK_TILE : -1](
+                 int k_tile, uint32_t stage, Mbarrier full) NBK_INLINE_LAMBDA {
+        if (tile < 0 || !is_elected()) return;
+        expect_bytes(full, bytes);
+        const bool is_last = (k_tile | layout.splits - 1) >= layout.k_tiles;
+        const nbk_tensor_map *maps = is_last ? params.last_maps : params.tensor_maps;
+        const int word = (k_tile & layout.splits - 1) * (layout.packed_tile_bytes >> 3);
+        const int row = is_last ? tile : tile + (k_tile >> layout.split_shift) * layout.tiles;
+        const uint32_t to = stage + params.config.stage.codes + warpgroup * bytes;
+        copy_box<kMulticasts>(to, &maps[0], word, row, issues, full);
+        if (params.matrices > 1)
+          copy_box<kMulticasts>(to + (bytes >> 1), &maps[1], word, row, issues, full);
+      };
+    });
+  }
+
+  template <bool kMulticasts>
+  __device__ __forceinline__ static void copy_box(uint32_t to, const nbk_tensor_map *map, int x,
+                                                  int y, [[maybe_unused]] bool issues,
+                                                  Mbarrier full) {
+    if constexpr (kMulticasts) {
+      if (issues) tma_multicast(to, map, x, y, full);
+    } else {
+      tma_load(to, map, x, y, full);
+    }
+  }
+#endif
+
   template <bool kMulticasts>
   __device__ __forceinline__ static void copy_packed(const Params &params, int warpgroup,
                                                      [[maybe_unused]] bool issues) {
     const nbk_stage_layout &at = params.config.stage;
     const int tile_bytes = params.layout.packed_tile_bytes;
     const ptrdiff_t up = params.matrix[1].source.data - params.matrix[0].source.data;
-    produce(params, [&](const BatchTile &work) NBK_INLINE_LAMBDA {
+    produce(params, [&](const BatchTile &work, int) NBK_INLINE_LAMBDA {
       const Share share = share_of(params, work, warpgroup);
       return [&, tile = share.first_row / NBK_TILE, bytes = share.tiles * tile_bytes](
                  int k_tile, uint32_t stage, Mbarrier full) NBK_INLINE_LAMBDA {

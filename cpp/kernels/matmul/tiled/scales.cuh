@@ -1,5 +1,5 @@
-// The producer warp that puts scales in each stage as f32: those of matrices in place, in the
-// layout of a packed tile's, and those of fp8 x.
+// Scales that are not in packed tiles: those of matrices in place, and those of fp8 x. A producer
+// warp puts them in each stage as f32, the former in the layout of a packed tile's.
 #ifndef CPP_KERNELS_MATMUL_TILED_SCALES_CUH
 #define CPP_KERNELS_MATMUL_TILED_SCALES_CUH
 
@@ -8,7 +8,35 @@
 namespace nbk::matmul::tiled {
 
 __device__ __forceinline__ bool streams_scales(const Params &params, Kind kind) {
-  return kind == Kind::kFp8 || (kind == Kind::kBytes && !params.is_packed);
+  return (kind == Kind::kFp8 || kind == Kind::kBytes) &&
+         (params.streams_row_scales || params.streams_x_scales);
+}
+
+// For a consumer warp, where a token's scale is the same all along K.
+template <int kCount>
+__device__ __forceinline__ void scale_tokens(const Params &params, const BatchTile &work,
+                                             float (&sums)[kCount]) {
+  float own[(2 * kCount + kWarp - 1) / kWarp];
+  const auto load = [&](auto read) {
+    int token = lane_index();
+    for (float &scale : own) {
+      scale = read(
+          nbk_address_in(&params.x_scales, work.first_token + nbk_min(token, work.tokens - 1), 0));
+      token += kWarp;
+    }
+  };
+  if (params.has_f32_scales) {
+    load([](const uint8_t *from) { return *reinterpret_cast<const float *>(from); });
+  } else {
+    load([&](const uint8_t *from) { return read_float(from, params.x_scales.dtype); });
+  }
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) {
+    if (i % 4 >= 2) continue;
+    const float scale = __shfl_sync(~0U, own[i / 16], i / 4 % 4 * 8 + lane_index() % 4 * 2 + i % 2);
+    sums[i] *= scale;
+    sums[i + 2] *= scale;
+  }
 }
 
 template <class Tile>
@@ -18,16 +46,14 @@ class ScaleProducer {
   __device__ __forceinline__ static void run(const Params &params) {
     if (kIsFp8 || !params.constant_weights) wait_for_earlier_kernels();
     if (params.layout.k_tiles == 0) return;
-    produce(params,
-            [&](const BatchTile &work) NBK_INLINE_LAMBDA { return ScaleProducer(params, work); });
+    produce(params, [&](const BatchTile &work, int k_tile)
+                        NBK_INLINE_LAMBDA { return ScaleProducer(params, work, k_tile); });
   }
 
   __device__ __forceinline__ void operator()(int k_tile, uint32_t stage, Mbarrier) {
     store(params_, stage);
-    if (!params_.scales_vary_along_k) return;
-    k_tile += params_.config.splits;
-    if (k_tile >= params_.layout.k_tiles) k_tile = (k_tile & params_.config.splits - 1) + 1;
-    load(params_, nbk_min(k_tile, params_.layout.k_tiles - 1));
+    if (params_.scales_vary_along_k)
+      load(params_, nbk_min(next_k_tile(params_, k_tile), params_.layout.k_tiles - 1));
   }
 
  private:
@@ -45,7 +71,7 @@ class ScaleProducer {
   }
 
   // Rows and tokens past the work tile's repeat its last.
-  __device__ __forceinline__ ScaleProducer(const Params &params, const BatchTile &work)
+  __device__ __forceinline__ ScaleProducer(const Params &params, const BatchTile &work, int k_tile)
       : params_(params) {
 #pragma unroll
     for (int i = 0; i < kOwnRows; ++i) {
@@ -63,7 +89,7 @@ class ScaleProducer {
       from_[kOwnRows + i] =
           nbk_address_in(&params.x_scales,
                          work.first_token + nbk_min(i * kWarp + lane_index(), work.tokens - 1), 0);
-    load(params, 0);
+    load(params, k_tile);
   }
 
   __device__ __forceinline__ void load(const Params &params, int k_tile) {

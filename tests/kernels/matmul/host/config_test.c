@@ -82,12 +82,25 @@ Test(matmul_config, a_tiled_one_fits_and_covers_the_output) {
     for (int which = 0; which < plan.matrices; ++which)
       plan.matrix[which].codes.row_bytes = plan.x.row_bytes;
     const nbk_resources *card = &cards[i % COUNT_OF(cards)];
-    const nbk_tiled_config got = nbk_choose_tiled_config(&plan, card, card->architecture == 90);
+    nbk_tiled_card tiled_card = nbk_tiled_card_of(*card, card->architecture == 90);
+    tiled_card.quads[0] = (int32_t)PICK(&random, 0, 30, 32);
+    if (nbk_codec_bits(plan.layout.codec) == 8 && !nbk_is_fine(&plan.layout) && i % 2)
+      plan.x.dtype = NBK_F8_E4M3;
+    const nbk_tiled_config got = nbk_choose_tiled_config(&plan, &tiled_card);
+    // No other kernel takes fp8 x, so this one must, for any output that a card can hold.
+    if (got.blocks == 0 && plan.x.dtype == NBK_F8_E4M3 &&
+        plan.tokens * plan.rows < INT64_C(1) << 38)
+      cr_assert_fail("case %d: no kernel", i);
     if (got.blocks == 0) continue;
     ++taken;
-    const bool fits = got.blocks <= card->multiprocessors && got.stages >= 2 &&
-                      got.stages <= NBK_MOST_STAGES && got.shared_bytes <= card->shared_bytes &&
-                      (!got.multicast || got.blocks % 2 == 0);
+    const bool fits = got.blocks <= card->multiprocessors << got.shares && got.stages >= 2 &&
+                      got.stages <= NBK_MOST_STAGES &&
+                      got.shared_bytes << got.shares <= card->shared_bytes &&
+                      got.blocks % nbk_cluster_blocks(&got) == 0 &&
+                      (got.split_shift < 2 || got.blocks <= 4 * tiled_card.quads[got.shares]);
+    if (nbk_takes_rounds(&got) && (got.splits != 1 << (got.split_shift + got.round_shift) ||
+                                   plan.layout.k_tiles < got.splits))
+      cr_assert_fail("case %d: a turn has no split, or a split no turn", i);
     const int32_t most_tiles = got.grid.fewest_tiles + (got.grid.fuller_blocks > 0);
     const bool covers =
         got.grid.row_blocks * got.grid.fewest_tiles + got.grid.fuller_blocks == plan.layout.tiles &&
@@ -116,16 +129,26 @@ static nbk_matmul_plan packed_plan(tiled_shape shape, nbk_dtype codes) {
   return plan;
 }
 
-Test(matmul_config, the_gpu_tests_reach_every_tile_and_multicast_on_an_h100) {
-  int32_t tokens = 0;
+Test(matmul_config, the_gpu_tests_reach_every_tile_and_cluster_on_an_h100) {
+  const nbk_tiled_card card = nbk_tiled_card_of(cards[2], true);
+  int32_t tokens[3] = {0};  // For each split_shift.
   int32_t multicasts = 0;
+  int32_t shares = 0;
+  int32_t splits_in_waves = 0;
   for (int i = 0; i < 2 * COUNT_OF(tiled_shapes); ++i) {
     const nbk_matmul_plan plan = packed_plan(tiled_shapes[i / 2], i % 2 ? NBK_BF16 : NBK_I4);
-    if (!nbk_prefers_tiled(&plan, &cards[2], true)) continue;
-    const nbk_tiled_config got = nbk_choose_tiled_config(&plan, &cards[2], true);
-    tokens |= got.grid.tokens;
+    const nbk_tiled_config got = nbk_choose_tiled_config(&plan, &card);
+    if (!nbk_prefers_tiled(&plan, &got, &card.resources)) continue;
+    tokens[got.split_shift] |= got.grid.tokens;
     multicasts |= 1 << got.multicast;
+    shares |= got.shares << (got.split_shift > 0);
+    splits_in_waves +=
+        got.split_shift > 0 && nbk_work_tiles(&got.grid) << got.split_shift > got.blocks;
   }
-  cr_expect_eq(tokens, 16 | 32 | 64 | 128, "%d", tokens);
+  cr_expect_eq(tokens[0], 16 | 32 | 64 | 128, "%d", tokens[0]);
+  cr_expect_neq(tokens[1], 0);
+  cr_expect_eq(tokens[2], 32 | 64 | 128, "%d", tokens[2]);
   cr_expect_eq(multicasts, 7, "%d", multicasts);
+  cr_expect_eq(shares, 3, "%d", shares);
+  cr_expect_gt(splits_in_waves, 0);
 }

@@ -28,6 +28,18 @@ __device__ __forceinline__ void arrive_in_block(int rank, Mbarrier barrier) {
       : "memory");
 }
 
+// Writes to block `rank` at this block's address, and counts the 16 bytes on its barrier `done`.
+// Unlike a store and an arrival, this needs no fence across the cluster.
+__device__ __forceinline__ void store_in_block(int rank, uint32_t to, float4 value, Mbarrier done) {
+  asm volatile(
+      "{.reg .b32 to, done; mapa.shared::cluster.u32 to, %0, %2;\n"
+      "mapa.shared::cluster.u32 done, %1, %2;\n"
+      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [to], {%3, %4, %5, %6}, "
+      "[done];}" ::"r"(to),
+      "r"(done.address), "r"(rank), "f"(value.x), "f"(value.y), "f"(value.z), "f"(value.w)
+      : "memory");
+}
+
 // What block `rank` has where this block has `own`, in shared memory.
 template <class T>
 __device__ __forceinline__ T &in_block(int rank, T &own) {

@@ -33,11 +33,11 @@ __device__ __forceinline__ void wgmma_wait() {
   asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kPending) : "memory");
 }
 
-// Until all have finished. The compiler sees no link between the wait and the accumulators, and
-// could move their use above it, so this takes them.
-template <int kCount>
+// The same, before `acc` is read. The compiler sees no link between the wait and the accumulators,
+// and could move their use above it, so this takes them.
+template <int kPending = 0, int kCount>
 __device__ __forceinline__ void wgmma_wait_for(float (&acc)[kCount]) {
-  wgmma_wait<0>();
+  wgmma_wait<kPending>();
 #pragma unroll
   for (float &value : acc) asm volatile("" : "+f"(value)::"memory");
 }
