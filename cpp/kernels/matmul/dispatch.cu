@@ -1,4 +1,5 @@
-// Chooses the matmul's kernel. All that take a pair of formats give a row the same bits.
+// Chooses the matmul's kernel. All that take a pair of formats give a row the same bits, except
+// with fp8 x, where a card always takes the same one.
 #include "cpp/kernels/matmul/decode/variant.cuh"
 #include "cpp/kernels/matmul/f32_weights.cuh"
 #include "cpp/kernels/matmul/params.cuh"

@@ -62,8 +62,8 @@ NBK_API nbk_status nbk_matmul(const nbk_exec *exec, const nbk_view *out, const n
 //            or all, and for all columns or a multiple of 128.
 // Weight     f8_e4m3, with scales for all columns or a multiple of 128, and any number of rows. It
 //            may have a tensor scale, but no zero points, offsets or group index.
-// Precision  Each 128 columns are summed on the tensor cores, and then scaled and added in f32. On
-//            Hopper those sums keep about 13 bits below their largest product.
+// Precision  Each 128 columns are summed on the tensor cores, and those sums are added and scaled
+//            in f32. On Hopper they keep about 13 bits below their largest product.
 // Options    All but the norm, which has to come before x is quantized. It needs no workspace.
 NBK_API nbk_status nbk_matmul_quantized(const nbk_exec *exec, const nbk_view *out,
                                         const nbk_quantized *x, const nbk_weight *weight,

@@ -122,9 +122,9 @@ static double k_tile_clocks(const nbk_matmul_plan *plan, const nbk_tiled_card *c
                             const nbk_tiled_config *self) {
   const nbk_tile_grid *grid = &self->grid;
   const int32_t tiles = (grid->fewest_tiles + (grid->fuller_blocks > 0)) * plan->matrices;
-  // A tensor map's box has all of a warpgroup's rows, used or not.
   const bool is_packed = plan->matrix[0].packed_tiles != NULL;
   const double tile_bytes = is_packed ? plan->layout.packed_tile_bytes : plan->layout.code_bytes;
+  // A tensor map's box has all of a warpgroup's rows, used or not.
   const double weights =
       nbk_round_up(tiles, self->maps_packed || !is_packed ? NBK_CONSUMER_WARPS / 2 : 1) *
       tile_bytes;

@@ -1,5 +1,5 @@
-// The tiled kernels' configuration: the work tiles, and the pipeline in shared memory. None of it
-// affects the bits. README.md explains the terms.
+// The tiled kernels' configuration: the work tiles, and the pipeline in shared memory. Only
+// `splits` affects the bits, and it never depends on M. README.md explains the terms.
 #ifndef CPP_KERNELS_MATMUL_TILED_CONFIG_H
 #define CPP_KERNELS_MATMUL_TILED_CONFIG_H
 

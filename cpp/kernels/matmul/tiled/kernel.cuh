@@ -20,7 +20,7 @@ __device__ __forceinline__ void sync_cluster_or_block([[maybe_unused]] const Par
   __syncthreads();
 }
 
-// A block must stay while the other in its cluster can still arrive at its barriers.
+// A block must stay while others in its cluster can still arrive at its barriers.
 template <class Tile>
 __device__ __forceinline__ void leave_cluster([[maybe_unused]] const Params &params) {
 #if __CUDA_ARCH__ >= 900

@@ -1,5 +1,6 @@
-// The tiled mainloop: a consumer warp's 16 rows times a work tile's tokens, over all of K. It takes
-// K split by split, which gives the decode kernel's bits. `Tile` has the tensor-core instructions.
+// The tiled mainloop: a consumer warp's 16 rows times a work tile's tokens, over a turn's part of
+// K. It goes split by split, which gives the decode kernel's bits. `Tile` has the tensor-core
+// instructions.
 #ifndef CPP_KERNELS_MATMUL_TILED_MAINLOOP_CUH
 #define CPP_KERNELS_MATMUL_TILED_MAINLOOP_CUH
 

@@ -20,8 +20,8 @@ struct OwnParams {
   nbk_batch_steps steps;
   nbk_rows x_scales;
   Divisor x_group;
-  bool streams_row_scales;  // Those of a matrix in place, unless the epilogue has them.
-  bool streams_x_scales;    // Likewise.
+  bool streams_row_scales;  // Those of a matrix in place, or ones in their stead.
+  bool streams_x_scales;    // If they vary along K.
   bool scales_vary_along_k;
   bool has_f32_scales;  // Aligned ones, in x and in matrices in place.
   bool has_x_map;

@@ -1,6 +1,5 @@
-// The producer warps: one for each warpgroup's weights, one for x, and one for scales that are not
-// in packed tiles. They copy by TMA where the code and the operand allow it, and otherwise by
-// cp.async.
+// The producer warps of the weights, one for each warpgroup, and of x. They copy by TMA where the
+// code and the operand allow it, and otherwise by cp.async.
 #ifndef CPP_KERNELS_MATMUL_TILED_PRODUCER_CUH
 #define CPP_KERNELS_MATMUL_TILED_PRODUCER_CUH
 

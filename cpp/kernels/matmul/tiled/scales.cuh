@@ -1,5 +1,6 @@
 // Scales that are not in packed tiles: those of matrices in place, and those of fp8 x. A producer
-// warp puts them in each stage as f32, the former in the layout of a packed tile's.
+// warp puts them in each stage as f32, the former in the layout of a packed tile's. The consumers
+// apply a token's only scale themselves.
 #ifndef CPP_KERNELS_MATMUL_TILED_SCALES_CUH
 #define CPP_KERNELS_MATMUL_TILED_SCALES_CUH
 
