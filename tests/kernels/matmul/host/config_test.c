@@ -135,6 +135,7 @@ Test(matmul_config, the_gpu_tests_reach_every_tile_and_cluster_on_an_h100) {
   int32_t multicasts = 0;
   int32_t shares = 0;
   int32_t splits_in_waves = 0;
+  int32_t short_last_bands = 0;
   for (int i = 0; i < 2 * COUNT_OF(tiled_shapes); ++i) {
     const nbk_matmul_plan plan = packed_plan(tiled_shapes[i / 2], i % 2 ? NBK_BF16 : NBK_I4);
     const nbk_tiled_config got = nbk_choose_tiled_config(&plan, &card);
@@ -144,6 +145,7 @@ Test(matmul_config, the_gpu_tests_reach_every_tile_and_cluster_on_an_h100) {
     shares |= got.shares << (got.split_shift > 0);
     splits_in_waves +=
         got.split_shift > 0 && nbk_work_tiles(&got.grid) << got.split_shift > got.blocks;
+    short_last_bands += got.grid.token_blocks % got.band > 0;
   }
   cr_expect_eq(tokens[0], 16 | 32 | 64 | 128, "%d", tokens[0]);
   cr_expect_neq(tokens[1], 0);
@@ -151,4 +153,5 @@ Test(matmul_config, the_gpu_tests_reach_every_tile_and_cluster_on_an_h100) {
   cr_expect_eq(multicasts, 7, "%d", multicasts);
   cr_expect_eq(shares, 3, "%d", shares);
   cr_expect_gt(splits_in_waves, 0);
+  cr_expect_gt(short_last_bands, 0);
 }
