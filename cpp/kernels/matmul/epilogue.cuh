@@ -105,17 +105,22 @@ static __device__ __noinline__ Quad activate(nbk_activation activation, Quad val
   return activation == NBK_ACTIVATION_SILU ? apply(NBK_ACTIVATION_SILU) : apply(activation);
 }
 
+// Products and sums are kept apart, so that every kernel rounds alike.
+template <nbk_dtype kX>
+__device__ __forceinline__ Quad apply_affine(const Params &params, Quad sums,
+                                             const Affine &affine) {
+  const float per_unit = nbk_is_integer(params.layout.codec) ? 1 / SmallIntegers<kX>::kUnit : 1;
+  for (int i = 0; i < 4; ++i)
+    sums.of[i] = fmaf(sums.of[i] * per_unit, affine.scales.of[i], affine.bias.of[i]);
+  return sums;
+}
+
 // All but the residual. sums(0) gives the quad's sums and sums(1) those of `up`, and affines(i)
-// likewise. Products and sums are kept apart, so that every kernel rounds alike.
+// likewise.
 template <nbk_dtype kX, class Sums, class Affines>
 __device__ __forceinline__ Quad finish_quad(const Params &params, Sums sums, Affines affines) {
-  const float per_unit = nbk_is_integer(params.layout.codec) ? 1 / SmallIntegers<kX>::kUnit : 1;
   const auto product = [&](int which) {
-    Quad values = sums(which);
-    const Affine affine = affines(which);
-    for (int i = 0; i < 4; ++i)
-      values.of[i] = fmaf(values.of[i] * per_unit, affine.scales.of[i], affine.bias.of[i]);
-    return values;
+    return apply_affine<kX>(params, sums(which), affines(which));
   };
   const Quad values = product(0);
   if (__builtin_expect(params.activation == NBK_ACTIVATION_NONE && params.matrices == 1, 1))

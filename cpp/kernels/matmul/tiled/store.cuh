@@ -50,24 +50,14 @@ class Store {
   __device__ __forceinline__ static void run(const Params &params, const BatchTile &work,
                                              float (&total)[kCount]) {
     Store self(params, work);
-    const Mbarrier barrier = warpgroup_barrier(warp_index() / kGroupWarps);
-#pragma unroll 1
-    for (int left = work.tokens; left > 0; left -= kTokens) {
-      const int end = self.count_ > 0 ? nbk_min(left, kTokens) - self.token_ : 0;
-      ResidualQuad residuals[kTurns];
-      self.fetch(params, end, residuals);
-      self.stage(total);
-      barrier.arrive();
-      // Registers have no run-time index, so the next tokens' move up.
-#pragma unroll
-      for (int i = kTokens / 2; i < kCount; ++i) total[i - kTokens / 2] = total[i];
-      barrier.wait(0);
-      self.write(params, end, residuals);
-      __syncwarp();
-      barrier.arrive();
-      self.from_ += kTokens * params.residual.row_bytes;
-      self.to_ += kTokens * params.out.row_bytes;
-      barrier.wait(1);
+    const auto has_halves = [](const nbk_rows &rows) {
+      return rows.has_packets && rows.dtype == kX;
+    };
+    if (params.activation == NBK_ACTIVATION_NONE && params.matrices == 1 && work.rows % 4 == 0 &&
+        has_halves(params.out) && (!params.residual.data || has_halves(params.residual))) {
+      self.store<PlainPass>(params, work.tokens, total);
+    } else {
+      self.store<AnyPass>(params, work.tokens, total);
     }
   }
 
@@ -75,7 +65,7 @@ class Store {
   static constexpr int kGroupThreads = kGroupWarps * kWarp;
   static constexpr int kTokens = 2 * kCount < NBK_STAGED_TOKENS ? 2 * kCount : NBK_STAGED_TOKENS;
   static constexpr int kMostQuads = kGroupWarps * NBK_TILE / 4;
-  static constexpr int kTurns = kTokens * kMostQuads / kGroupThreads;
+  static constexpr int kQuads = kTokens * kMostQuads / kGroupThreads;  // Of a thread, at most.
 
   __device__ __forceinline__ static int thread() {
     return static_cast<int>(threadIdx.x % kGroupThreads);
@@ -105,14 +95,24 @@ class Store {
     }
   }
 
-  // `end` is the number of staged tokens from this thread's first.
-  __device__ __forceinline__ void fetch(const Params &params, int end,
-                                        ResidualQuad (&residuals)[kTurns]) const {
+  template <class Pass>
+  __device__ __forceinline__ void store(const Params &params, int tokens, float (&total)[kCount]) {
+    const Mbarrier barrier = warpgroup_barrier(warp_index() / kGroupWarps);
+#pragma unroll 1
+    for (int left = tokens; left > 0; left -= kTokens) {
+      const Pass pass(params, *this, count_ > 0 ? nbk_min(left, kTokens) - token_ : 0);
+      stage(total);
+      barrier.arrive();
+      // Registers have no run-time index, so the next tokens' move up.
 #pragma unroll
-    for (int turn = 0; turn < kTurns; ++turn) {
-      const int later = turn * stride_;
-      if (params.residual.data && later < end)
-        residuals[turn].fetch(params.residual, from_ + later * params.residual.row_bytes, count_);
+      for (int i = kTokens / 2; i < kCount; ++i) total[i - kTokens / 2] = total[i];
+      barrier.wait(0);
+      pass.write(params, *this);
+      __syncwarp();
+      barrier.arrive();
+      from_ += kTokens * params.residual.row_bytes;
+      to_ += kTokens * params.out.row_bytes;
+      barrier.wait(1);
     }
   }
 
@@ -124,27 +124,79 @@ class Store {
       shared<float>(own + (i / 4 * 8 + i % 2) * NBK_STAGED_PITCH + i / 2 % 2 * 8 * 4) = total[i];
   }
 
-  __device__ __forceinline__ void write(const Params &params, int end,
-                                        const ResidualQuad (&residuals)[kTurns]) const {
-#pragma unroll
-    for (int turn = 0; turn < kTurns; ++turn) {
-      const int later = turn * stride_;
-      if (later >= end) break;
-      const uint32_t sums = staged_ + (token_ + later) * NBK_STAGED_PITCH + quad_ * 16;
-      Quad values = finish_quad<kX>(
-          params,
-          [&](int which) {
-            return read_packet<4>(&shared<uint8_t>(sums + which * quads_ * 16), NBK_F32);
-          },
-          [&](int which) { return affines_[which]; });
-      const nbk_rows &residual = params.residual;
-      if (residual.data)
-        add_residual(values,
-                     residuals[turn].get(residual, from_ + later * residual.row_bytes, count_));
-      write_floats(params.out, to_ + later * params.out.row_bytes, count_, values,
-                   NBK_OVERFLOW_NONFINITE);
-    }
+  __device__ __forceinline__ Quad staged(int later, int which) const {
+    const uint32_t sums = staged_ + (token_ + later) * NBK_STAGED_PITCH + quad_ * 16;
+    return read_packet<4>(&shared<uint8_t>(sums + which * quads_ * 16), NBK_F32);
   }
+
+  // A thread's part of the staged tokens, which are `end` from its first. Making one starts the
+  // loads of the residual.
+  struct AnyPass {
+    int end;
+    ResidualQuad residuals[kQuads];
+
+    __device__ __forceinline__ AnyPass(const Params &params, const Store &own, int tokens)
+        : end(tokens) {
+#pragma unroll
+      for (int i = 0; i < kQuads; ++i) {
+        const int later = i * own.stride_;
+        const nbk_rows &residual = params.residual;
+        if (residual.data && later < end)
+          residuals[i].fetch(residual, own.from_ + later * residual.row_bytes, own.count_);
+      }
+    }
+
+    __device__ __forceinline__ void write(const Params &params, const Store &own) const {
+#pragma unroll
+      for (int i = 0; i < kQuads; ++i) {
+        const int later = i * own.stride_;
+        if (later >= end) break;
+        Quad values = finish_quad<kX>(
+            params, [&](int which) { return own.staged(later, which); },
+            [&](int which) { return own.affines_[which]; });
+        const nbk_rows &residual = params.residual;
+        const uint8_t *from = own.from_ + later * residual.row_bytes;
+        if (residual.data) add_residual(values, residuals[i].get(residual, from, own.count_));
+        write_floats(params.out, own.to_ + later * params.out.row_bytes, own.count_, values,
+                     NBK_OVERFLOW_NONFINITE);
+      }
+    }
+  };
+
+  // The same for whole quads in x's format, with no activation. It has no branch, so its quads
+  // overlap.
+  struct PlainPass {
+    static constexpr int kStride = kGroupThreads / kMostQuads;
+
+    int end;
+    Packet<16, 4> residuals[kQuads];
+
+    __device__ __forceinline__ PlainPass(const Params &params, const Store &own, int tokens)
+        : end(tokens) {
+#pragma unroll
+      for (int i = 0; i < kQuads; ++i) {
+        residuals[i].words[0] = residuals[i].words[1] = 0x80008000U;  // Adding -0 changes nothing.
+        if (params.residual.data && i * kStride < end)
+          residuals[i].load(own.from_ + i * kStride * params.residual.row_bytes);
+      }
+    }
+
+    __device__ __forceinline__ void write(const Params &params, const Store &own) const {
+      Packet<16, 4> results[kQuads];
+#pragma unroll
+      for (int i = 0; i < kQuads; ++i) {
+        Quad values = apply_affine<kX>(params, own.staged(i * kStride, 0), own.affines_[0]);
+        Quad residual;
+        nbk_unpack(kX, residual.of, residuals[i].words, 4);
+        add_residual(values, residual);
+        nbk_pack(kX, results[i].words, values.of, 4, NBK_OVERFLOW_NONFINITE);
+      }
+#pragma unroll
+      for (int i = 0; i < kQuads; ++i) {
+        if (i * kStride < end) results[i].store(own.to_ + i * kStride * params.out.row_bytes);
+      }
+    }
+  };
 
   int quads_;  // In one matrix's part of a token.
   int stride_;
