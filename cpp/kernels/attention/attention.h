@@ -49,7 +49,8 @@ enum {
   // lse = log2(total).
   NBK_ATTENTION_LSE_BASE_2 = 1,
   // Every query sees all of its request's tokens, as for a prefix whose result is merged with the
-  // rest. It goes with neither a window nor slopes.
+  // rest. With a window, it sees those less than `window` away on either side. It goes with neither
+  // slopes nor a mask.
   NBK_ATTENTION_NOT_CAUSAL = 2,
   // A promise that no kernel still in flight writes the table's pages, lengths or indptr or the
   // query_starts, or clears the status word. With NBK_EXEC_OVERLAP they are then used while earlier
@@ -73,6 +74,11 @@ typedef struct nbk_attention_options {
   int64_t max_length;
   float scale;     // Positive and finite. By default 1 / sqrt(K's head size).
   float soft_cap;  // From 1e-30 to 1e30.
+  // [tokens, words] of i32 or u32, for trees of speculation and spans that see each other. Bit
+  // j % 32 of word j / 32 says whether the query sees new token j of its request, which may come
+  // after it. New tokens past the last word are seen as without a mask, as are all older ones. A
+  // window still hides the tokens before it.
+  const nbk_view *mask;
 } nbk_attention_options;
 
 // The workspace for this call, and for any with fewer tokens, requests or table entries. It may

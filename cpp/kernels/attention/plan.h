@@ -16,6 +16,7 @@ typedef struct nbk_attention_plan {
   nbk_strided query_starts;
   nbk_strided sinks;
   nbk_strided slopes;
+  nbk_strided mask;
   nbk_cache_layout k;
   nbk_cache_layout v;
   nbk_table_layout table;
@@ -25,6 +26,7 @@ typedef struct nbk_attention_plan {
   int32_t gqa_ratio;       // Query heads for each KV head.
   int32_t longest;         // Request that is allowed.
   int32_t sliding_window;  // NBK_MOST_ATTENDED for none.
+  int32_t mask_words;      // In a row. Those past 2^25 are left out, as no request reaches them.
   float scale;
   float soft_cap;  // 0 for none.
   bool is_causal;

@@ -10,10 +10,19 @@
 #include <nibkern/tensor/exec.h>
 #include <nibkern/tensor/view.h>
 
+enum {
+  // For a K cache of 8 bits or fewer, with no tail: it holds each head times a Hadamard matrix,
+  // which spreads K's outliers over the head. nbk_cache_append applies it after RoPE, nbk_attention
+  // applies it to q, and nbk_cache_gather undoes it. A head size is then a multiple of 8. The
+  // matrix is block-diagonal, with Sylvester's matrices of n x n over sqrt(n), where n is the
+  // largest power of two up to 64 that divides the head size.
+  NBK_CACHE_HADAMARD = 1,
+};
+
 // One side of a cache, K or V. A value is (code - zero_point) * scale, as in nbk_quantized.
 typedef struct nbk_cache {
   uint32_t struct_size;  // sizeof(nbk_cache)
-  uint32_t flags;        // 0
+  uint32_t flags;
   // With per-token scales, how many elements of a head share one: a multiple of 8, or 0 for the
   // whole head. The last group may be partial.
   int64_t group;
@@ -28,6 +37,10 @@ typedef struct nbk_cache {
   // For integer data with per-token scales, and shaped as those. u4 requires them. f32, f16, bf16,
   // or whichever of i8 and u8 holds every code.
   nbk_view zero_points;
+  // For a K cache of f8_e4m3 whose `data` has a multiple of 64 elements in a head: the head's
+  // further elements, which are not quantized, as in MLA's fp8 row. [pages, page size, heads, count]
+  // of bf16, with a contiguous last axis. The head size is then the sum of the two.
+  nbk_view tail;
 } nbk_cache;
 
 // The pages of each request, in order. Token t is at place t % page size of page t / page size.

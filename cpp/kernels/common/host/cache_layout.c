@@ -116,6 +116,7 @@ nbk_status nbk_read_cache(nbk_operands *operands, const char *name, const nbk_ca
                                .page_size = shape[1],
                                .heads = shape[2],
                                .head_size = shape[3],
+                               .data_size = shape[3],
                                .group = group,
                                .groups = nbk_div_ceil(shape[3], group)};
   if (!nbk_cache_is_quantized(layout)) return NBK_OK;

@@ -17,12 +17,15 @@ typedef struct nbk_cache_layout {
   nbk_strided data;
   nbk_strided scales;
   nbk_strided zero_points;
+  nbk_strided tail;
   int64_t pages;
   int64_t page_size;
   int64_t heads;
-  int64_t head_size;
-  int64_t group;  // From 1 to the head size.
+  int64_t head_size;  // With the tail.
+  int64_t data_size;  // Without.
+  int64_t group;      // From 1 to data_size.
   int64_t groups;
+  int32_t hadamard;  // The size of the rotation's blocks, or 0 for none.
   bool is_per_token;
 } nbk_cache_layout;
 
