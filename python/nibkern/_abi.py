@@ -25,6 +25,7 @@ NBK_QUANTIZED_DIVIDES = 1
 NBK_QUANTIZE_SUPPLIED_TENSOR_SCALE = 1
 NBK_PACK_MANY_ROWS = 1
 NBK_MATMUL_CONSTANT_WEIGHTS = 1
+NBK_CACHE_HADAMARD = 1
 NBK_ROPE_INTERLEAVED = 1
 NBK_APPEND_CONSTANT_INDICES = 1
 NBK_ATTENTION_LSE_BASE_2 = 1
@@ -119,6 +120,7 @@ class nbk_cache(Structure):
         ("data", nbk_view),
         ("scales", nbk_view),
         ("zero_points", nbk_view),
+        ("tail", nbk_view),
     ]
 
 
@@ -188,6 +190,7 @@ class nbk_attention_options(Structure):
         ("max_length", c_int64),
         ("scale", c_float),
         ("soft_cap", c_float),
+        ("mask", _view),
     ]
 
 

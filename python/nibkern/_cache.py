@@ -16,6 +16,9 @@ class Cache(Operand):
 
     `data` is [pages, page size, heads, head size]. Quantized data has `scales`: one, one for each
     head, or [pages, page size, heads, groups], where `group` elements of a head share one.
+
+    For K alone: with `hadamard`, quantized heads are stored rotated, which spreads their outliers.
+    `tail` is [pages, page size, heads, count] of bf16: a head's elements after its f8_e4m3 `data`.
     """
 
     __slots__ = ("_written",)
@@ -28,10 +31,13 @@ class Cache(Operand):
         *,
         group: int = 0,
         zero_points: Tensor | None = None,
+        hadamard: bool = False,
+        tail: Tensor | None = None,
     ) -> None:
-        self._views = as_views({"data": data}, scales=scales, zero_points=zero_points)
+        self._views = as_views({"data": data}, scales=scales, zero_points=zero_points, tail=tail)
         parts = structs_of(self._views)
-        self._struct = abi.sized(abi.nbk_cache, group=integer("group", group), **parts)
+        flags = flag("hadamard", hadamard, abi.NBK_CACHE_HADAMARD)
+        self._struct = abi.sized(abi.nbk_cache, flags=flags, group=integer("group", group), **parts)
         # Per-tensor and per-head scales are only read.
         self._written = {name for name, part in parts.items() if name != "scales" or part.rank > 1}
 

@@ -79,9 +79,11 @@ static void init_kv(const attention_call *self, kv_operand *kv, unsigned operand
   if (scheme.scales) parts[1] = test_tensor_create(scheme.scales, scales);
   if (scheme.zero_points) parts[2] = test_tensor_create(scheme.zero_points, scales);
   kv->cache =
-      (nbk_cache){sizeof(nbk_cache), 0, scheme.group, parts[0].view, parts[1].view, parts[2].view};
-  kv->host = (nbk_cache){sizeof(nbk_cache), 0, scheme.group, parts[0].expected, parts[1].expected,
-                         parts[2].expected};
+      (nbk_cache){sizeof(nbk_cache),           0, scheme.group, parts[0].view, parts[1].view,
+                  .zero_points = parts[2].view};
+  kv->host = (nbk_cache){sizeof(nbk_cache), 0,
+                         scheme.group,      parts[0].expected,
+                         parts[1].expected, .zero_points = parts[2].expected};
 }
 
 // Even pages of one pool are K's, and odd ones V's.

@@ -3,7 +3,9 @@
 #include <inttypes.h>
 #include <nibkern/types/arithmetic.h>
 
-enum { FIRST_CACHE_SIZE = 496, GROUP_UNIT = 8 };
+#include "cpp/kernels/common/math/hadamard.h"
+
+enum { FIRST_CACHE_SIZE = 496, GROUP_UNIT = 8, TAIL_START_UNIT = 64 };
 
 static bool is_cache_format(nbk_dtype dtype) {
 #define CASE(id) \
@@ -99,11 +101,65 @@ static nbk_status read_scales(nbk_operands *operands, const char *name, const nb
   return NBK_OK;
 }
 
+static nbk_status read_tail(nbk_operands *operands, const char *name, const nbk_cache *cache,
+                            bool is_written, nbk_cache_layout *layout) {
+  const char *op = operands->op;
+  const nbk_view *tail = &cache->tail;
+  if (cache->data.dtype != NBK_F8_E4M3 || layout->data_size % TAIL_START_UNIT != 0) {
+    return NBK_FAIL(NBK_UNSUPPORTED, op,
+                    "%s->data is %s with heads of %" PRId64
+                    "; a tail needs f8_e4m3 and a multiple of 64",
+                    name, nbk_dtype_name(cache->data.dtype), layout->data_size);
+  }
+  const nbk_role role = {
+      name,      "tail", NBK_HOLDS_ANY, 4, {layout->pages, layout->page_size, layout->heads, -1},
+      is_written};
+  NBK_TRY(nbk_add_operand(operands, tail, role));
+  if (tail->dtype != NBK_BF16) {
+    return NBK_FAIL(NBK_UNSUPPORTED, op, "%s->tail is %s, and must be bf16", name,
+                    nbk_dtype_name(tail->dtype));
+  }
+  const int64_t count = tail->shape[3];
+  if (count == 0) {
+    return NBK_FAIL(NBK_INVALID, op, "%s->tail has shape %s; only the number of pages may be 0",
+                    name, nbk_list_text(tail->shape, 4).text);
+  }
+  nbk_view page = *tail;
+  page.shape[0] = 1;
+  NBK_TRY(nbk_check_description(op, name, &page));
+  if (count > 1 && layout->pages > 0 && tail->strides[3] != 1) {
+    return NBK_FAIL(NBK_UNSUPPORTED, op,
+                    "%s->tail has strides %s; its last axis must be contiguous", name,
+                    nbk_list_text(tail->strides, 4).text);
+  }
+  layout->tail = nbk_strided_of(tail);
+  layout->head_size += count;
+  return NBK_OK;
+}
+
+static nbk_status read_hadamard(const char *op, const char *name, nbk_cache_layout *layout) {
+  if (!nbk_cache_is_quantized(layout)) {
+    return NBK_FAIL(NBK_UNSUPPORTED, op,
+                    "%s->data is %s; NBK_CACHE_HADAMARD needs a format of 8 bits or fewer", name,
+                    nbk_dtype_name(layout->data.part.format.dtype));
+  }
+  if (nbk_cache_has_tail(layout))
+    return NBK_FAIL(NBK_UNSUPPORTED, op, "%s has both a tail and NBK_CACHE_HADAMARD", name);
+  if (layout->head_size % GROUP_UNIT != 0) {
+    return NBK_FAIL(NBK_UNSUPPORTED, op,
+                    "%s->data has heads of %" PRId64 "; NBK_CACHE_HADAMARD needs a multiple of 8",
+                    name, layout->head_size);
+  }
+  layout->hadamard = nbk_hadamard_size(layout->head_size);
+  return NBK_OK;
+}
+
 nbk_status nbk_read_cache(nbk_operands *operands, const char *name, const nbk_cache *given,
                           bool is_written, nbk_cache *known, nbk_cache_layout *layout) {
   const char *op = operands->op;
   if (!given) return NBK_FAIL(NBK_INVALID, op, "%s is NULL", name);
-  NBK_TRY(nbk_read_flagged(op, name, given, FIRST_CACHE_SIZE, known, sizeof *known, 0));
+  NBK_TRY(nbk_read_flagged(op, name, given, FIRST_CACHE_SIZE, known, sizeof *known,
+                           NBK_CACHE_HADAMARD));
   NBK_TRY(
       nbk_add_operand(operands, &known->data,
                       (nbk_role){name, "data", NBK_HOLDS_ANY, 4, {-1, -1, -1, -1}, is_written}));
@@ -119,7 +175,17 @@ nbk_status nbk_read_cache(nbk_operands *operands, const char *name, const nbk_ca
                                .data_size = shape[3],
                                .group = group,
                                .groups = nbk_div_ceil(shape[3], group)};
+  if (nbk_if_present(&known->tail)) NBK_TRY(read_tail(operands, name, known, is_written, layout));
+  if (known->flags & NBK_CACHE_HADAMARD) NBK_TRY(read_hadamard(op, name, layout));
   if (!nbk_cache_is_quantized(layout)) return NBK_OK;
   layout->is_per_token = known->scales.rank == 4;
   return read_scales(operands, name, known, is_written, layout);
+}
+
+nbk_status nbk_read_v_cache(nbk_operands *operands, const char *name, const nbk_cache *given,
+                            bool is_written, nbk_cache *known, nbk_cache_layout *layout) {
+  NBK_TRY(nbk_read_cache(operands, name, given, is_written, known, layout));
+  if (!layout->hadamard && !nbk_cache_has_tail(layout)) return NBK_OK;
+  return NBK_FAIL(NBK_UNSUPPORTED, operands->op, "%s has %s, which only a K cache may have", name,
+                  layout->hadamard ? "NBK_CACHE_HADAMARD" : "a tail");
 }

@@ -40,6 +40,14 @@ typedef struct nbk_cache_row {
 nbk_status nbk_read_cache(nbk_operands *operands, const char *name, const nbk_cache *given,
                           bool is_written, nbk_cache *known, nbk_cache_layout *layout);
 
+// The same, but it refuses what only K may have: a rotation or a tail.
+nbk_status nbk_read_v_cache(nbk_operands *operands, const char *name, const nbk_cache *given,
+                            bool is_written, nbk_cache *known, nbk_cache_layout *layout);
+
+NBK_INLINE bool nbk_cache_has_tail(const nbk_cache_layout *cache) {
+  return cache->head_size > cache->data_size;
+}
+
 NBK_INLINE int64_t nbk_cache_position(const nbk_strided *array, nbk_cache_row row, int64_t index) {
   return nbk_row_start(array, row.page, row.token, row.head) + index * array->part.step;
 }

@@ -43,9 +43,9 @@ test_cache test_cache_create(nbk_device device, cache_scheme scheme, cache_shape
       test_tensor_create_on(device, scheme.data, paged_layout(shape, shape.head_size, 1));
   if (scheme.scales) self.parts[1] = test_tensor_create_on(device, scheme.scales, scales);
   if (scheme.zero_points) self.parts[2] = test_tensor_create_on(device, scheme.zero_points, scales);
-  self.cache =
-      (nbk_cache){sizeof(nbk_cache), 0, scheme.group, self.parts[0].view, self.parts[1].view,
-                  self.parts[2].view};
+  self.cache = (nbk_cache){sizeof(nbk_cache),  0,
+                           scheme.group,       self.parts[0].view,
+                           self.parts[1].view, .zero_points = self.parts[2].view};
   return self;
 }
 

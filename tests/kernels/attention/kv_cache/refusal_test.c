@@ -31,7 +31,7 @@ static arguments sound(void) {
       {sizeof(nbk_cache), .data = place(3, 0, NBK_I8, CONTIGUOUS(2, 4, 2, 16)),
        .scales = place(4, 0, NBK_F32, CONTIGUOUS(2))},
       {sizeof(nbk_cache), 0, 0, place(5, 0, NBK_U4, CONTIGUOUS(2, 4, 2, 16)),
-       place(6, 0, NBK_F16, scales), place(7, 0, NBK_U8, scales)},
+       place(6, 0, NBK_F16, scales), .zero_points = place(7, 0, NBK_U8, scales)},
       place(2, 32, NBK_F16, fused),
       place(2, 64, NBK_F16, fused),
       indices,

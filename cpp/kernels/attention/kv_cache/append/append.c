@@ -109,7 +109,8 @@ nbk_status nbk_cache_append(const nbk_exec *exec, const nbk_cache *k_cache,
   nbk_append_side *values = &plan.sides[NBK_SIDE_V];
   nbk_cache known[NBK_SIDES];
   NBK_TRY(nbk_read_cache(&operands, "k_cache", k_cache, true, &known[NBK_SIDE_K], &keys->cache));
-  NBK_TRY(nbk_read_cache(&operands, "v_cache", v_cache, true, &known[NBK_SIDE_V], &values->cache));
+  NBK_TRY(
+      nbk_read_v_cache(&operands, "v_cache", v_cache, true, &known[NBK_SIDE_V], &values->cache));
   if (keys->cache.pages != values->cache.pages ||
       keys->cache.page_size != values->cache.page_size) {
     return NBK_FAIL(NBK_INVALID, __func__,
