@@ -8,6 +8,7 @@ enum {
   FIRST_OPTIONS_SIZE = 64,
   KNOWN_FLAGS = NBK_ATTENTION_LSE_BASE_2 | NBK_ATTENTION_NOT_CAUSAL | NBK_ATTENTION_CONSTANT_TABLE,
   HEAD_UNIT = 8,
+  MOST_MASK_WORDS = NBK_MOST_ATTENDED / 32,
 };
 
 // A call's own copies of its structs, which `operands` points into.
@@ -26,11 +27,13 @@ static nbk_status check_limit(const char *op, const char *what, int64_t count, i
                   limit);
 }
 
-static nbk_status check_head_size(const char *op, const char *name, int64_t size) {
-  if (size % HEAD_UNIT == 0 && size <= NBK_LARGEST_HEAD) return NBK_OK;
+static nbk_status check_head_size(const char *op, const char *name, const nbk_cache_layout *cache,
+                                  int largest) {
+  if (cache->head_size % HEAD_UNIT == 0 && cache->head_size <= largest) return NBK_OK;
   return NBK_FAIL(NBK_UNSUPPORTED, op,
-                  "%s->data has heads of %" PRId64 ", which must be a multiple of 8 up to 256",
-                  name, size);
+                  "%s->data has heads of %" PRId64 "%s, which must be a multiple of 8 up to %d",
+                  name, cache->head_size, nbk_cache_has_tail(cache) ? " with its tail" : "",
+                  largest);
 }
 
 static nbk_status read_caches(call *self, const nbk_cache *k, const nbk_cache *v,
@@ -38,9 +41,9 @@ static nbk_status read_caches(call *self, const nbk_cache *k, const nbk_cache *v
   const char *op = self->operands.op;
   nbk_attention_plan *plan = &self->plan;
   NBK_TRY(nbk_read_cache(&self->operands, "k_cache", k, false, &self->k, &plan->k));
-  NBK_TRY(nbk_read_cache(&self->operands, "v_cache", v, false, &self->v, &plan->v));
-  NBK_TRY(check_head_size(op, "k_cache", plan->k.head_size));
-  NBK_TRY(check_head_size(op, "v_cache", plan->v.head_size));
+  NBK_TRY(nbk_read_v_cache(&self->operands, "v_cache", v, false, &self->v, &plan->v));
+  NBK_TRY(check_head_size(op, "k_cache", &plan->k, NBK_LARGEST_KEY));
+  NBK_TRY(check_head_size(op, "v_cache", &plan->v, NBK_LARGEST_VALUE));
   if (plan->k.pages != plan->v.pages || plan->k.page_size != plan->v.page_size ||
       plan->k.heads != plan->v.heads) {
     return NBK_FAIL(NBK_INVALID, op,
@@ -98,9 +101,9 @@ static nbk_status read_settings(call *self) {
   plan->is_causal = !(options->flags & NBK_ATTENTION_NOT_CAUSAL);
   plan->is_base_2 = options->flags & NBK_ATTENTION_LSE_BASE_2;
   plan->is_table_constant = options->flags & NBK_ATTENTION_CONSTANT_TABLE;
-  if (!plan->is_causal && (options->window || options->slopes)) {
+  if (!plan->is_causal && (options->mask || options->slopes)) {
     return NBK_FAIL(NBK_UNSUPPORTED, op, "options->%s needs causal attention",
-                    options->window ? "window" : "slopes");
+                    options->mask ? "mask" : "slopes");
   }
   const int64_t room = plan->table.entries * plan->k.page_size;
   plan->longest =
@@ -121,12 +124,27 @@ static nbk_status add_list(call *self, const char *name, const nbk_view *view, n
   return NBK_OK;
 }
 
+static nbk_status read_mask(call *self) {
+  const nbk_view *mask = self->options.mask;
+  if (!mask) return NBK_OK;
+  const nbk_role role = {"options", "mask", NBK_HOLDS_ANY, 2, {self->plan.tokens, -1}, false};
+  NBK_TRY(nbk_add_operand(&self->operands, mask, role));
+  if (mask->dtype != NBK_I32 && mask->dtype != NBK_U32) {
+    return NBK_FAIL(NBK_UNSUPPORTED, self->operands.op,
+                    "options->mask is %s, and must be i32 or u32", nbk_dtype_name(mask->dtype));
+  }
+  self->plan.mask_words = (int32_t)nbk_min(mask->shape[1], MOST_MASK_WORDS);
+  if (self->plan.mask_words > 0) self->plan.mask = nbk_strided_of(mask);
+  return NBK_OK;
+}
+
 static nbk_status read_options(call *self, const nbk_attention_options *given) {
   const nbk_attention_options *options = &self->options;
   nbk_attention_plan *plan = &self->plan;
   NBK_TRY(nbk_read_flagged(self->operands.op, "options", given, FIRST_OPTIONS_SIZE, &self->options,
                            sizeof self->options, KNOWN_FLAGS));
   NBK_TRY(read_settings(self));
+  NBK_TRY(read_mask(self));
   NBK_TRY(add_list(self, "query_starts", options->query_starts, NBK_HOLDS_INDICES,
                    plan->table.batch + 1, &plan->query_starts));
   NBK_TRY(
@@ -198,6 +216,13 @@ static nbk_status check_indices(const char *op, const nbk_attention_plan *plan) 
   return NBK_OK;
 }
 
+// Any size will do. The kernels get no more than they ask for, since the rest may hold operands.
+static nbk_status take_workspace(const call *self, nbk_launch_context *context) {
+  const uint64_t wanted = nbk_attention_workspace_bytes(&self->plan);
+  if (context->workspace_bytes > wanted) context->workspace_bytes = wanted;
+  return nbk_check_workspace(&self->operands, context, context->workspace_bytes);
+}
+
 static nbk_status attend(const char *op, const nbk_exec *exec, const nbk_view *out,
                          const nbk_view *q, const nbk_cache *k_cache, const nbk_cache *v_cache,
                          const nbk_page_table *table, const nbk_attention_options *options) {
@@ -208,9 +233,7 @@ static nbk_status attend(const char *op, const nbk_exec *exec, const nbk_view *o
   NBK_TRY(nbk_validate_operands(&self.operands, exec, &context));
   if (self.plan.tokens == 0) return NBK_OK;
 
-  if (context.on_gpu)
-    NBK_TRY(
-        nbk_check_workspace(&self.operands, &context, nbk_attention_workspace_bytes(&self.plan)));
+  if (context.on_gpu) NBK_TRY(take_workspace(&self, &context));
   NBK_TRY(nbk_find_faults(&context, &self.plan.table.faults));
   if (context.on_gpu) return nbk_attention_cuda(&self.plan, &context);
   if (!self.plan.table.faults.word) NBK_TRY(check_indices(op, &self.plan));

@@ -11,7 +11,9 @@
 //
 // Shapes     q is [tokens, query heads, K's head size] of f16 or bf16, and out is [tokens, query
 //            heads, V's head size] of f16, bf16 or f32. The caches agree in pages, page size and
-//            heads, which divide the query heads. A head size is a multiple of 8, up to 256.
+//            heads, which divide the query heads. A head size is a multiple of 8, up to 576 for K
+//            and 512 for V. Only K may have a tail or NBK_CACHE_HADAMARD. The caches may share
+//            memory: in MLA, V is a view of the first 512 elements of K.
 // Strides    Any, and any alignment. Outputs share no element with any other view.
 // Precision  Scores and sums are f32, and past its range give infinity or NaN. A finite result
 //            saturates in `out`. A GPU rounds to 11 bits:
@@ -20,13 +22,20 @@
 //            - each zero point, as counted from the least code, which keeps whole codes exact;
 //            - with other zero points or several groups in a head, each value of the cache, with
 //              fewer bits in a group whose scale is below 2^-12 of the head's largest (sooner for
-//              the small values of fp8).
-// Same bits  A request's results depend on its own queries and cached values only: not on the
-//            batch, its pages' places or size, the table's form, strides, `max_length` or launch
-//            overlap. How many queries it has does count, so cut a prefill by a fixed rule. The CPU
-//            has its own order of summation.
-// Unused     A slot or table entry that no query of its request sees is not used, and may hold
-//            anything. On a GPU, an infinity or NaN in V that one query sees can spoil the others.
+//              the small values of fp8);
+//            - with NBK_CACHE_HADAMARD, each element of the rotated q.
+//            If K has a tail, a GPU instead rounds each code * scale of K, and of an f8_e4m3 V, to
+//            bf16, and treats them as it does a bf16 cache.
+// Same bits  A token's results depend only on its query, its position and the cached values that it
+//            sees. They are the same in one prefill, in any chunking of it, as one of several
+//            speculated tokens and as a decode step. They do not depend on the batch, the pages'
+//            places or size, the table's form, strides, memory that V shares with K, `max_length`,
+//            the workspace or launch overlap. Under a mask they may also depend on which of the
+//            request's tokens are new. A NaN's payload may vary. The CPU has its own order of
+//            summation.
+// Unused     A token that a query does not see cannot reach its results, even with an infinity or
+//            NaN in K, V, their scales or zero points. A slot that no query sees may hold anything,
+//            as may a table entry past a request's length or before all of its queries' windows.
 // Indices    These are faults (see exec.h), unless q has no tokens. With a status word:
 //            - A request whose length or indptr is negative, or more than the table or `max_length`
 //              allows, is empty.
@@ -37,7 +46,8 @@
 //            page. Bad query_starts make NaN of the requests on either side, and of all padding.
 // Limits     2^30 tokens in a request, 2^30 for tokens * query heads, 2^30 requests and 2^31 - 1
 //            pages.
-// Workspace  On a GPU, for the partial sums of long requests. The call leaves it undefined.
+// Workspace  Optional. A GPU keeps partial sums there, to spread a few long requests over the card.
+//            With less or none it spreads them less. The call leaves it undefined.
 #ifndef NIBKERN_KERNELS_ATTENTION_ATTENTION_H
 #define NIBKERN_KERNELS_ATTENTION_ATTENTION_H
 
@@ -81,8 +91,9 @@ typedef struct nbk_attention_options {
   const nbk_view *mask;
 } nbk_attention_options;
 
-// The workspace for this call, and for any with fewer tokens, requests or table entries. It may
-// have any alignment and contents. Views are checked as for the call, but their data is not read.
+// The workspace that gives full speed to this call, and to any with fewer tokens, requests or table
+// entries. It is under 256 MB, and may have any alignment and contents. Views are checked as for
+// the call, but their data is not read.
 NBK_API nbk_status nbk_attention_workspace(uint64_t *bytes, const nbk_view *q,
                                            const nbk_cache *k_cache, const nbk_cache *v_cache,
                                            const nbk_page_table *table,

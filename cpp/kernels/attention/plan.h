@@ -6,7 +6,7 @@
 
 NBK_BEGIN_C
 
-enum { NBK_LARGEST_HEAD = 256, NBK_MOST_ATTENDED = 1 << 30 };
+enum { NBK_LARGEST_KEY = 576, NBK_LARGEST_VALUE = 512, NBK_MOST_ATTENDED = 1 << 30 };
 
 // Absent views have no data.
 typedef struct nbk_attention_plan {

@@ -78,7 +78,7 @@ static void stretch_batch(arguments *a, int64_t batch) {
 
 static void refuse_inputs(void) {
   AFTER(a.k.data.shape[3] = 12, NBK_UNSUPPORTED, "k_cache->data has heads of 12");
-  AFTER(a.v.data.shape[3] = 264, NBK_UNSUPPORTED, "v_cache->data has heads of 264");
+  AFTER(a.v.data.shape[3] = 520, NBK_UNSUPPORTED, "v_cache->data has heads of 520");
   AFTER(a.k.data.shape[0] = 1, NBK_INVALID, "must agree in pages, page size and heads");
   AFTER(a.k.data.shape[1] = 8, NBK_INVALID, "must agree in pages, page size and heads");
   AFTER(a.k.data.shape[2] = a.k.scales.shape[0] = 1, NBK_INVALID, "must agree in pages");
@@ -107,8 +107,6 @@ static void refuse_options(void) {
   AFTER(a.options.soft_cap = 1e-40F, NBK_UNSUPPORTED, "from 1e-30 to 1e30");
   AFTER(a.options.soft_cap = INFINITY, NBK_INVALID, "options->soft_cap is inf");
   AFTER(a.options.flags = NBK_ATTENTION_NOT_CAUSAL, NBK_UNSUPPORTED, "slopes needs causal");
-  AFTER((a.options.flags = NBK_ATTENTION_NOT_CAUSAL, a.options.window = 4), NBK_UNSUPPORTED,
-        "window needs causal");
   AFTER(a.options.query_starts = NULL, NBK_INVALID, "3 tokens, which 2 requests cannot share");
   AFTER((a.options.query_starts = NULL, stretch_batch(&a, 0)), NBK_INVALID, "which 0 requests");
   AFTER(a.starts.shape[0] = 2, NBK_INVALID, "must have 3 along axis 0");
@@ -127,8 +125,6 @@ static void refuse_outputs(void) {
   AFTER(a.lse.shape[1] = 2, NBK_INVALID, "must have 6 along axis 1");
   AFTER(a.lse.data = a.out.data, NBK_INVALID, "out and options->lse overlap");
   if (!test_on_gpu()) return;
-  AFTER(--a.exec.workspace_bytes, NBK_INVALID, "and this call needs");
-  AFTER(a.exec.workspace = NULL, NBK_INVALID, "exec->workspace has 0 bytes");
   AFTER(a.exec.workspace = a.out.data, NBK_INVALID, "exec->workspace and");
   AFTER(a.sinks = sound.sinks.expected, NBK_INVALID, "options->sinks in unpinned host memory");
 }

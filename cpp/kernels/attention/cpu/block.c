@@ -24,32 +24,37 @@ NBK_INLINE void copy_codes(uint8_t *restrict codes, const uint8_t *restrict head
   }
 }
 
-NBK_INLINE void apply_scales(float *values, const nbk_cache_layout *cache, nbk_cache_row row) {
-  for (int64_t index = 0, i = 0; index < cache->groups; ++index) {
+NBK_INLINE void apply_scales(float *values, const nbk_cache_layout *cache, nbk_cache_row row,
+                             nbk_cpu_slice slice) {
+  for (int64_t index = slice.first / cache->group, i = 0; i < slice.size; ++index) {
     const nbk_group group = nbk_cache_group(cache, row, index);
-    for (const int64_t end = nbk_min(i + cache->group, cache->head_size); i < end; i += LANES)
+    const int64_t end = nbk_min((index + 1) * cache->group - slice.first, slice.size);
+    for (; i < end; i += LANES)
       *(vector *)(values + i) = (*(vector *)(values + i) - group.zero_point) * group.scale;
   }
 }
 
 // The codes are gathered first, because one head is too little to pay for a call of the codec.
-NBK_INLINE void decode(float *values, const nbk_cache_layout *cache, const nbk_cache_row *rows) {
-  uint8_t codes[sizeof(uint16_t) * NBK_CPU_BLOCK * NBK_LARGEST_HEAD];
-  const nbk_part *data = &cache->data.part;
-  const int64_t size = cache->head_size;
-  const int32_t bits = data->format.bits;
+NBK_INLINE void decode(float *values, const nbk_cache_layout *cache, const nbk_cache_row *rows,
+                       nbk_cpu_slice slice) {
+  uint8_t codes[sizeof(uint16_t) * NBK_CPU_BLOCK * NBK_CPU_SLICE];
+  const bool is_tail = slice.first >= cache->data_size;
+  const nbk_strided *array = is_tail ? &cache->tail : &cache->data;
+  const int64_t column = is_tail ? slice.first - cache->data_size : slice.first;
+  const int64_t size = slice.size;
+  const int32_t bits = array->part.format.bits;
   const int64_t bytes = bits == 16 ? 2 * size : size;
   for (int64_t t = 0; t < NBK_CPU_BLOCK; ++t) {
     if (rows[t].page < 0) {
       memset(codes + t * bytes, 0, (size_t)bytes);
     } else {
-      const int64_t first = nbk_cache_position(&cache->data, rows[t], 0);
-      copy_codes(codes + t * bytes, data->data + first * bits / 8, size, bits);
+      const int64_t first = nbk_cache_position(array, rows[t], column);
+      copy_codes(codes + t * bytes, array->part.data + first * bits / 8, size, bits);
     }
   }
-  nbk_cpu_codec_best()->decode(data->format.dtype, values, codes, NBK_CPU_BLOCK * size);
-  for (int64_t t = 0; nbk_cache_is_quantized(cache) && t < NBK_CPU_BLOCK; ++t) {
-    if (rows[t].page >= 0) apply_scales(values + t * size, cache, rows[t]);
+  nbk_cpu_codec_best()->decode(array->part.format.dtype, values, codes, NBK_CPU_BLOCK * size);
+  for (int64_t t = 0; bits < 16 && t < NBK_CPU_BLOCK; ++t) {
+    if (rows[t].page >= 0) apply_scales(values + t * size, cache, rows[t], slice);
   }
 }
 
@@ -58,8 +63,7 @@ NBK_INLINE float sum_of_lanes(const float *lanes) {
          ((lanes[4] + lanes[5]) + (lanes[6] + lanes[7]));
 }
 
-NBK_INLINE void score(float *scores, const float *query, const float *keys, int32_t size,
-                      float scale) {
+NBK_INLINE void score(float *scores, const float *query, const float *keys, int32_t size) {
   float lanes[NBK_CPU_BLOCK][LANES];
   for (int64_t first = 0; first < NBK_CPU_BLOCK; first += SUMS) {
     vector sums[SUMS] = {0};
@@ -69,7 +73,7 @@ NBK_INLINE void score(float *scores, const float *query, const float *keys, int3
     }
     for (int64_t t = 0; t < SUMS; ++t) *(vector *)lanes[first + t] = sums[t];
   }
-  for (int t = 0; t < NBK_CPU_BLOCK; ++t) scores[t] = sum_of_lanes(lanes[t]) * scale;
+  for (int t = 0; t < NBK_CPU_BLOCK; ++t) scores[t] += sum_of_lanes(lanes[t]);
 }
 
 // expf for x <= 0, to an ulp, in steps that vectorise. Results below 2^-125 are 0.
@@ -134,13 +138,12 @@ const nbk_attention_loops *nbk_attention_loops_portable(void) {
 #define AVX2 __attribute__((target("avx2")))
 
 AVX2 static void decode_avx2(float *values, const nbk_cache_layout *cache,
-                             const nbk_cache_row *rows) {
-  decode(values, cache, rows);
+                             const nbk_cache_row *rows, nbk_cpu_slice slice) {
+  decode(values, cache, rows, slice);
 }
 
-AVX2 static void score_avx2(float *scores, const float *query, const float *keys, int32_t size,
-                            float scale) {
-  score(scores, query, keys, size, scale);
+AVX2 static void score_avx2(float *scores, const float *query, const float *keys, int32_t size) {
+  score(scores, query, keys, size);
 }
 
 AVX2 static float weigh_avx2(nbk_cpu_sums *sums, float *scores) { return weigh(sums, scores); }

@@ -7,6 +7,15 @@
 // Blocks start at multiples of this, so a row's order of summation follows from its own tokens.
 enum { NBK_CPU_BLOCK = 32 };
 
+// A larger head is decoded in slices of this many elements, which bounds the stack.
+enum { NBK_CPU_SLICE = 256 };
+
+// Elements of a head that are all in its data or all in its tail.
+typedef struct nbk_cpu_slice {
+  int32_t first;
+  int32_t size;
+} nbk_cpu_slice;
+
 // Sums over some tokens of one row, with weights of exp(score - largest).
 typedef struct nbk_cpu_sums {
   float largest;
@@ -14,11 +23,13 @@ typedef struct nbk_cpu_sums {
   float *values;
 } nbk_cpu_sums;
 
-// For one instruction set. `keys` and `values` are [NBK_CPU_BLOCK, size].
+// For one instruction set. `keys` and `values` are [NBK_CPU_BLOCK, size], for one slice.
 typedef struct nbk_attention_loops {
   // A row with a negative page is zeros.
-  void (*decode)(float *values, const nbk_cache_layout *cache, const nbk_cache_row *rows);
-  void (*score)(float *scores, const float *query, const float *keys, int32_t size, float scale);
+  void (*decode)(float *values, const nbk_cache_layout *cache, const nbk_cache_row *rows,
+                 nbk_cpu_slice slice);
+  // Adds query . key to each score.
+  void (*score)(float *scores, const float *query, const float *keys, int32_t size);
   // Turns scores into weights and adds them to the total. Returns the factor that the sums of
   // values need for the new largest score.
   float (*weigh)(nbk_cpu_sums *sums, float *scores);

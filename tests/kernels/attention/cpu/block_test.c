@@ -7,17 +7,17 @@
 #include "tests/support/tolerances.h"
 
 typedef struct results {
-  float block[NBK_CPU_BLOCK * NBK_LARGEST_HEAD];
+  float block[NBK_CPU_BLOCK * NBK_CPU_SLICE];
   float weights[NBK_CPU_BLOCK];
-  float sums[NBK_LARGEST_HEAD];
+  float sums[NBK_CPU_SLICE];
   float total;
 } results;
 
 static void run(const nbk_attention_loops *loops, int32_t size, results *out) {
-  static uint8_t codes[NBK_CPU_BLOCK * NBK_LARGEST_HEAD / 2];
+  static uint8_t codes[NBK_CPU_BLOCK * NBK_CPU_SLICE / 2];
   uint64_t random = (uint64_t)size;
   float scale = 0.03F;
-  float query[NBK_LARGEST_HEAD];
+  float query[NBK_CPU_SLICE];
   nbk_cache_row rows[NBK_CPU_BLOCK];
   for (int i = 0; i < COUNT_OF(codes); ++i) codes[i] = (uint8_t)random_bits(&random);
   for (int i = 0; i < size; ++i) out->sums[i] = query[i] = (float)random_int(&random, -99, 99) / 70;
@@ -25,11 +25,13 @@ static void run(const nbk_attention_loops *loops, int32_t size, results *out) {
   const nbk_cache_layout cache = {.data = {{codes, 0, 1, nbk_format_of(NBK_I4)}, {0, size, 0}},
                                   .scales.part = {(uint8_t *)&scale, 0, 0, nbk_format_of(NBK_F32)},
                                   .head_size = size,
+                                  .data_size = size,
                                   .group = size,
                                   .groups = 1};
   nbk_cpu_sums sums = {0.5F, 3, out->sums};
-  loops->decode(out->block, &cache, rows);
-  loops->score(out->weights, query, out->block, size, 0.7F);
+  loops->decode(out->block, &cache, rows, (nbk_cpu_slice){0, size});
+  memset(out->weights, 0, sizeof out->weights);
+  loops->score(out->weights, query, out->block, size);
   const float factor = loops->weigh(&sums, out->weights);
   loops->add(out->sums, factor, out->weights, out->block, NBK_CPU_BLOCK - 3, size);
   out->total = sums.total;
@@ -38,7 +40,7 @@ static void run(const nbk_attention_loops *loops, int32_t size, results *out) {
 Test(attention_loops, every_instruction_set_gives_the_same_bits) {
   static results portable;
   static results best;
-  for (int32_t size = 8; size <= NBK_LARGEST_HEAD; size += 8) {
+  for (int32_t size = 8; size <= NBK_CPU_SLICE; size += 8) {
     run(nbk_attention_loops_portable(), size, &portable);
     run(nbk_attention_loops_best(), size, &best);
     EXPECT(memcmp((const char *)&portable, (const char *)&best, sizeof best) == 0, "size %d", size);
