@@ -2,13 +2,15 @@
 // express.
 #include "bench/attention/attention.h"
 
-static const cache_scheme bf16 = {NBK_BF16, false, 0};
-static const cache_scheme f16 = {NBK_F16, false, 0};
-static const cache_scheme f8_e4m3 = {NBK_F8_E4M3, false, 0};
-static const cache_scheme f8_e4m3_token = {NBK_F8_E4M3, true, 0};
-static const cache_scheme int8 = {NBK_I8, true, 0};
-static const cache_scheme int4 = {NBK_U4, true, 0};
-static const cache_scheme int4_g32 = {NBK_U4, true, 32};
+static const cache_scheme bf16 = {.data = NBK_BF16};
+static const cache_scheme f16 = {.data = NBK_F16};
+static const cache_scheme f8_e4m3 = {.data = NBK_F8_E4M3};
+static const cache_scheme f8_e4m3_token = {NBK_F8_E4M3, .is_per_token = true};
+static const cache_scheme f8_row = {NBK_F8_E4M3, .is_per_token = true, .group = 128};
+static const cache_scheme int8 = {NBK_I8, .is_per_token = true};
+static const cache_scheme int4 = {NBK_U4, .is_per_token = true, .is_rotated = true};
+static const cache_scheme int4_g32 = {NBK_U4, .is_per_token = true, .group = 32,
+                                      .is_rotated = true};
 
 #define CASE(name, k, v, ...)                                                 \
   {                                                                           \
@@ -19,6 +21,13 @@ static const cache_scheme int4_g32 = {NBK_U4, true, 32};
 
 #define UNIFORM(cache, b, s) \
   CASE("attention/" #cache "/b" #b "/s" #s, cache, cache, .batch = (b), .length = (s))
+#define QUERIES(cache, b, s, n)                                                                \
+  CASE("attention/" #cache "/b" #b "/s" #s "/q" #n, cache, cache, .batch = (b), .length = (s), \
+       .queries = (n))
+#define MLA(prefix, cache, h, b, s)                                                      \
+  CASE(prefix "/h" #h "/b" #b "/s" #s, cache, cache, .batch = (b), .length = (s),        \
+       .query_heads = (h), .heads = 1, .head_size = 576, .v_size = 512, .page_size = 64, \
+       .is_latent = true)
 #define RAGGED(prefix, cache)                                                            \
   CASE(prefix "attention/" #cache "/ragged", cache, cache, .batch = 64, .length = 32768, \
        .is_ragged = true)
@@ -46,6 +55,33 @@ static const bench_case cases[] = {
     RAGGED("", f8_e4m3),
     UNIFORM(int4, 64, 4096),
     UNIFORM(int4, 1, 131072),
+    QUERIES(bf16, 16, 4096, 4),
+    QUERIES(bf16, 16, 4096, 8),
+    QUERIES(bf16, 1, 4096, 512),
+    QUERIES(bf16, 1, 4096, 4096),
+    QUERIES(bf16, 1, 16384, 16384),
+    QUERIES(f8_e4m3, 16, 4096, 4),
+    QUERIES(f8_e4m3, 16, 4096, 8),
+    QUERIES(f8_e4m3, 1, 4096, 4096),
+    UNIFORM(bf16, 1024, 128),
+    CASE("attention/bf16/b16/s4096/d512", bf16, bf16, .batch = 16, .length = 4096,
+         .query_heads = 16, .heads = 2, .head_size = 512),
+    MLA("mla", bf16, 16, 1, 8192),
+    MLA("mla", bf16, 128, 1, 8192),
+    MLA("mla", bf16, 16, 64, 4096),
+    MLA("mla", bf16, 128, 64, 4096),
+
+    MLA("other/mla/f8_row", f8_row, 16, 1, 8192),
+    MLA("other/mla/f8_row", f8_row, 16, 64, 4096),
+    MLA("other/mla/f8_row", f8_row, 128, 64, 4096),
+    CASE("other/mla/prefill/h16/b1/s4096/q4096", bf16, bf16, .batch = 1, .length = 4096,
+         .queries = 4096, .query_heads = 16, .heads = 16, .head_size = 192, .v_size = 128),
+    OTHER(bf16, 1, 4096, "/q4096/d64", .queries = 4096, .head_size = 64),
+    OTHER(bf16, 1, 4096, "/q4096/d256", .queries = 4096, .head_size = 256),
+    OTHER(int4, 1, 4096, "/q4096", .queries = 4096),
+    OTHER(bf16, 16, 4096, "/q16", .queries = 16),
+    OTHER(bf16, 16, 4096, "/q16/tree", .queries = 16, .has_tree = true),
+    IN_TWO_FORMATS(64, 4096, "/mixed", .queries = 512, .decodes = 62),
 
     IN_TWO_FORMATS(1, 1024, "/late_table", .has_late_table = true),
     IN_TWO_FORMATS(1, 8192, "/late_table", .has_late_table = true),
@@ -60,9 +96,8 @@ static const bench_case cases[] = {
     IN_TWO_FORMATS(1, 32768, "/one_kv_head", .query_heads = 8, .heads = 1),
     IN_THREE_FORMATS(16, 4096, "/page1", .page_size = 1),
     IN_THREE_FORMATS(16, 4096, "/head_major", .is_head_major = true),
-    IN_THREE_FORMATS(16, 4096, "/q4", .queries = 4),
-    IN_TWO_FORMATS(16, 4096, "/q8", .queries = 8),
-    IN_TWO_FORMATS(1, 4096, "/q512", .queries = 512),
+    OTHER(int4, 16, 4096, "/q4", .queries = 4),
+    OTHER(f8_e4m3, 1, 4096, "/q512", .queries = 512),
     IN_TWO_FORMATS(16, 4096, "/window_sinks", .window = 1024, .has_sinks = true),
     // A model's cap would change these scores too little for the check to see.
     IN_TWO_FORMATS(16, 4096, "/soft_cap", .soft_cap = 4),
