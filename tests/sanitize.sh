@@ -4,7 +4,7 @@
 set -euo pipefail
 
 # Every suite runs, but for those whose names say that they are too slow under a sanitizer,
-slow='large_*|*_@(sweep|bits|exact|overlap|golden|curand|statistics|stream|cases)/*'
+slow='large_*|*_@(sweep|bits|schedule|exact|overlap|golden|curand|statistics|stream|cases)/*'
 # those with calls that are meant to fail,
 failing='*_refusal/*|@(runtime|tensor)/*'
 # and those of whole models and other programs.

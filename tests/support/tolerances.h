@@ -61,6 +61,11 @@
 // products to the last bits of the partial sum, which loses up to 4 epsilons of it.
 #define ATTENTION_DOT_EPSILONS(size, on_gpu) ((on_gpu) ? 8 + (size) / 4.0 : 4 + (size) / 16.0)
 
+// The error of an element of q after a Hadamard rotation in blocks of n, in f32 epsilons of the sum
+// of its terms' magnitudes: half of one for 1 / sqrt(n), for the product and for each level of
+// sums.
+#define ATTENTION_HADAMARD_EPSILONS(n) (1 + log2(n) / 2)
+
 // The error of the later steps to a score, in f32 epsilons of each thing that they add: the capped
 // score, the slope's term and the largest score. Each is rounded, changes base and is summed. A GPU
 // may find a tanh from an exponential, whose error is relative to the cap instead of the result.

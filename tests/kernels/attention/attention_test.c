@@ -1,10 +1,9 @@
 // Small calls that reach every GPU kernel, and every check of an index, for the sanitizers.
-#include "cpp/kernels/attention/split.h"
 #include "tests/kernels/attention/call.h"
 
 TestSuite(attention, .init = test_require_backend);
 
-// The last four share the general kernel.
+// The last four have no decode kernel.
 static const attention_case kernels[] = {
     {.k = "bf16"},
     {.k = "f16"},
@@ -35,6 +34,35 @@ Test(attention, every_kernel) {
 }
 
 // clang-format off
+static const attention_case classes[] = {
+    {NULL, "bf16", NULL, 64, 1, 4, .flags = 0},
+    {NULL, "u4", NULL, 64, 1, 2, .flags = HADAMARD},
+    {NULL, "f16", NULL, 128, 1, 3, .flags = 0},
+    {NULL, "e4m3 token", NULL, 128, 1, 2, .flags = HADAMARD},
+    {NULL, "bf16", NULL, 192, 1, 1, .v_size = 128},
+    {NULL, "i8 zeros", NULL, 136, 1, 2, HADAMARD, .v_size = 72},
+    {NULL, "bf16", NULL, 256, 1, 1, .flags = 0},
+    {NULL, "u4 g32", NULL, 256, 1, 1, .flags = HADAMARD},
+    {NULL, "bf16", NULL, 512, 1, 1, .flags = 0},
+    {NULL, "e4m3", "u4", 288, 1, 1, HADAMARD, .v_size = 264},
+    {NULL, "bf16", NULL, 576, 1, 2, ALIASED, .v_size = 512, .page_size = 64},
+    {NULL, "e4m3 g128", NULL, 576, 1, 2, ALIASED | ONE_ROW, .v_size = 512, .tail = 64},
+    {NULL, "e4m3 head", "bf16", 72, 2, 1, .v_size = 64, .tail = 8},
+};
+// clang-format on
+
+// Decode steps and a few queries, each with a request that is split, and a prompt among them.
+Test(attention, every_class_of_head_sizes) {
+  const char *const batches[] = {"300 17", "270:3 9:3", "260 40:34 0 3:5"};
+  for (int i = 0; i < COUNT_OF(classes) * COUNT_OF(batches); ++i) {
+    attention_case which = classes[i / COUNT_OF(batches)];
+    which.requests = batches[i % COUNT_OF(batches)];
+    which.seed = (uint64_t)i;
+    check_attention(which, test_directly);
+  }
+}
+
+// clang-format off
 static const attention_case features[] = {
     {"5 0 3", "bf16", NULL, 64, 2, 2, .out = NBK_BF16},
     {"13", "e4m3 token", "u4", 64, 1, 1, .page_size = 4, .out = NBK_F16},
@@ -49,8 +77,18 @@ static const attention_case features[] = {
     {"", "bf16", NULL, 16, 1, 2, .flags = PADDED},
     {"9:0 3:0", "bf16", NULL, 16, 1, 2, .flags = 0},
     {"9:0 3:0", "bf16", NULL, 16, 1, 2, .flags = PADDED | SINKS},
-    // A KV split of several prefetch windows in the general kernel, and more requests than are
-    // scanned at once.
+    {"150:20 30:9 4", "bf16", NULL, 64, 1, 4, .mask = TREE},
+    {"160:140", "u4", NULL, 32, 1, 1, SINKS, .window = 50, .mask = SPANS},
+    {"70:40 3:5", "f16", NULL, 136, 1, 1, PADDED, .mask = ANY_BITS, .mask_words = 1},
+    {"290:20 9", "bf16", NULL, 64, 1, 2, NOT_CAUSAL, .window = 12},
+    {"600 530:3", "bf16", NULL, 32, 2, 2, .flags = SMALL_WORKSPACE},
+    {"600 530:3", "bf16", NULL, 32, 2, 2, .flags = NO_WORKSPACE},
+    // Rows of one token that fill a block, or several.
+    {"70 9", "bf16", NULL, 576, 1, 16, ALIASED, .v_size = 512},
+    {"20", "bf16", NULL, 576, 1, 128, ALIASED, .v_size = 512},
+    {"30:2 9", "e4m3", NULL, 16, 1, 130, .flags = 0},
+    // Many KV heads, and more requests than the scheduler counts at once.
+    {"3:2*130 270 3*130 40:20", "bf16", NULL, 8, 1, 2, .flags = 0},
     {"600", "i8", NULL, 8, 130, 1, .flags = 0},
     {"3*260 140", "bf16", NULL, 8, 1, 1, .flags = CSR, .page_size = 4},
 };
@@ -64,7 +102,7 @@ Test(attention, every_feature) {
   }
 }
 
-// Where shared memory is used again: in several prefetch windows of a KV split, several work tiles
+// Where shared memory is used again: in several segments of a work tile, several work tiles
 // of a block and several lists of work tiles. Long requests also have partial sums.
 Test(attention, long_work) {
   const char *schemes[] = {"bf16", "e4m3", "i8 token", "u4", "u4 g32"};
@@ -78,16 +116,14 @@ Test(attention, long_work) {
     for (int j = 0; j < COUNT_OF(cases); ++j) check_attention(cases[j], test_directly);
   }
   check_attention((attention_case){"2*90", "e4m3", NULL, 16, 100, .gqa_ratio = 1}, test_directly);
-  // Blocks with many work tiles prefetch more, and here end on several rounds.
+  check_attention((attention_case){"2:2*90", "bf16", NULL, 8, 60, .gqa_ratio = 1}, test_directly);
   check_attention((attention_case){"2*16 300", "bf16", NULL, 72, 130, 1, .page_size = 1},
                   test_directly);
 }
 
-// A call with many rows discards its partial sums once they are read, if they are whole lines. The
-// heads decide how warps share those.
+// Long requests among short ones, at sizes of V that share out the merge differently.
 Test(attention, many_rows_with_partial_sums) {
-  enum { REQUESTS = 32, QUERY_HEADS = 32 };
-  _Static_assert(REQUESTS * QUERY_HEADS >= NBK_DISCARDING_ROWS, "too few rows to discard");
+  enum { QUERY_HEADS = 32 };
   const int32_t sizes[] = {32, 72, 96, 128, 256};
   for (int i = 0; i < COUNT_OF(sizes); ++i) {
     for (int32_t heads = 2; heads <= 8; heads *= 2) {
@@ -132,6 +168,9 @@ Test(attention, bad_indices_in_a_prefill_and_in_every_way) {
   check_attention(
       (attention_case){"20 150:140", "f16", NULL, 32, 1, 2, .window = 24, .fault = PAGE_PAST_END},
       test_directly);
+  check_attention((attention_case){"20 150:140", "bf16", NULL, 32, 1, 2, NOT_CAUSAL, .window = 24,
+                                   .fault = PAGE_PAST_END},
+                  test_directly);
   const attention_fault faults[] = {PAGE_PAST_END, LENGTH_PAST_END, START_PAST_END};
   for (int i = 0; i < COUNT_OF(faults); ++i) {
     check_attention(

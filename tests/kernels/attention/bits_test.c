@@ -17,6 +17,8 @@ static const attention_case models[] = {
     {NULL, "e4m3 token", "u4 bytes", 96, 1, 8, .flags = 0},
     {NULL, "e4m3 head", "i4 g8", 32, 3, 5, .v_size = 64},
     {NULL, "e5m2 g16", "bf16", 40, 1, 12, .flags = NOT_CAUSAL},
+    {NULL, "i4 token", NULL, 32, 1, 2, HADAMARD, .mask = TREE},
+    {NULL, "e4m3 g32", NULL, 72, 1, 2, ALIASED, .v_size = 64, .tail = 8},
 };
 // clang-format on
 
@@ -86,6 +88,17 @@ Test(attention_bits, alone_or_in_any_batch) {
   }
 }
 
+Test(attention_bits, under_a_mask_alone_or_in_any_batch) {
+  for (mask_kind mask = TREE; mask < MASK_KINDS; ++mask) {
+    attention_call alone;
+    attention_call_init(&alone, (attention_case){"530:40", "bf16", NULL, 32, 1, 3, .mask = mask});
+    test_directly(&alone.call, 0);
+    expect_same_among(&alone, "9*140 530:40 200:100", 140);
+    expect_same_among(&alone, "90:40 530:40", 40);
+    attention_call_destroy(&alone);
+  }
+}
+
 Test(attention_bits, with_any_pages_and_table) {
   const attention_case changes[] = {
       {.page_seed = 1},
@@ -97,6 +110,8 @@ Test(attention_bits, with_any_pages_and_table) {
       {.flags = CSR},
       {.flags = CSR | WIDE | RAGGED | NO_LSE, .page_size = 5},
       {.flags = CONSTANT, .max_length = 621},
+      {.flags = SMALL_WORKSPACE},
+      {.flags = NO_WORKSPACE},
       {.page_size = 4096, .max_length = 1 << 30},
   };
   for (int i = 0; i < 2 * COUNT_OF(models); ++i) {

@@ -35,16 +35,31 @@ static nbk_status run(const test_call *call, const nbk_exec *given) {
                        &self->table, &self->options);
 }
 
+static int32_t count_mask_words(const attention_call *self) {
+  int32_t most = 1;
+  for (int64_t i = 0; i < self->batch; ++i) most = nbk_max(most, self->requests[i].queries);
+  return self->which.mask_words ? self->which.mask_words : (int32_t)nbk_div_ceil(most, 32);
+}
+
 static void write_label(attention_call *self) {
   static const char *const flags[] = {
-      " csr",        " i64",      " ragged",      " padded",     " sinks",      " slopes",
-      " not-causal", " base-2",   " no-lse",      " constant",   " varied",     " zeroed",
-      " unchecked",  " at-limit", " small-codes", " odd-scales", " wild-scales"};
+      " csr",        " i64",      " ragged",      " padded",          " sinks",       " slopes",
+      " not-causal", " base-2",   " no-lse",      " constant",        " varied",      " zeroed",
+      " unchecked",  " at-limit", " small-codes", " odd-scales",      " wild-scales", " hadamard",
+      " aliased",    " copied",   " one-row",     " small-workspace", " no-workspace"};
+  static const char *const masks[] = {"", " causal-mask", " tree", " spans", " any-bits"};
   const attention_case *which = &self->which;
-  char words[160] = "";
-  for (int i = 0, used = 0; i < COUNT_OF(flags); ++i) {
+  char words[256] = "";
+  int used = 0;
+  for (int i = 0; i < COUNT_OF(flags); ++i) {
     if (which->flags >> i & 1)
       used += snprintf(words + used, sizeof words - (size_t)used, "%s", flags[i]);
+  }
+  if (which->tail)
+    used += snprintf(words + used, sizeof words - (size_t)used, " tail %d", which->tail);
+  if (which->mask) {
+    snprintf(words + used, sizeof words - (size_t)used, "%s of %d words", masks[which->mask],
+             count_mask_words(self));
   }
   const int length =
       snprintf(self->call.label, sizeof self->call.label,
@@ -159,6 +174,12 @@ static void add_options(attention_call *self) {
     options->slopes = add_list(self, &self->slopes, formats[which->seed / 2 % 3], heads);
 }
 
+static void add_mask(attention_call *self) {
+  const attention_case *which = &self->which;
+  self->options.mask = add_list(self, &self->mask, which->seed % 2 ? NBK_I32 : NBK_U32,
+                                CONTIGUOUS(self->q.view.shape[0], count_mask_words(self)));
+}
+
 static test_tensor create_filled(nbk_dtype dtype, int64_t count, int32_t byte_shift, int byte) {
   test_tensor tensor = test_tensor_create(dtype, (test_layout){1, {count}, {1}, 0, byte_shift});
   const nbk_view *buffer = &tensor.expected_buffer.view;
@@ -175,13 +196,14 @@ void attention_call_init(attention_call *self, attention_case which) {
   if (!which.out) which.out = NBK_F32;
   *self = (attention_call){
       .which = which, .call = {.parameters = self, .fill = fill, .predict = predict, .run = run}};
-  write_label(self);
   read_requests(self);
+  write_label(self);
   add_table(self);
   add_queries(self);
   add_options(self);
+  if (which.mask) add_mask(self);
   kv_operands_init(self);
-  for (int i = 0; i < 2 * CACHE_PARTS; ++i) {
+  for (int i = 0; i < 2 * KV_PARTS; ++i) {
     test_tensor *part = &(i % 2 ? &self->v : &self->k)->parts[i / 2];
     if (part->view.dtype) test_list(self->call.inputs, part);
   }
@@ -189,7 +211,8 @@ void attention_call_init(attention_call *self, attention_case which) {
   REQUIRE(nbk_attention_workspace(&bytes, &self->q.view, &self->k.cache, &self->v.cache,
                                   &self->table, &self->options) == NBK_OK,
           "%s: %s", self->call.label, nbk_last_error());
-  if (bytes)
+  if (which.flags & SMALL_WORKSPACE) bytes /= 3;
+  if (bytes && !(which.flags & NO_WORKSPACE))
     self->workspace = create_filled(NBK_U8, (int64_t)bytes, (int32_t)(which.seed % 4), 0xFF);
 }
 

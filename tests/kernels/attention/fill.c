@@ -24,13 +24,11 @@ static int64_t slot_of(const filler *self, int64_t token) {
   return self->free_pages[token / size] * size + token % size;
 }
 
-static int64_t window_start(const attention_case *which, int64_t position) {
-  return which->window ? nbk_max(position + 1 - which->window, 0) : 0;
-}
-
-// At an end of what the query sees, just outside it, or at the edge of a KV tile, pass or split.
+// At an end of what the query sees, just outside it, under its mask, or at the edge of a tile or
+// segment.
 static int64_t choose_needle(const filler *self, int64_t position, uint64_t *random) {
-  const int64_t first = window_start(&self->call->which, position);
+  const attention_case *which = &self->call->which;
+  const int64_t first = attention_window_start(which, position);
   int64_t token = random_int(random, (int32_t)first, (int32_t)nbk_max(position, first));
   const int kind = random_int(random, 0, 7);
   if (kind == 0) token = first - random_int(random, 0, 1);
@@ -39,6 +37,10 @@ static int64_t choose_needle(const filler *self, int64_t position, uint64_t *ran
     const int64_t edges[] = {16, 128, 128, 512};
     token -= (token - self->first_seen / 16 * 16) % edges[kind - 2] + random_int(random, 0, 1);
   }
+  if (kind == 6 && which->flags & NOT_CAUSAL && which->window)
+    token = position + nbk_min(which->window, INT32_MAX) - random_int(random, 0, 1);
+  if (kind >= 5 && which->mask)
+    token = self->request.length - random_int(random, 1, self->request.queries + 1);
   return nbk_min(nbk_max(token, self->first_seen), self->request.length - 1);
 }
 
@@ -48,11 +50,12 @@ static void draw_query(const filler *self, const nbk_view *row, int64_t position
                        uint64_t random) {
   const attention_case *which = &self->call->which;
   const int kind = random_int(&random, 0, 3);
-  double key[LARGEST_HEAD] = {0};
+  double key[LARGEST_KEY] = {0};
   double pull = 0;
   if (kind >= 2 && self->request.length > 0) {
     const int64_t slot = slot_of(self, choose_needle(self, position, &random));
     kv_operand_read(&self->call->k, slot, kv_head, key, &(double){0});
+    if (which->flags & HADAMARD) attention_rotate(key, which->head_size, NULL);
     double squares = 0;
     for (int32_t i = 0; i < which->head_size; ++i) squares += key[i] * key[i];
     const double score = 1 + log((double)(self->request.length - self->first_seen));
@@ -74,9 +77,14 @@ static void draw_request(const filler *self, int64_t first_query) {
     for (int64_t head = 0; head < call->which.heads; ++head) {
       const uint64_t random = mix(seed, (uint64_t)(token << 16 | head));
       kv_operand_draw(&call->k, slot_of(self, token), head, random);
-      kv_operand_draw(&call->v, slot_of(self, token), head, ~random);
+      if (call->which.flags & COPIED) {
+        kv_operand_copy(&call->v, &call->k, slot_of(self, token), head);
+      } else if (!(call->which.flags & ALIASED)) {
+        kv_operand_draw(&call->v, slot_of(self, token), head, ~random);
+      }
     }
   }
+  if (call->which.mask) attention_draw_mask(call, first_query, request.queries, seed);
   for (int64_t i = 0; i < request.queries; ++i) {
     const nbk_view heads = test_index(&call->q.expected, first_query + i);
     for (int64_t head = 0; head < heads.shape[0]; ++head) {
@@ -124,8 +132,9 @@ static void draw_requests(filler *self) {
   if (call->options.query_starts) test_set(&call->starts.expected, 0, (uint64_t)query);
   for (int64_t index = 0; index < call->batch; ++index) {
     const attention_request request = self->request = current_request(self, index);
-    self->first_seen =
-        request.queries ? window_start(which, request.length - request.queries) : request.length;
+    self->first_seen = request.queries
+                           ? attention_window_start(which, request.length - request.queries)
+                           : request.length;
     if (!(which->flags & CSR)) entry = index * call->entries.view.shape[1];
     entry += list_request(self, index, entry);
     draw_request(self, query);
@@ -196,7 +205,7 @@ void attention_fill(attention_call *self) {
   const nbk_view *queries = &self->q.expected_buffer.view;
   memset(queries->data, 0xFF, (size_t)queries->shape[0]);
   kv_operand_clear(&self->k, mix(seed, 1));
-  kv_operand_clear(&self->v, mix(seed, 2));
+  kv_operand_clear(&self->v, mix(seed, self->which.flags & (ALIASED | COPIED) ? 1 : 2));
   draw_head_values(self, mix(seed, 3));
   draw_requests(&state);
   free(pages);

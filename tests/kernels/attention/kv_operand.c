@@ -10,6 +10,7 @@ const attention_scheme attention_schemes[] = {
     {"e4m3 head", {NBK_F8_E4M3, PER_HEAD, NBK_F16, 0, 0}, false},
     {"e4m3 token", {NBK_F8_E4M3, PER_TOKEN, NBK_F32, 0, 0}, false},
     {"e4m3 g32", {NBK_F8_E4M3, PER_TOKEN, NBK_BF16, 0, 32}, false},
+    {"e4m3 g128", {NBK_F8_E4M3, PER_TOKEN, NBK_F32, 0, 128}, false},
     {"e5m2", {NBK_F8_E5M2, PER_TENSOR, NBK_BF16, 0, 0}, false},
     {"e5m2 head", {NBK_F8_E5M2, PER_HEAD, NBK_F32, 0, 0}, false},
     {"e5m2 token", {NBK_F8_E5M2, PER_TOKEN, NBK_BF16, 0, 0}, false},
@@ -54,41 +55,98 @@ static test_layout paged(const attention_call *self, int64_t last, int64_t room)
 }
 
 // A head stays contiguous and in whole bytes however it is moved.
-static test_layout data_layout(const attention_call *self, const kv_operand *kv, unsigned operand) {
+static test_layout data_layout(const attention_call *self, nbk_dtype dtype, int64_t size,
+                               unsigned operand) {
   const attention_case *which = &self->which;
   const bool is_moved = which->moved & operand;
   const bool is_strided = is_moved && !which->shift;
-  const int64_t room = which->order == GAPS ? nbk_round_up(kv->size + 1, 32) : kv->size;
-  test_layout layout = paged(self, kv->size, is_strided ? room + 2 : room);
-  if (is_moved) layout.offset = which->shift << (oracle_bits(kv->scheme->cache.data) == 4);
+  const int64_t room = which->order == GAPS ? nbk_round_up(size + 1, 32) : size;
+  test_layout layout = paged(self, size, is_strided ? room + 2 : room);
+  if (is_moved) layout.offset = which->shift << (oracle_bits(dtype) == 4);
   if (is_strided) layout.strides[0] *= -1;
   layout.byte_shift = is_strided;
   return layout;
 }
 
+static nbk_view *view_of(nbk_cache *cache, kv_part part) {
+  nbk_view *views[] = {&cache->data, &cache->scales, &cache->zero_points, &cache->tail};
+  return views[part];
+}
+
 static void init_kv(const attention_call *self, kv_operand *kv, unsigned operand) {
   const cache_scheme scheme = kv->scheme->cache;
-  kv->group = scheme.group ? nbk_min(scheme.group, kv->size) : kv->size;
-  const int64_t groups = nbk_div_ceil(kv->size, kv->group);
+  kv->group = scheme.group ? nbk_min(scheme.group, kv->data_size) : kv->data_size;
+  const int64_t groups = nbk_div_ceil(kv->data_size, kv->group);
   test_layout scales = paged(self, groups, groups);
   if (scheme.scaling == PER_HEAD) scales = CONTIGUOUS(self->which.heads);
   if (scheme.scaling == PER_TENSOR) scales = operand == MOVE_K ? (test_layout){0} : CONTIGUOUS(1);
   scales = attention_place(&self->which, MOVE_SCALES, scales);
   test_tensor *parts = kv->parts;
-  parts[0] = test_tensor_create(scheme.data, data_layout(self, kv, operand));
-  if (scheme.scales) parts[1] = test_tensor_create(scheme.scales, scales);
-  if (scheme.zero_points) parts[2] = test_tensor_create(scheme.zero_points, scales);
-  kv->cache =
-      (nbk_cache){sizeof(nbk_cache),           0, scheme.group, parts[0].view, parts[1].view,
-                  .zero_points = parts[2].view};
-  kv->host = (nbk_cache){sizeof(nbk_cache), 0,
-                         scheme.group,      parts[0].expected,
-                         parts[1].expected, .zero_points = parts[2].expected};
+  parts[KV_DATA] =
+      test_tensor_create(scheme.data, data_layout(self, scheme.data, kv->data_size, operand));
+  if (scheme.scales) parts[KV_SCALES] = test_tensor_create(scheme.scales, scales);
+  if (scheme.zero_points) parts[KV_ZERO_POINTS] = test_tensor_create(scheme.zero_points, scales);
+  if (kv->size > kv->data_size) {
+    parts[KV_TAIL] = test_tensor_create(
+        NBK_BF16, data_layout(self, NBK_BF16, kv->size - kv->data_size, operand));
+  }
+  const uint32_t flags = operand == MOVE_K && kv->flags & HADAMARD ? NBK_CACHE_HADAMARD : 0;
+  kv->cache = kv->host = (nbk_cache){sizeof(nbk_cache), flags, .group = scheme.group};
+  for (kv_part part = KV_DATA; part < KV_PARTS; ++part) {
+    *view_of(&kv->cache, part) = parts[part].view;
+    *view_of(&kv->host, part) = parts[part].expected;
+  }
+}
+
+static void drop_tensors(kv_operand *kv) {
+  for (kv_part part = KV_DATA; part < KV_PARTS; ++part) {
+    test_tensor_destroy(&kv->parts[part]);
+    kv->parts[part] = (test_tensor){0};
+  }
+}
+
+// Moves a view into `rows` of bytes, from byte `first` of each on.
+static void move_into(nbk_view *view, const nbk_view *rows, int64_t first) {
+  view->data = (uint8_t *)rows->data + first;
+  view->offset = 0;
+  view->strides[3] = 1;
+  for (int32_t axis = 0; axis < 3; ++axis)
+    view->strides[axis] = rows->strides[axis] * 8 / oracle_bits(view->dtype);
+}
+
+static void join_in_one_row(attention_call *self) {
+  kv_operand *k = &self->k;
+  int64_t starts[KV_PARTS + 1] = {0};
+  for (kv_part part = KV_DATA; part < KV_PARTS; ++part) {
+    const nbk_view *view = view_of(&k->host, part);
+    REQUIRE(!view->dtype || view->rank == 4, "%s: a row has its own scales", self->call.label);
+    starts[part + 1] =
+        starts[part] + (view->dtype ? view->shape[3] * oracle_bits(view->dtype) / 8 : 0);
+  }
+  drop_tensors(k);
+  test_tensor *rows = &k->parts[KV_DATA];
+  *rows = test_tensor_create(NBK_U8, paged(self, starts[KV_PARTS], starts[KV_PARTS]));
+  for (kv_part part = KV_DATA; part < KV_PARTS; ++part) {
+    if (starts[part] == starts[part + 1]) continue;
+    move_into(view_of(&k->cache, part), &rows->view, starts[part]);
+    move_into(view_of(&k->host, part), &rows->expected, starts[part]);
+  }
+}
+
+// Gives V's views K's memory and strides.
+static void alias(attention_call *self) {
+  drop_tensors(&self->v);
+  for (int i = 0; i < 2 * KV_TAIL; ++i) {
+    nbk_view *own = view_of(i % 2 ? &self->v.cache : &self->v.host, i / 2);
+    const int64_t count = own->shape[3];
+    *own = *view_of(i % 2 ? &self->k.cache : &self->k.host, i / 2);
+    if (own->rank == 4) own->shape[3] = count;
+  }
 }
 
 // Even pages of one pool are K's, and odd ones V's.
 static void interleave(attention_call *self) {
-  test_layout layout = data_layout(self, &self->k, MOVE_K);
+  test_layout layout = data_layout(self, self->k.host.data.dtype, self->k.data_size, MOVE_K);
   layout.shape[0] *= 2;
   kv_operand *both[] = {&self->k, &self->v};
   for (int i = 0; i < 2; ++i) test_tensor_destroy(&both[i]->parts[0]);
@@ -103,13 +161,19 @@ static void interleave(attention_call *self) {
 
 void kv_operands_init(attention_call *self) {
   const attention_case *which = &self->which;
-  self->k = (kv_operand){scheme_named(which->k), which->head_size, .exponent = which->k_exponent,
-                         .flags = which->flags & ~WILD_SCALES};
-  self->v = (kv_operand){scheme_named(which->v), which->v_size, .exponent = which->v_exponent,
-                         .flags = which->flags};
+  self->k = (kv_operand){scheme_named(which->k), which->head_size, which->head_size - which->tail,
+                         .exponent = which->k_exponent, .flags = which->flags & ~WILD_SCALES};
+  self->v = (kv_operand){scheme_named(which->v), which->v_size, which->v_size,
+                         .exponent = which->v_exponent, .flags = which->flags};
   init_kv(self, &self->k, MOVE_K);
   init_kv(self, &self->v, MOVE_V);
-  if (which->order == INTERLEAVED && self->k.size == self->v.size &&
+  REQUIRE(!(which->flags & (ALIASED | COPIED)) ||
+              (self->v.scheme == self->k.scheme && self->v.size <= self->k.data_size),
+          "%s: V cannot be the start of K", self->call.label);
+  if (which->flags & ONE_ROW) join_in_one_row(self);
+  if (which->flags & ALIASED) alias(self);
+  if (which->flags & (ONE_ROW | ALIASED)) return;
+  if (which->order == INTERLEAVED && self->k.data_size == self->v.size &&
       self->k.scheme->cache.data == self->v.scheme->cache.data)
     interleave(self);
 }
@@ -177,7 +241,7 @@ static uint64_t draw_float(const kv_operand *kv, int exponent, uint64_t bits) {
 }
 
 void kv_operand_clear(const kv_operand *kv, uint64_t random) {
-  for (int i = 0; i < CACHE_PARTS; ++i) {
+  for (int i = 0; i < KV_PARTS; ++i) {
     const nbk_view *buffer = &kv->parts[i].expected_buffer.view;
     if (buffer->data) memset(buffer->data, kv->flags & ZEROED ? 0 : 0xFF, (size_t)buffer->shape[0]);
   }
@@ -193,7 +257,7 @@ void kv_operand_draw(const kv_operand *kv, int64_t slot, int64_t head, uint64_t 
   const int exponent = code_exponent(kv);
   const bool is_integer = bits == 4 || dtype == NBK_I8;
   uint8_t *bytes = address(&host->data, slot, head, 0);
-  for (int64_t i = 0; i < kv->size * bits / 8; ++i) {
+  for (int64_t i = 0; i < kv->data_size * bits / 8; ++i) {
     const uint64_t drawn = random_bits(&random);
     const uint64_t code = is_integer ? drawn : draw_float(kv, exponent, drawn);
     bytes[i] = (uint8_t)code;
@@ -205,6 +269,34 @@ void kv_operand_draw(const kv_operand *kv, int64_t slot, int64_t head, uint64_t 
     set_quant_param(&host->zero_points, address(&host->zero_points, slot, head, i),
                     draw_zero_point(kv, &random));
   }
+  for (int64_t i = 0; i < kv->size - kv->data_size; ++i) {
+    const uint64_t drawn = random_bits(&random);
+    set_quant_param(&host->tail, address(&host->tail, slot, head, i),
+                    oracle_code_near(NBK_BF16, kv->exponent - (int)((drawn >> 20) % 3), drawn));
+  }
+}
+
+void kv_operand_copy(const kv_operand *v, const kv_operand *k, int64_t slot, int64_t head) {
+  nbk_cache to = v->host;
+  nbk_cache from = k->host;
+  memcpy(address(&to.data, slot, head, 0), address(&from.data, slot, head, 0),
+         (size_t)(v->size * oracle_bits(to.data.dtype) / 8));
+  for (kv_part part = KV_SCALES; part <= KV_ZERO_POINTS; ++part) {
+    const nbk_view *own = view_of(&to, part);
+    for (int64_t i = 0; own->rank == 4 && i < own->shape[3]; ++i) {
+      memcpy(address(own, slot, head, i), address(view_of(&from, part), slot, head, i),
+             (size_t)oracle_bits(own->dtype) / 8);
+    }
+  }
+}
+
+uint8_t *kv_operand_float(const kv_operand *kv, kv_part part, int64_t slot, uint64_t random,
+                          nbk_dtype *dtype) {
+  nbk_cache host = kv->host;
+  const nbk_view *view = view_of(&host, part);
+  *dtype = view->dtype;
+  if (view->rank != 4 || nbk_format_of(view->dtype).kind != NBK_KIND_FLOAT) return NULL;
+  return address(view, slot, 0, (int64_t)(random % (uint64_t)view->shape[3]));
 }
 
 // As the header has a GPU round it.
@@ -222,7 +314,7 @@ double kv_operand_read(const kv_operand *kv, int64_t slot, int64_t head, double 
   const int bits = oracle_bits(host->data.dtype);
   const uint8_t *bytes = address(&host->data, slot, head, 0);
   double largest = 0;
-  for (int64_t i = 0, group = 0; i < kv->size; ++group) {
+  for (int64_t i = 0, group = 0; i < kv->data_size; ++group) {
     const double scale = host->scales.dtype ? get_quant_param(&host->scales, slot, head, group) : 1;
     const double zero_point =
         host->zero_points.dtype
@@ -230,7 +322,7 @@ double kv_operand_read(const kv_operand *kv, int64_t slot, int64_t head, double 
                                 get_quant_param(&host->zero_points, slot, head, group))
             : 0;
     *largest_scale = fmax(*largest_scale, fabs(scale));
-    for (const int64_t end = nbk_min(i + kv->group, kv->size); i < end; ++i) {
+    for (const int64_t end = nbk_min(i + kv->group, kv->data_size); i < end; ++i) {
       uint64_t code = bytes[i * bits / 8];
       if (bits == 4) code = code >> i % 2 * 4 & 0xF;
       if (bits == 16) code |= (uint64_t)bytes[2 * i + 1] << 8;
@@ -239,5 +331,7 @@ double kv_operand_read(const kv_operand *kv, int64_t slot, int64_t head, double 
       values[i] = steps * scale;
     }
   }
+  for (int64_t i = kv->data_size; i < kv->size; ++i)
+    values[i] = get_quant_param(&host->tail, slot, head, i - kv->data_size);
   return largest;
 }

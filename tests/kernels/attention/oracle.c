@@ -15,9 +15,10 @@ typedef struct roundings {
 
 typedef struct token {
   int64_t slot;  // -1 if it is left out.
+  bool is_seen;  // By the current row, and not left out.
   double score;
   double error;       // Of the score, from f32.
-  roundings rounded;  // Of the score, from K's values.
+  roundings rounded;  // Of the score, from K's values and a rotated q.
   double weight;
 } token;
 
@@ -37,16 +38,45 @@ typedef struct span {
   int64_t end;
 } span;
 
-static double value_rounding(const context *self, const kv_operand *kv) {
-  const bool is_rounded = kv->group < kv->size || kv->scheme->is_fractional;
-  return self->on_gpu && is_rounded ? ATTENTION_F16_ROUNDING : 0;
+// One head of q, as it meets K.
+typedef struct query_row {
+  double values[LARGEST_KEY];
+  double errors[LARGEST_KEY];  // From its rotation, in f32 epsilons.
+} query_row;
+
+// A GPU rounds the values of K with a tail to bf16, once, and those of an f8_e4m3 V beside it.
+static bool is_made_bf16(const context *self, const kv_operand *kv) {
+  return self->on_gpu && self->call->which.tail && kv->scheme->cache.data == NBK_F8_E4M3;
 }
 
-static void score_token(const context *self, int64_t index, const double *query, double bias) {
+static double value_rounding(const context *self, const kv_operand *kv) {
+  const bool is_rounded = kv->group < kv->size || kv->scheme->is_fractional;
+  return self->on_gpu && is_rounded && !is_made_bf16(self, kv) ? ATTENTION_F16_ROUNDING : 0;
+}
+
+static double query_rounding(const context *self) {
+  return self->on_gpu && self->call->which.flags & HADAMARD ? ATTENTION_F16_ROUNDING : 0;
+}
+
+static double score_scale(const attention_call *call) {
+  return call->which.scale ? call->which.scale : 1 / sqrt((double)call->k.size);
+}
+
+// Adds one rounding by `unit` of each of the first `count` terms of a dot product.
+static void round_terms(roundings *rounded, const double *query, const double *key, int64_t count,
+                        double unit) {
+  for (int64_t i = 0; unit > 0 && i < count; ++i) {
+    const double limit = unit * fabs(query[i] * key[i]);
+    rounded->sum += limit;
+    rounded->squares += limit * limit;
+  }
+}
+
+static void score_token(const context *self, int64_t index, const query_row *row, double bias) {
+  const double *query = row->values;
   const kv_operand *k = &self->call->k;
   const double *key = self->keys + index * k->size;
-  const double scale =
-      self->call->which.scale ? self->call->which.scale : 1 / sqrt((double)k->size);
+  const double scale = score_scale(self->call);
   double sum = 0;
   double magnitudes = 0;
   double squares = 0;
@@ -64,8 +94,12 @@ static void score_token(const context *self, int64_t index, const double *query,
   token *own = &self->tokens[index];
   const double unit = value_rounding(self, k) * scale;
   own->rounded = (roundings){ATTENTION_VALUE_ROUNDINGS * unit * magnitudes, unit * unit * squares};
+  const double single = is_made_bf16(self, k) ? ATTENTION_BF16_ROUNDING : query_rounding(self);
+  round_terms(&own->rounded, query, key, k->data_size, single * scale);
   own->score = sum * scale;
   own->error = ATTENTION_DOT_EPSILONS((double)k->size, self->on_gpu) * magnitudes * scale;
+  for (int64_t i = 0; self->call->which.flags & HADAMARD && i < k->size; ++i)
+    own->error += row->errors[i] * fabs(key[i]) * scale;
   const double cap = self->call->which.soft_cap;
   if (cap > 0) {
     const double flatness = cosh(fmax(fabs(own->score) - own->error * FLT_EPSILON, 0) / cap);
@@ -83,7 +117,7 @@ static test_estimate weigh(const context *self, span seen, double sink) {
   double largest = sink;
   double top_error = 0;
   for (const token *own = self->tokens + seen.first; own < self->tokens + seen.end; ++own) {
-    if (own->slot < 0 || own->score <= largest) continue;
+    if (!own->is_seen || own->score <= largest) continue;
     largest = own->score;
     top_error = own->error;
   }
@@ -91,7 +125,7 @@ static test_estimate weigh(const context *self, span seen, double sink) {
   const double shift_error = ATTENTION_SCORE_EPSILONS * FLT_EPSILON * fabs(largest);
   double total = exp(sink - largest);
   for (token *own = self->tokens + seen.first; own < self->tokens + seen.end; ++own) {
-    if (own->slot < 0) continue;
+    if (!own->is_seen) continue;
     const double gap = largest - own->score;
     own->error += shift_error;
     // The bounds are of the first order, and with a near tie among huge scores anything would pass.
@@ -103,7 +137,7 @@ static test_estimate weigh(const context *self, span seen, double sink) {
   const double count = (double)(seen.end - seen.first);
   double bound = ATTENTION_TOTAL_EPSILONS(count, self->on_gpu) * FLT_EPSILON + shift_error;
   for (token *own = self->tokens + seen.first; own < self->tokens + seen.end; ++own) {
-    if (own->slot < 0) continue;
+    if (!own->is_seen) continue;
     own->weight /= total;
     bound += own->weight * own->error;
     rounded.sum += own->weight * own->rounded.sum;
@@ -113,27 +147,44 @@ static test_estimate weigh(const context *self, span seen, double sink) {
   return (test_estimate){largest + log(total), bound};
 }
 
+// All tokens share the roundings of a rotated q, so what their keys have in common does not average
+// out of the total. It does cancel in `out`.
+static double error_of_mean_score(const context *self, span seen, const query_row *row) {
+  const int64_t size = self->call->k.size;
+  if (query_rounding(self) == 0) return 0;
+  double mean[LARGEST_KEY] = {0};
+  for (int64_t t = seen.first; t < seen.end; ++t) {
+    for (int64_t i = 0; self->tokens[t].is_seen && i < size; ++i)
+      mean[i] += self->tokens[t].weight * self->keys[t * size + i];
+  }
+  roundings rounded = {0};
+  round_terms(&rounded, row->values, mean, size, query_rounding(self) * score_scale(self->call));
+  return fmin(rounded.sum, ATTENTION_ROUNDING_SPREAD * sqrt(rounded.squares));
+}
+
 static void add_values(const context *self, span seen, test_estimate *out) {
   const kv_operand *v = &self->call->v;
   const double count = (double)nbk_max(seen.end - seen.first, 0);
-  const double weight_unit = !self->on_gpu                       ? 0
-                             : v->scheme->cache.data == NBK_BF16 ? ATTENTION_BF16_ROUNDING
-                                                                 : ATTENTION_F16_ROUNDING;
+  const double bf16_unit = is_made_bf16(self, v) ? ATTENTION_BF16_ROUNDING : 0;
+  const bool is_bf16 = v->scheme->cache.data == NBK_BF16 || is_made_bf16(self, v);
+  const double weight_unit = !self->on_gpu ? 0
+                             : is_bf16     ? ATTENTION_BF16_ROUNDING
+                                           : ATTENTION_F16_ROUNDING;
   const double value_unit = value_rounding(self, v);
-  const roundings each = {
-      weight_unit + ATTENTION_VALUE_ROUNDINGS * value_unit,
-      weight_unit * weight_unit + ATTENTION_VALUE_ROUNDINGS * value_unit * value_unit};
+  const roundings each = {weight_unit + bf16_unit + ATTENTION_VALUE_ROUNDINGS * value_unit,
+                          weight_unit * weight_unit + bf16_unit * bf16_unit +
+                              ATTENTION_VALUE_ROUNDINGS * value_unit * value_unit};
   const double sum_error = ATTENTION_SUM_EPSILONS(count, self->on_gpu) * FLT_EPSILON;
-  roundings rounded[LARGEST_HEAD] = {0};
+  roundings rounded[LARGEST_VALUE] = {0};
   for (int64_t t = seen.first; t < seen.end; ++t) {
     const double *values = self->values + t * v->size;
-    for (int64_t i = 0; self->tokens[t].slot >= 0 && i < v->size; ++i)
+    for (int64_t i = 0; self->tokens[t].is_seen && i < v->size; ++i)
       out[i].value += self->tokens[t].weight * values[i];
   }
   for (int64_t t = seen.first; t < seen.end; ++t) {
     const token own = self->tokens[t];
     const double *values = self->values + t * v->size;
-    for (int64_t i = 0; own.slot >= 0 && i < v->size; ++i) {
+    for (int64_t i = 0; own.is_seen && i < v->size; ++i) {
       const double term = own.weight * fabs(values[i]);
       const double pull = own.weight * fabs(values[i] - out[i].value);
       out[i].bound += pull * own.error + term * sum_error;
@@ -157,30 +208,30 @@ static void round_to(nbk_dtype dtype, test_estimate *out) {
   if (out->bound > 0) out->bound += oracle_spacing(dtype, fabs(out->value) + out->bound) / 2;
 }
 
-static int64_t window_start(const attention_call *call, int64_t position) {
-  return call->which.window ? nbk_max(position + 1 - call->which.window, 0) : 0;
+// It holds every token that the query sees.
+static span seen_from(const context *self, attention_query query) {
+  span seen = {attention_window_start(&self->call->which, query.position), self->length};
+  while (seen.end > seen.first && !attention_sees(self->call, query, seen.end - 1)) --seen.end;
+  return seen;
 }
 
-// `row` counts the query heads of all tokens.
-static span seen_from(const context *self, int64_t position) {
-  return (span){window_start(self->call, position),
-                self->call->which.flags & NOT_CAUSAL ? self->length : nbk_max(position + 1, 0)};
-}
-
-static void estimate_row(const context *self, int64_t row, int64_t position) {
+static void estimate_row(const context *self, attention_query query, int64_t head) {
   const attention_call *call = self->call;
-  const int64_t head = row % call->q.view.shape[1];
+  const int64_t row = query.token * call->q.view.shape[1] + head;
   const double sink =
       call->options.sinks ? attention_value(&call->sinks.expected, head) : -INFINITY;
   const double slope = call->options.slopes ? attention_value(&call->slopes.expected, head) : 0;
-  const span seen = seen_from(self, position);
-  double query[LARGEST_HEAD] = {0};
+  const span seen = seen_from(self, query);
+  query_row own = {0};
   for (int64_t i = 0; i < call->k.size; ++i)
-    query[i] = attention_value(&call->q.expected, row * call->k.size + i);
+    own.values[i] = attention_value(&call->q.expected, row * call->k.size + i);
+  if (call->which.flags & HADAMARD) attention_rotate(own.values, call->k.size, own.errors);
   for (int64_t t = seen.first; t < seen.end; ++t) {
-    if (self->tokens[t].slot >= 0) score_token(self, t, query, slope * (double)(t - position));
+    self->tokens[t].is_seen = self->tokens[t].slot >= 0 && attention_sees(call, query, t);
+    if (self->tokens[t].is_seen) score_token(self, t, &own, slope * (double)(t - query.position));
   }
   test_estimate lse = weigh(self, seen, sink);
+  lse.bound += error_of_mean_score(self, seen, &own);
   test_estimate *out = call->out.estimates + row * call->v.size;
   memset(out, 0, (size_t)call->v.size * sizeof *out);
   add_values(self, seen, out);
@@ -242,12 +293,17 @@ static void poison_tokens(const attention_call *call, span tokens) {
   if (test_poisons()) set_tokens(call, tokens, (test_estimate){NAN, 0}, (test_estimate){NAN, 0});
 }
 
-static bool sees_a_bad_page(const context *self, int64_t position) {
-  const span seen = seen_from(self, position);
+static bool sees_a_bad_page(const context *self, attention_query query) {
+  const span seen = seen_from(self, query);
   for (int64_t t = seen.first; t < seen.end; ++t) {
-    if (self->tokens[t].slot < 0) return true;
+    if (self->tokens[t].slot < 0 && attention_sees(self->call, query, t)) return true;
   }
   return false;
+}
+
+static attention_query query_at(const context *self, span queries, int64_t index) {
+  const int64_t first_new = self->length - (queries.end - queries.first);
+  return (attention_query){index, first_new + index - queries.first, first_new};
 }
 
 // Returns whether its indices are sound.
@@ -266,7 +322,7 @@ static bool estimate_request(const attention_call *call, int64_t index, span que
   for (int64_t t = 0; t < self.length; ++t) {
     const int64_t page =
         test_get_index(&call->entries.expected, first_entry + t / which->page_size);
-    const bool is_seen = t >= window_start(call, first_position);
+    const bool is_seen = t >= attention_window_start(which, first_position);
     const bool exists = page >= 0 && page < call->k.cache.data.shape[0];
     self.tokens[t].slot = is_seen && exists ? page * which->page_size + t % which->page_size : -1;
     is_sound &= exists || !is_seen;
@@ -274,10 +330,10 @@ static bool estimate_request(const attention_call *call, int64_t index, span que
   for (int64_t head = 0; head < call->q.view.shape[1]; ++head) {
     if (head % which->gqa_ratio == 0) read_head(&self, head / which->gqa_ratio);
     for (int64_t i = queries.first; i < queries.end; ++i)
-      estimate_row(&self, i * call->q.view.shape[1] + head, first_position + i - queries.first);
+      estimate_row(&self, query_at(&self, queries, i), head);
   }
   for (int64_t i = queries.first; !is_sound && i < queries.end; ++i) {
-    if (length < 0 || sees_a_bad_page(&self, first_position + i - queries.first))
+    if (length < 0 || sees_a_bad_page(&self, query_at(&self, queries, i)))
       poison_tokens(call, (span){i, i + 1});
   }
   free(self.tokens);

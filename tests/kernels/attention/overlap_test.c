@@ -11,7 +11,9 @@ static const attention_case cases[] = {
     {"280 30", "e4m3", "i8 head", 32, 2, 3, NO_LSE, .page_size = 1},
     {"260:2 9:2", "e4m3 token", "u4 g32", 256, 1, 2, .flags = SINKS},
     {"260 150", "i8 zeros", NULL, 40, 1, 9, .moved = MOVE_ALL},
-    {"300 1*30 700", "bf16", NULL, 32, 2, 16, .flags = 0},  // Enough rows to discard partial sums.
+    {"300 1*30 700", "bf16", NULL, 32, 2, 16, .flags = 0},
+    {"280:9 40:3 20", "u4", NULL, 64, 1, 2, HADAMARD, .mask = TREE},
+    {"270 9:2", "e4m3 g128", NULL, 192, 1, 2, ALIASED, .v_size = 128, .tail = 64},
     {"9:0", "bf16", NULL, 8, 1, 1, .flags = 0},
 };
 // clang-format on
@@ -75,7 +77,7 @@ static void share_a_workspace(const char *requests, int32_t gqa_ratio) {
 
 Test(attention_overlap, layers_that_share_a_workspace) { share_a_workspace("1500 300", 4); }
 
-Test(attention_overlap, a_layer_discards_only_its_own_partial_sums) {
+Test(attention_overlap, layers_with_many_rows_that_share_a_workspace) {
   share_a_workspace("1500 300*31", 16);
 }
 

@@ -6,7 +6,7 @@
 TestSuite(attention_refusal, .init = test_require_backend);
 
 typedef struct arguments {
-  nbk_view out, q, starts, sinks, slopes, lse;
+  nbk_view out, q, starts, sinks, slopes, lse, mask;
   nbk_cache k, v;
   nbk_page_table table;
   nbk_attention_options options;
@@ -16,8 +16,9 @@ typedef struct arguments {
 static attention_call sound;
 
 static void set_up(void) {
-  attention_call_init(&sound, (attention_case){"300:2 9:1", "i8 head", "u4", 16, 2, 3,
-                                               .flags = SINKS | SLOPES, .v_size = 24});
+  attention_call_init(
+      &sound, (attention_case){"300:2 9:1", "i8 head", "u4", 16, 2, 3, .flags = SINKS | SLOPES,
+                               .v_size = 24, .mask = TREE});
   test_directly(&sound.call, 1);
   attention_call_pin(&sound);
 }
@@ -31,12 +32,13 @@ static void tear_down(void) {
 
 static void copy_arguments(arguments *a) {
   *a = (arguments){sound.out.view,    sound.q.view,   sound.starts.view, sound.sinks.view,
-                   sound.slopes.view, sound.lse.view, sound.k.cache,     sound.v.cache,
-                   sound.table,       sound.options,  nbk_exec_on(NULL)};
+                   sound.slopes.view, sound.lse.view, sound.mask.view,   sound.k.cache,
+                   sound.v.cache,     sound.table,    sound.options,     nbk_exec_on(NULL)};
   a->options.query_starts = &a->starts;
   a->options.sinks = &a->sinks;
   a->options.slopes = &a->slopes;
   a->options.lse = &a->lse;
+  a->options.mask = &a->mask;
   a->exec.workspace = sound.workspace.view.data;
   a->exec.workspace_bytes = (uint64_t)sound.workspace.view.shape[0];
 }
@@ -76,9 +78,24 @@ static void stretch_batch(arguments *a, int64_t batch) {
   stretch(&a->starts, 0, batch + 1);
 }
 
+// The views reach past their memory.
+static void give_tail(nbk_cache *cache, int64_t count) {
+  cache->tail = cache->data;
+  cache->tail.dtype = NBK_BF16;
+  cache->tail.shape[3] = count;
+  cache->data.dtype = NBK_F8_E4M3;
+  cache->data.shape[3] = 64;
+}
+
 static void refuse_inputs(void) {
   AFTER(a.k.data.shape[3] = 12, NBK_UNSUPPORTED, "k_cache->data has heads of 12");
   AFTER(a.v.data.shape[3] = 520, NBK_UNSUPPORTED, "v_cache->data has heads of 520");
+  AFTER(a.k.data.shape[3] = 584, NBK_UNSUPPORTED, "584, which must be a multiple of 8 up to 576");
+  AFTER(give_tail(&a.k, 4), NBK_UNSUPPORTED, "heads of 68 with its tail");
+  AFTER(give_tail(&a.k, 520), NBK_UNSUPPORTED, "heads of 584 with its tail");
+  AFTER(give_tail(&a.k, 8), NBK_INVALID, "must have 72 along axis 2");
+  AFTER((a.v = a.k, give_tail(&a.v, 8)), NBK_UNSUPPORTED, "v_cache has a tail");
+  AFTER(a.v.flags = NBK_CACHE_HADAMARD, NBK_UNSUPPORTED, "v_cache has NBK_CACHE_HADAMARD");
   AFTER(a.k.data.shape[0] = 1, NBK_INVALID, "must agree in pages, page size and heads");
   AFTER(a.k.data.shape[1] = 8, NBK_INVALID, "must agree in pages, page size and heads");
   AFTER(a.k.data.shape[2] = a.k.scales.shape[0] = 1, NBK_INVALID, "must agree in pages");
@@ -106,7 +123,12 @@ static void refuse_options(void) {
   AFTER(a.options.soft_cap = 3e38F, NBK_UNSUPPORTED, "from 1e-30 to 1e30");
   AFTER(a.options.soft_cap = 1e-40F, NBK_UNSUPPORTED, "from 1e-30 to 1e30");
   AFTER(a.options.soft_cap = INFINITY, NBK_INVALID, "options->soft_cap is inf");
-  AFTER(a.options.flags = NBK_ATTENTION_NOT_CAUSAL, NBK_UNSUPPORTED, "slopes needs causal");
+  AFTER(a.options.flags = NBK_ATTENTION_NOT_CAUSAL, NBK_UNSUPPORTED, "mask needs causal");
+  AFTER((a.options.flags = NBK_ATTENTION_NOT_CAUSAL, a.options.mask = NULL), NBK_UNSUPPORTED,
+        "slopes needs causal");
+  AFTER(a.mask.dtype = NBK_F32, NBK_UNSUPPORTED, "options->mask is f32, and must be i32 or u32");
+  AFTER(a.mask.rank = 1, NBK_INVALID, "options->mask has shape [3], and must have rank 2");
+  AFTER(a.mask.shape[0] = 2, NBK_INVALID, "options->mask has shape [2, 1], and must have 3");
   AFTER(a.options.query_starts = NULL, NBK_INVALID, "3 tokens, which 2 requests cannot share");
   AFTER((a.options.query_starts = NULL, stretch_batch(&a, 0)), NBK_INVALID, "which 0 requests");
   AFTER(a.starts.shape[0] = 2, NBK_INVALID, "must have 3 along axis 0");
@@ -121,6 +143,7 @@ static void refuse_outputs(void) {
   AFTER(a.out.shape[2] = 16, NBK_INVALID, "must have 24 along axis 2");
   AFTER(a.out.strides[1] = 0, NBK_INVALID, "may overlap itself");
   AFTER(a.q.data = a.out.data, NBK_INVALID, "out and q overlap");
+  AFTER(a.mask.data = a.out.data, NBK_INVALID, "out and options->mask overlap");
   AFTER(a.lse.dtype = NBK_F16, NBK_UNSUPPORTED, "options->lse is f16, and must be f32");
   AFTER(a.lse.shape[1] = 2, NBK_INVALID, "must have 6 along axis 1");
   AFTER(a.lse.data = a.out.data, NBK_INVALID, "out and options->lse overlap");
@@ -158,6 +181,7 @@ static uint64_t workspace_for(const int64_t *sizes) {
   arguments a;
   uint64_t bytes;
   copy_arguments(&a);
+  a.options.mask = NULL;
   stretch(&a.q, 0, sizes[0]);
   stretch_batch(&a, sizes[1]);
   a.table.pages.shape[1] = sizes[2];
@@ -182,6 +206,27 @@ Test(attention_refusal, a_workspace_serves_smaller_calls) {
     }
   }
   tear_down();
+}
+
+static void expect_same_result(attention_call *call) {
+  REQUIRE_OK(nbk_fill_constant(NULL, &call->out.view, NAN));
+  REQUIRE_OK(call->call.run(&call->call, NULL));
+  test_tensor_verify(&call->out, call->call.label);
+}
+
+Test(attention_refusal, a_mask_of_no_words_or_past_an_older_struct_is_absent) {
+  attention_call call;
+  attention_call_init(&call, (attention_case){"20:2 9:2", "f16", NULL, 64, 2, .gqa_ratio = 2});
+  test_directly(&call.call, 1);
+  attention_call_pin(&call);
+  nbk_view mask;
+  REQUIRE_OK(nbk_view_init(&mask, NULL, NBK_I32, test_device(), 2, (int64_t[]){4, 0}, NULL));
+  call.options.mask = &mask;
+  expect_same_result(&call);
+  mask.dtype = NBK_F32;  // It would be refused.
+  call.options.struct_size = offsetof(nbk_attention_options, mask);
+  expect_same_result(&call);
+  attention_call_destroy(&call);
 }
 
 Test(attention_refusal, exec_and_options_may_be_null) {

@@ -11,6 +11,9 @@ static const int32_t ratios[] = {1, 3, 4, 7, 8, 9, 16, 40};
 static const int32_t page_sizes[] = {1, 4, 16, 17, 256, UNPAGED};
 static const nbk_dtype outs[] = {NBK_F32, NBK_BF16, NBK_F32, NBK_F16, NBK_F32};
 
+// Larger heads have sweeps of their own.
+enum { LARGEST_HEAD = 256 };
+
 // The pairs that have kernels of their own, and one that has not.
 static const char *const pairs[][2] = {
     {"bf16", "bf16"},        {"f16", "f16"},     {"e4m3", "e4m3 token"},
@@ -153,8 +156,118 @@ Test(attention_sweep, every_combination_of_options) {
     which.window = i & 16 ? 150 : 0;
     which.soft_cap = i & 32 ? (i % 3 ? 3.0F : 50.0F) : 0;
     which.scale = i & 64 ? 0.11F : 0;
-    if (which.flags & NOT_CAUSAL && (which.window || which.flags & SLOPES)) continue;
+    if (which.flags & NOT_CAUSAL && which.flags & SLOPES) continue;
     check_attention(with_pair(which, i), test_directly);
+  }
+}
+
+Test(attention_sweep, windows_without_causality) {
+  const int64_t windows[] = {1, 2, 17, 64, 129, 300, INT64_MAX};
+  for (int i = 0; i < COUNT_OF(windows) * 2; ++i) {
+    const attention_case which = {i % 2 ? "170:170 3:9" : "400:8 143 16:2",
+                                  .head_size = i % 3 ? 16 : 136,
+                                  .heads = 1,
+                                  .gqa_ratio = 2 - i % 2,
+                                  .flags = NOT_CAUSAL,
+                                  .window = windows[i / 2]};
+    check_attention(with_pair(which, i), test_directly);
+  }
+}
+
+// The new tokens start anywhere in a tile or before the request does, and cross tiles and segments.
+Test(attention_sweep, masks) {
+  const char *const batches[] = {"16:16 140:16 263:16", "300:33 0:2 5:40 64:32 9:0 70", "290:150"};
+  const int kinds = MASK_KINDS - TREE;
+  for (int i = 0; i < COUNT_OF(batches) * kinds * 4; ++i) {
+    const int form = i % 4;
+    attention_case which = {batches[i / 4 / kinds], .head_size = i % 7 ? 16 : 200, .heads = 1,
+                            .gqa_ratio = 1 + i % 3, .mask = TREE + i / 4 % kinds};
+    if (form == 1) which.mask_words = 1 + i / 4 % 2;
+    if (form == 2) which.window = i % 3 ? 11 : 140;
+    if (form == 3) {
+      which.flags = SINKS | SLOPES | PADDED;
+      which.mask_words = 6;
+      which.moved = MOVE_LISTS;
+    }
+    check_attention(with_pair(which, i), test_directly);
+  }
+}
+
+// Blocks of 8 to 64 elements, in every scheme that can be rotated.
+Test(attention_sweep, hadamard) {
+  const int32_t heads[] = {8, 48, 64, 96, 128, 200, 256, 576};
+  for (int i = 0; i < 2 * count_schemes(); ++i) {
+    const attention_scheme *scheme = &attention_schemes[i / 2];
+    if (!scheme->cache.scales) continue;
+    const int32_t size = heads[(i + i / 8) % COUNT_OF(heads)];
+    check_attention(
+        (attention_case){i % 2 ? "70:3 9:5" : "140 9", scheme->name, NULL, size, 1, 3, HADAMARD,
+                         nbk_min(size, 256), .q = i % 3 ? NBK_BF16 : NBK_F16, .seed = (uint64_t)i},
+        test_directly);
+  }
+  // The rotated q would be past f16's range, or below it.
+  const attention_case cases[] = {
+      {"140 20:3", "i8 token", NULL, 64, 1, 4, HADAMARD | AT_LIMIT, .q = NBK_F16,
+       .scale = 0x1p-19F},
+      {"140 20:3", "u4", NULL, 64, 1, 4, HADAMARD, .q = NBK_F16, .q_exponent = -16,
+       .scale = 0x1p13F},
+      {"140 20:3", "u4 bytes", NULL, 128, 1, 4, HADAMARD, .q_exponent = 100, .k_exponent = -100},
+      {"140 20:3", "e4m3", NULL, 128, 1, 4, HADAMARD, .q_exponent = -100, .k_exponent = 100},
+      {"4100", "i4", NULL, 64, 1, 8, .flags = HADAMARD},
+  };
+  check_all(cases, COUNT_OF(cases));
+}
+
+Test(attention_sweep, large_heads) {
+  const int32_t heads[][2] = {{264, 264}, {320, 64}, {64, 392}, {512, 512},
+                              {576, 512}, {568, 8},  {192, 136}};
+  for (int i = 0; i < count_schemes(); ++i) {
+    const int32_t *both = heads[i % COUNT_OF(heads)];
+    check_attention(
+        (attention_case){i % 2 ? "70:3 9:5" : "140 9", attention_schemes[i].name, NULL, both[0],
+                         1 + i % 3 / 2, 2, .v_size = both[1], .order = i % ORDERS,
+                         .moved = i % 5 ? 0 : MOVE_ALL, .seed = (uint64_t)i},
+        test_directly);
+  }
+}
+
+// clang-format off
+static const attention_case tails[] = {
+    {NULL, "e4m3 g128", NULL, 576, 1, 3, ALIASED | ONE_ROW, .v_size = 512, .tail = 64},
+    {NULL, "e4m3 g128", NULL, 576, 1, 2, .v_size = 512, .tail = 64, .q = NBK_F16},
+    {NULL, "e4m3", NULL, 192, 2, 2, SINKS | SLOPES, .v_size = 128, .tail = 64, .soft_cap = 9},
+    {NULL, "e4m3 token", "u4", 128, 2, 2, .tail = 64, .order = HEAD_MAJOR},
+    {NULL, "e4m3 head", "f16", 72, 3, 1, .tail = 8, .order = GAPS},
+    {NULL, "e4m3 g32", "e5m2", 400, 1, 2, .v_size = 40, .tail = 336, .moved = MOVE_ALL},
+    {NULL, "e4m3 g128", "bf16", 256, 1, 2, .tail = 64, .moved = MOVE_K, .shift = 1},
+    {NULL, "e4m3 token", NULL, 128, 1, 2, .tail = 64, .q_exponent = -100, .k_exponent = 100},
+};
+// clang-format on
+
+Test(attention_sweep, tails) {
+  for (int i = 0; i < 2 * COUNT_OF(tails); ++i) {
+    attention_case which = tails[i / 2];
+    which.requests = i % 2 ? "70:3 9:5" : "270 9";
+    which.seed = (uint64_t)i;
+    check_attention(which, test_directly);
+  }
+}
+
+Test(attention_sweep, mla) {
+  const char *requests = test_on_gpu() ? "1100 70:2" : "70";
+  for (int i = 0; i < 8; ++i) {
+    const attention_case which = {requests,
+                                  i % 2 ? "e4m3 g128" : "bf16",
+                                  NULL,
+                                  576,
+                                  1,
+                                  16 << (i / 2),
+                                  ALIASED | (i % 2 ? ONE_ROW : 0),
+                                  .v_size = 512,
+                                  .tail = i % 2 * 64,
+                                  .page_size = 64,
+                                  .seed = (uint64_t)i};
+    check_attention(which, test_directly);
   }
 }
 
@@ -187,7 +300,7 @@ Test(attention_sweep, long_requests) {
       {"8191:4 3000:2", "u4", NULL, 64, 1, 8, .flags = CSR},
       {"33000 100", "i8", "u4 g16", 32, 2, 3, .window = 20000},
       {"4100", "e4m3", NULL, 256, 1, 9, .soft_cap = 30},
-      // Enough rows to discard partial sums, and more KV splits than a warp takes at once.
+      // A request of many segments among short ones.
       {"34000 1*31", "e4m3", NULL, 8, 2, 16, .v_size = 32},
       {"34000 1*31", "e4m3", NULL, 8, 4, 8, .v_size = 32},
       {"9000 1*31", "e4m3", NULL, 8, 8, 4, .v_size = 96},
