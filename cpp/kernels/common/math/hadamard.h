@@ -6,7 +6,7 @@
 
 #include "cpp/kernels/common/math/quantized_values.h"
 
-enum { NBK_LARGEST_HADAMARD = 64 };
+enum { NBK_SMALLEST_HADAMARD = 8, NBK_LARGEST_HADAMARD = 64 };
 
 // The size of the blocks in a head.
 NBK_INLINE int32_t nbk_hadamard_size(int64_t head_size) {

@@ -14,6 +14,9 @@ typedef struct nbk_rotation {
   int64_t pairs;    // 0 without RoPE.
   int64_t q_heads;  // 0 without q.
   bool interleaves;
+  int64_t offset;    // Of the first rotated element, in a head of k
+  int64_t q_offset;  // and of q.
+  int64_t q_size;
 } nbk_rotation;
 
 // One element of a rotated pair. No product is fused, so the back ends agree.

@@ -37,10 +37,19 @@ static nbk_status read_queries(nbk_operands *operands, const nbk_rope *rope, con
   if (!nbk_if_present(&rope->q) != !nbk_if_present(&rope->q_out))
     return NBK_FAIL(NBK_INVALID, op, "rope->q and rope->q_out must be given together");
   if (!nbk_if_present(&rope->q)) return NBK_OK;
-  nbk_role role = {"rope", "q", NBK_HOLDS_FLOATS, 3, {k->shape[0], -1, k->shape[2]}, false};
+  const bool is_at_end = rope->offset > 0 && rope->offset + 2 * rotation->pairs == k->shape[2];
+  nbk_role role = {
+      "rope", "q", NBK_HOLDS_FLOATS, 3, {k->shape[0], -1, is_at_end ? -1 : k->shape[2]}, false};
   NBK_TRY(nbk_add_operand(operands, &rope->q, role));
+  const int64_t size = rope->q.shape[2];
+  if (size < 2 * rotation->pairs) {
+    return NBK_FAIL(NBK_INVALID, op,
+                    "rope->q has heads of %" PRId64 ", less than the rotary size, %" PRId64, size,
+                    2 * rotation->pairs);
+  }
   role.name = "q_out";
   role.shape[1] = rope->q.shape[1];
+  role.shape[2] = size;
   role.is_written = true;
   NBK_TRY(nbk_add_operand(operands, &rope->q_out, role));
   NBK_TRY(check_same_format(op, "rope->q", &rope->q, "k", k->dtype));
@@ -49,6 +58,8 @@ static nbk_status read_queries(nbk_operands *operands, const nbk_rope *rope, con
   rotation->q = nbk_strided_of(&rope->q);
   rotation->q_out = nbk_strided_of(&rope->q_out);
   rotation->q_heads = rope->q.shape[1];
+  rotation->q_size = size;
+  rotation->q_offset = rope->offset + size - k->shape[2];
   return NBK_OK;
 }
 
@@ -73,12 +84,19 @@ static nbk_status read_rope(nbk_operands *operands, const nbk_rope *given, const
                     " columns; the range is 1 to half the head size, %" PRId64,
                     pairs, k->shape[2] / 2);
   }
+  if (rope->offset < 0 || rope->offset > k->shape[2] - 2 * pairs) {
+    return NBK_FAIL(NBK_INVALID, op,
+                    "rope->offset is %" PRId64
+                    "; the range is 0 to the head size less the rotary size, %" PRId64,
+                    rope->offset, k->shape[2] - 2 * pairs);
+  }
   *rotation = (nbk_rotation){.positions = nbk_strided_of(&rope->positions),
                              .cos = nbk_strided_of(&rope->cos),
                              .sin = nbk_strided_of(&rope->sin),
                              .table_rows = rows,
                              .pairs = pairs,
-                             .interleaves = rope->flags & NBK_ROPE_INTERLEAVED};
+                             .interleaves = rope->flags & NBK_ROPE_INTERLEAVED,
+                             .offset = rope->offset};
   return read_queries(operands, rope, k, rotation);
 }
 
@@ -109,10 +127,15 @@ nbk_status nbk_cache_append(const nbk_exec *exec, const nbk_cache *k_cache,
   nbk_append_side *values = &plan.sides[NBK_SIDE_V];
   nbk_cache known[NBK_SIDES];
   NBK_TRY(nbk_read_cache(&operands, "k_cache", k_cache, true, &known[NBK_SIDE_K], &keys->cache));
-  NBK_TRY(
-      nbk_read_v_cache(&operands, "v_cache", v_cache, true, &known[NBK_SIDE_V], &values->cache));
-  if (keys->cache.pages != values->cache.pages ||
-      keys->cache.page_size != values->cache.page_size) {
+  if (!v_cache != !v) {
+    return NBK_FAIL(NBK_INVALID, __func__, "%s is NULL; v_cache and v must be given together",
+                    v ? "v_cache" : "v");
+  }
+  if (v)
+    NBK_TRY(
+        nbk_read_v_cache(&operands, "v_cache", v_cache, true, &known[NBK_SIDE_V], &values->cache));
+  if (v && (keys->cache.pages != values->cache.pages ||
+            keys->cache.page_size != values->cache.page_size)) {
     return NBK_FAIL(NBK_INVALID, __func__,
                     "k_cache has shape %s and v_cache %s; they must agree in pages and page size",
                     nbk_list_text(known[NBK_SIDE_K].data.shape, 4).text,
@@ -122,8 +145,8 @@ nbk_status nbk_cache_append(const nbk_exec *exec, const nbk_cache *k_cache,
                           (nbk_role){NULL, "slots", NBK_HOLDS_INDICES, 1, {-1}, false}));
   plan.tokens = slots->shape[0];
   NBK_TRY(read_input(&operands, "k", k, plan.tokens, keys));
-  NBK_TRY(read_input(&operands, "v", v, plan.tokens, values));
-  NBK_TRY(check_same_format(__func__, "v", v, "k", k->dtype));
+  if (v) NBK_TRY(read_input(&operands, "v", v, plan.tokens, values));
+  if (v) NBK_TRY(check_same_format(__func__, "v", v, "k", k->dtype));
   const nbk_rope *rope = known_options.rope;
   nbk_rope known_rope;
   if (rope) NBK_TRY(read_rope(&operands, rope, k, &known_rope, &plan.rope));

@@ -3,15 +3,20 @@
 //
 // Shapes     k and v are [tokens, heads, head size], each as its cache has them, and both f32, both
 //            f16 or both bf16. Any strides and alignment. The caches agree in pages and page size.
+//            v_cache and v may both be NULL, as for MLA, whose V is a part of K's row.
 // Slots      [tokens]. Slot s is place s % page size of page s / page size. A negative one is
 //            skipped. One past the end is a fault (see exec.h), and its token is not stored. A slot
 //            that is named twice ends up with an unspecified mix of its tokens.
 // Values     Per-token scales, zero points and codes are those of nbk_quantize by its default rule.
 //            With per-tensor or per-head scales, the codes are those of NBK_SCALE_SUPPLIED. f16 and
-//            bf16 data is converted as by nbk_cast.
+//            bf16 data, and a tail, are converted as by nbk_cast.
 // RoPE       A pair (x, y) becomes (x * cos - y * sin, y * cos + x * sin). Each product and sum is
 //            rounded to f32 and the result to k's format, so the cache gets what it would from a
 //            separate rotation. k itself is not changed.
+// Hadamard   With NBK_CACHE_HADAMARD, K is then rotated in f32, and quantized from f32. Each
+// element
+//            is multiplied by 1 / sqrt(n), and then pairs (x, y) that are 1, 2, 4, ... apart become
+//            (x + y, x - y). q_out gets RoPE alone.
 // Positions  One outside the table is a fault, unless its slot is negative. With a status word the
 //            token is not stored, and its q is copied as it is. Without, a GPU takes its q and k to
 //            be NaN.
@@ -32,13 +37,16 @@ typedef struct nbk_rope {
   uint32_t struct_size;  // sizeof(nbk_rope)
   uint32_t flags;
   nbk_view positions;  // [tokens]: rows of the table.
-  // [table positions, rotary size / 2], both f32, f16 or bf16. Elements of a head past the rotary
-  // size are left as they are.
+  // [table positions, rotary size / 2], both f32, f16 or bf16. A head's other elements are left
+  // as they are.
   nbk_view cos;
   nbk_view sin;
   // Optional, and together: [tokens, query heads, k's head size], in k's format.
   nbk_view q;
   nbk_view q_out;
+  // The first element of a head that is rotated. Pairs count from there. If it is positive and the
+  // rotation ends k's head, as in MLA, q may have another head size, and is rotated at its end too.
+  int64_t offset;
 } nbk_rope;
 
 enum {

@@ -3,9 +3,12 @@
 
 static void store_side(const nbk_append_plan *plan, int side, nbk_task task) {
   const nbk_cache_layout *cache = &plan->sides[side].cache;
+  nbk_rotated_block block = {0};
   for (task.head = 0; task.head < cache->heads; ++task.head) {
+    block.first = -1;
     for (task.group = 0; task.group < cache->groups; ++task.group)
-      nbk_task_store(plan, side, task, nbk_task_range(plan, side, task));
+      nbk_task_store(plan, side, task, nbk_task_range(plan, side, task, &block), &block);
+    if (nbk_cache_has_tail(cache)) nbk_task_tail(plan, task);
   }
 }
 

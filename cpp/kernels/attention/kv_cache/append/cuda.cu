@@ -6,15 +6,19 @@ namespace {
 
 constexpr int64_t kMostBlocks = 65536;
 
+__host__ __device__ int64_t tasks_per_head(const nbk_cache_layout &cache) {
+  return cache.groups + nbk_cache_has_tail(&cache);
+}
+
 __host__ __device__ int64_t tasks_of(const nbk_append_side &side) {
-  return side.cache.heads * side.cache.groups;
+  return side.cache.heads * tasks_per_head(side.cache);
 }
 
 __host__ __device__ int64_t tasks_per_token(const nbk_append_plan &plan) {
   return tasks_of(plan.sides[NBK_SIDE_K]) + tasks_of(plan.sides[NBK_SIDE_V]) + plan.rope.q_heads;
 }
 
-// A warp takes one group of K or V, or one head of Q.
+// A warp takes one group of K or V, one tail, or one head of Q.
 __device__ __noinline__ void run_task(const nbk_append_plan &plan, int64_t token, int64_t number) {
   nbk_task task = {nbk_find_token(&plan, token, plan.rope.pairs > 0), number, 0,
                    threadIdx.x % kWarp, kWarp};
@@ -23,9 +27,14 @@ __device__ __noinline__ void run_task(const nbk_append_plan &plan, int64_t token
   number -= plan.rope.q_heads;
   const int side = number < tasks_of(plan.sides[NBK_SIDE_K]) ? NBK_SIDE_K : NBK_SIDE_V;
   if (side == NBK_SIDE_V) number -= tasks_of(plan.sides[NBK_SIDE_K]);
-  task.head = number / plan.sides[side].cache.groups;
-  task.group = number % plan.sides[side].cache.groups;
-  nbk_task_store(&plan, side, task, team_range(nbk_task_range(&plan, side, task), kWarp));
+  const nbk_cache_layout &cache = plan.sides[side].cache;
+  task.head = number / tasks_per_head(cache);
+  task.group = number % tasks_per_head(cache);
+  if (task.group == cache.groups) return nbk_task_tail(&plan, task);
+  nbk_rotated_block block;
+  block.first = -1;
+  const nbk_range range = team_range(nbk_task_range(&plan, side, task, &block), kWarp);
+  nbk_task_store(&plan, side, task, range, &block);
 }
 
 __global__ void __launch_bounds__(kThreads)

@@ -24,7 +24,7 @@ typedef struct nbk_append_plan {
   int64_t capacity;  // In slots.
   nbk_faults faults;
   bool has_constant_indices;
-  nbk_append_side sides[NBK_SIDES];
+  nbk_append_side sides[NBK_SIDES];  // An absent V is zeroed, so it has no heads.
   nbk_rotation rope;
 } nbk_append_plan;
 

@@ -6,6 +6,7 @@
 #include <nibkern/types/arithmetic.h>
 
 #include "cpp/kernels/attention/kv_cache/append/plan.h"
+#include "cpp/kernels/common/math/hadamard.h"
 #include "cpp/kernels/common/math/scale_rules.h"
 
 // Positions with which a token is not rotated: it stays as it is, or its q and k become NaN.
@@ -17,7 +18,7 @@ typedef struct nbk_token {
   int64_t position;
 } nbk_token;
 
-// What one lane does of one group of one head.
+// What one lane does of one group of one head, or of its tail.
 typedef struct nbk_task {
   nbk_token token;
   int64_t head;
@@ -62,12 +63,13 @@ NBK_INLINE nbk_group nbk_choose_cache_group(const nbk_quantizer *rules,
   return nbk_choose_group(rules, &place, range, 0, writes);
 }
 
-// An element of a head, in its own format, and rotated unless `position` is negative.
+// An element of a head, in its own format, and rotated unless `position` is negative. `start` is
+// where the rotary elements start, and `column` counts from there.
 NBK_INLINE float nbk_rotated(const nbk_rotation *rope, const nbk_part *in, int64_t start,
                              int64_t column, int64_t position) {
   const float own = nbk_load_float(in, start + column * in->step);
   if (position == NBK_POISONED_POSITION) return NAN;
-  if (position < 0 || column >= 2 * rope->pairs) return own;
+  if (position < 0 || column < 0 || column >= 2 * rope->pairs) return own;
   const bool is_first = rope->interleaves ? column % 2 == 0 : column < rope->pairs;
   const int64_t apart = rope->interleaves ? 1 : rope->pairs;
   const int64_t pair = rope->interleaves ? column / 2 : column - (is_first ? 0 : apart);
@@ -79,30 +81,59 @@ NBK_INLINE float nbk_rotated(const nbk_rotation *rope, const nbk_part *in, int64
   return nbk_round_into(in, 0, turned, false);
 }
 
-NBK_INLINE float nbk_task_value(const nbk_append_plan *plan, int side, nbk_task task,
+NBK_INLINE float nbk_task_input(const nbk_append_plan *plan, int side, nbk_task task,
                                 int64_t column) {
   const nbk_strided *in = &plan->sides[side].in;
-  return nbk_rotated(&plan->rope, &in->part, nbk_row_start(in, 0, task.token.index, task.head),
-                     column, side == NBK_SIDE_K ? task.token.position : (int64_t)NBK_NO_POSITION);
+  const int64_t offset = plan->rope.offset;
+  const int64_t start = nbk_row_start(in, 0, task.token.index, task.head) + offset * in->part.step;
+  return nbk_rotated(&plan->rope, &in->part, start, column - offset,
+                     side == NBK_SIDE_K ? task.token.position : (int64_t)NBK_NO_POSITION);
 }
 
-NBK_INLINE nbk_range nbk_task_range(const nbk_append_plan *plan, int side, nbk_task task) {
+// The Hadamard block that a lane rotated last.
+typedef struct nbk_rotated_block {
+  int64_t first;  // Column, or -1 for none.
+  float values[NBK_LARGEST_HADAMARD];
+} nbk_rotated_block;
+
+// An element as it is quantized.
+NBK_INLINE float nbk_task_value(const nbk_append_plan *plan, int side, nbk_task task,
+                                int64_t column, nbk_rotated_block *block) {
+  const int32_t size = plan->sides[side].cache.hadamard;
+  if (size == 0) return nbk_task_input(plan, side, task, column);
+  const int64_t first = column & -(int64_t)size;
+  if (block->first != first) {
+    for (int32_t i = 0; i < size; ++i)
+      block->values[i] = nbk_task_input(plan, side, task, first + i);
+    nbk_hadamard(block->values, size, size);
+    block->first = first;
+  }
+  return block->values[column - first];
+}
+
+NBK_INLINE nbk_cache_row nbk_task_row(const nbk_cache_layout *cache, nbk_task task) {
+  const nbk_cache_row row = {task.token.slot / cache->page_size, task.token.slot % cache->page_size,
+                             task.head};
+  return row;
+}
+
+NBK_INLINE nbk_range nbk_task_range(const nbk_append_plan *plan, int side, nbk_task task,
+                                    nbk_rotated_block *block) {
   const nbk_cache_layout *cache = &plan->sides[side].cache;
-  const int64_t end = nbk_min((task.group + 1) * cache->group, cache->head_size);
+  const int64_t end = nbk_min((task.group + 1) * cache->group, cache->data_size);
   nbk_range range = {0, 0};
   if (!cache->is_per_token) return range;
   for (int64_t column = task.group * cache->group + task.lane; column < end; column += task.lanes)
-    range = nbk_include(range, nbk_task_value(plan, side, task, column));
+    range = nbk_include(range, nbk_task_value(plan, side, task, column, block));
   return range;
 }
 
 // `range` is that of all lanes. A lane takes two elements at a time, so that it owns whole bytes.
 NBK_INLINE void nbk_task_store(const nbk_append_plan *plan, int side, nbk_task task,
-                               nbk_range range) {
+                               nbk_range range, nbk_rotated_block *block) {
   const nbk_cache_layout *cache = &plan->sides[side].cache;
   const nbk_format format = cache->data.part.format;
-  const nbk_cache_row row = {task.token.slot / cache->page_size, task.token.slot % cache->page_size,
-                             task.head};
+  const nbk_cache_row row = nbk_task_row(cache, task);
   nbk_quantizer rules;
   nbk_describe_rules(&plan->sides[side], &rules);
   const nbk_group group =
@@ -110,14 +141,29 @@ NBK_INLINE void nbk_task_store(const nbk_append_plan *plan, int side, nbk_task t
           ? nbk_choose_cache_group(&rules, cache, row, task.group, range, task.lane == 0)
           : nbk_cache_group(cache, row, 0);
   const int64_t start = nbk_cache_position(&cache->data, row, 0);
-  const int64_t end = nbk_min((task.group + 1) * cache->group, cache->head_size);
+  const int64_t end = nbk_min((task.group + 1) * cache->group, cache->data_size);
   for (int64_t column = task.group * cache->group + 2 * task.lane; column < end;
        column += column % 2 == 0 ? 1 : 2 * task.lanes - 1) {
     const float level =
-        nbk_level_for(&rules.layout, group, nbk_task_value(plan, side, task, column));
+        nbk_level_for(&rules.layout, group, nbk_task_value(plan, side, task, column, block));
     nbk_write_bits(cache->data.part.data, (start + column) * format.bits, format.bits,
                    nbk_encode(format, level, nbk_cache_overflow(cache), NBK_ROUND_NEAREST_EVEN));
   }
+}
+
+NBK_INLINE void nbk_task_tail(const nbk_append_plan *plan, nbk_task task) {
+  const nbk_cache_layout *cache = &plan->sides[NBK_SIDE_K].cache;
+  const int64_t start = nbk_cache_position(&cache->tail, nbk_task_row(cache, task), 0);
+  for (int64_t i = task.lane; i < cache->head_size - cache->data_size; i += task.lanes) {
+    nbk_round_as(NBK_BF16, &cache->tail.part, start + i,
+                 nbk_task_input(plan, NBK_SIDE_K, task, cache->data_size + i), true);
+  }
+}
+
+// Lanes take a head of q from its first rotary element to its end, and then the elements before
+// that one, whose columns are negative.
+NBK_INLINE int64_t nbk_query_column(const nbk_rotation *rope, int64_t index) {
+  return index < rope->q_size - rope->q_offset ? index : index - rope->q_size;
 }
 
 // A lane reads both elements of a pair before it writes either, so q_out may be q.
@@ -125,13 +171,16 @@ NBK_INLINE void nbk_task_query(const nbk_append_plan *plan, nbk_task task) {
   const nbk_rotation *rope = &plan->rope;
   const nbk_part *in = &rope->q.part;
   const nbk_part *out = &rope->q_out.part;
-  const int64_t from = nbk_row_start(&rope->q, 0, task.token.index, task.head);
-  const int64_t to = nbk_row_start(&rope->q_out, 0, task.token.index, task.head);
-  const int64_t head_size = plan->sides[NBK_SIDE_K].cache.head_size;
-  for (int64_t pair = task.lane; 2 * pair < head_size; pair += task.lanes) {
+  const int64_t from =
+      nbk_row_start(&rope->q, 0, task.token.index, task.head) + rope->q_offset * in->step;
+  const int64_t to =
+      nbk_row_start(&rope->q_out, 0, task.token.index, task.head) + rope->q_offset * out->step;
+  for (int64_t pair = task.lane; 2 * pair < rope->q_size; pair += task.lanes) {
     const bool is_split = !rope->interleaves && pair < rope->pairs;
-    const int64_t first = is_split ? pair : 2 * pair;
-    const int64_t second = nbk_min(first + (is_split ? rope->pairs : 1), head_size - 1);
+    const int64_t index = is_split ? pair : 2 * pair;
+    const int64_t first = nbk_query_column(rope, index);
+    const int64_t second =
+        nbk_query_column(rope, nbk_min(index + (is_split ? rope->pairs : 1), rope->q_size - 1));
     const float x = nbk_rotated(rope, in, from, first, task.token.position);
     const float y = nbk_rotated(rope, in, from, second, task.token.position);
     nbk_round_into(out, to + first * out->step, x, true);

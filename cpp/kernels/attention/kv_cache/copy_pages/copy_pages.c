@@ -7,6 +7,17 @@ enum { FIRST_OPTIONS_SIZE = 8 };
 
 static nbk_status check_alike(const char *op, const nbk_cache_layout *out,
                               const nbk_cache_layout *in) {
+  if (!out->hadamard != !in->hadamard) {
+    return NBK_FAIL(NBK_INVALID, op, "only %s has NBK_CACHE_HADAMARD; both or neither must",
+                    out->hadamard ? "out" : "in");
+  }
+  const int64_t tails[] = {out->head_size - out->data_size, in->head_size - in->data_size};
+  if (tails[0] != tails[1]) {
+    return NBK_FAIL(NBK_INVALID, op,
+                    "a tail has %" PRId64 " elements in out and %" PRId64
+                    " in in; they must be equal",
+                    tails[0], tails[1]);
+  }
   const int64_t pages[2][4] = {{out->page_size, out->heads, out->head_size, out->group},
                                {in->page_size, in->heads, in->head_size, in->group}};
   for (int i = 0; i < 4; ++i) {
@@ -87,6 +98,7 @@ nbk_status nbk_cache_copy_pages(const nbk_exec *exec, const nbk_cache *out, cons
     nbk_allow_in_place(&operands, "out->data", "in->data");
     if (to.is_per_token) nbk_allow_in_place(&operands, "out->scales", "in->scales");
     nbk_allow_in_place(&operands, "out->zero_points", "in->zero_points");
+    nbk_allow_in_place(&operands, "out->tail", "in->tail");
   }
   nbk_launch_context context;
   NBK_TRY(nbk_validate_operands(&operands, exec, &context));
@@ -99,10 +111,11 @@ nbk_status nbk_cache_copy_pages(const nbk_exec *exec, const nbk_cache *out, cons
                               .copies = copies,
                               .page_size = to.page_size,
                               .heads = to.heads};
-  add_part(&plan, &to.data, &from.data, to.head_size);
+  add_part(&plan, &to.data, &from.data, to.data_size);
   if (to.is_per_token) add_part(&plan, &to.scales, &from.scales, to.groups);
   if (nbk_if_present(&known_out.zero_points))
     add_part(&plan, &to.zero_points, &from.zero_points, to.groups);
+  if (nbk_cache_has_tail(&to)) add_part(&plan, &to.tail, &from.tail, to.head_size - to.data_size);
   NBK_TRY(nbk_find_faults(&context, &plan.faults));
   if (context.on_gpu) return nbk_copy_pages_cuda(&plan, &context);
   if (!plan.faults.word) NBK_TRY(check_pages(__func__, &plan));

@@ -1,5 +1,5 @@
-// Copies whole pages of one side of a cache, with their per-token scales and zero points: page
-// in_pages[i] of `in` to page out_pages[i] of `out`. No bit changes.
+// Copies whole pages of one side of a cache, with their per-token scales, zero points and tails:
+// page in_pages[i] of `in` to page out_pages[i] of `out`. No bit changes.
 //
 // Caches     They agree in all but their number of pages, strides and device. Per-tensor and
 //            per-head scales are the caller's, and are neither copied nor compared.

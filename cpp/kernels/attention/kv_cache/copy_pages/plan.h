@@ -6,6 +6,7 @@
 
 NBK_BEGIN_C
 
+// No cache has both zero points and a tail.
 enum { NBK_PAGE_PARTS = 3 };
 
 typedef struct nbk_page_bytes {
@@ -13,7 +14,7 @@ typedef struct nbk_page_bytes {
   int64_t steps[4];  // By page, token, head and run.
 } nbk_page_bytes;
 
-// Data, scales or zero points. Each head has `runs` of `width` consecutive bytes.
+// Data, scales, zero points or a tail. Each head has `runs` of `width` consecutive bytes.
 typedef struct nbk_page_part {
   nbk_page_bytes out;
   nbk_page_bytes in;

@@ -8,10 +8,13 @@ static void gather_token(const nbk_gather_plan *plan, nbk_request request, int64
   nbk_cache_row row = {-1, token % cache->page_size, 0};
   if (token < request.length)
     row.page = nbk_find_page(&plan->table, request, token / cache->page_size, cache->pages);
+  const int64_t piece = cache->hadamard ? cache->hadamard : cache->group;
   for (; row.head < cache->heads; ++row.head) {
     const int64_t to = nbk_row_start(&plan->out, request.index, token, row.head);
-    for (int64_t first = 0; first < cache->head_size; first += cache->group)
-      nbk_gather_elements(plan, to, row, first, nbk_min(first + cache->group, cache->head_size), 0);
+    for (int64_t first = 0; first < cache->data_size; first += piece)
+      nbk_gather_elements(plan, to, row, first, nbk_min(first + piece, cache->data_size), 0);
+    if (nbk_cache_has_tail(cache))
+      nbk_gather_elements(plan, to, row, cache->data_size, cache->head_size, 0);
   }
 }
 

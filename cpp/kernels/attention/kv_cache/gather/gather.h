@@ -3,8 +3,9 @@
 //
 // Shapes     out is [batch, tokens, heads, head size] of f32, f16 or bf16, with any strides and
 //            alignment. It overlaps nothing. Its tokens past a request's length are zeros.
-// Values     Those of nbk_dequantize, or for f16 and bf16 data those of nbk_cast. Slots past a
-//            request's length are not read.
+// Values     Those of nbk_dequantize, or for f16 and bf16 data and a tail those of nbk_cast. Slots
+//            past a request's length are not read. With NBK_CACHE_HADAMARD, K is dequantized to
+//            f32, rotated again as in append.h, which undoes the rotation, and then rounded.
 // Indices    A request whose length or indptr is negative, or more than the table or `out` holds,
 //            is a fault (see exec.h), as is a page that the cache lacks. With a status word, their
 //            tokens are zeros.

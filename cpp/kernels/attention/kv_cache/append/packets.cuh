@@ -1,0 +1,160 @@
+// What the append's kernels for aligned 16-bit heads share.
+#ifndef CPP_KERNELS_ATTENTION_KV_CACHE_APPEND_PACKETS_CUH
+#define CPP_KERNELS_ATTENTION_KV_CACHE_APPEND_PACKETS_CUH
+
+#include "cpp/kernels/attention/kv_cache/append/cuda.cuh"
+#include "cpp/kernels/common/device/index.cuh"
+#include "cpp/kernels/common/device/rope.cuh"
+#include "cpp/kernels/common/device/scaling.cuh"
+
+namespace nbk::append {
+
+using rope::Halves;
+using rope::kPacket;
+using rope::rotate;
+
+// NaN in f16 and in bf16.
+__device__ __forceinline__ Halves poison() {
+  Halves packet;
+#pragma unroll
+  for (uint32_t &word : packet.words) word = 0x7FFF7FFF;
+  return packet;
+}
+
+constexpr int kOwned = 2;
+constexpr int kQueries = NBK_SIDES;
+constexpr int kTails = kQueries + 1;
+
+// The threads of K, V, Q or K's tails.
+struct Section {
+  Divisor team;
+  Divisor groups;
+  Divisor heads;
+  uint32_t first_block;
+};
+
+struct Params {
+  Section sections[kTails + 1];
+  Divisor page_size;
+  nbk_append_plan plan;
+};
+
+struct Seat {
+  uint32_t member;
+  uint32_t group;
+  uint32_t head;
+  uint32_t token;
+};
+
+__device__ __forceinline__ Seat find_seat(const Section &section) {
+  uint32_t index = (blockIdx.x - section.first_block) * kThreads + threadIdx.x;
+  const uint32_t member = section.team.split(index);
+  const uint32_t group = section.groups.split(index);
+  const uint32_t head = section.heads.split(index);
+  return {member, group, head, index};
+}
+
+__device__ __forceinline__ uint16_t *head_of(const nbk_strided &array, Seat seat) {
+  return reinterpret_cast<uint16_t *>(array.part.data) +
+         nbk_row_start(&array, 0, seat.token, seat.head);
+}
+
+__device__ __forceinline__ void prefetch_index(const nbk_strided &array, uint32_t token) {
+  prefetch(array.part.data +
+           (array.part.start + token * array.part.step) * (array.part.format.bits >> 3));
+}
+
+// Calls run(is_live, find_token) as warm_icache_and_run does. The token is looked up only once. A
+// run that warms the i-cache reads that and the angles, and nothing else.
+template <bool kWarmsIcache, class Run>
+__device__ __forceinline__ void with_token(const Params &params, Seat seat, bool has_rope,
+                                           Run run) {
+  nbk_token token = {0, -1, NBK_NO_POSITION};
+  constexpr bool kHasTwoPasses = kWarmsIcache && kCanOverlap;
+  warm_icache_and_run<kHasTwoPasses>(wait_for_earlier_kernels, [&](bool is_live) {
+    run(is_live, [&] {
+      if (is_live != kHasTwoPasses && seat.token < params.plan.tokens)
+        token = nbk_find_token(&params.plan, seat.token, has_rope);
+      return token;
+    });
+  });
+}
+
+// A thread's packets are each other's partners where pairs are split, so q_out may be q.
+template <nbk_dtype kPlain, bool kWarmsIcache, bool kHasOffset>
+__device__ __forceinline__ void rotate_queries(const Params &params) {
+  const nbk_rotation &rope = params.plan.rope;
+  const Seat seat = find_seat(params.sections[kQueries]);
+  const int pairs = static_cast<int>(rope.pairs);
+  const int first_pair = static_cast<int>(seat.member) * kPacket;
+  const bool is_split = !rope.interleaves && first_pair < pairs;
+  const int first = is_split ? first_pair : 2 * first_pair;
+  const int second = first + (is_split ? pairs : kPacket);
+  const bool has_second = second < rope.q_size;
+  const auto place = [&](int index) {
+    return kHasOffset ? static_cast<int>(rope.q_offset + nbk_query_column(&rope, index)) : index;
+  };
+  with_token<kWarmsIcache>(params, seat, true, [&](bool is_live, auto find_token) {
+    if (seat.token >= params.plan.tokens) return;
+    Halves x;
+    Halves y;
+    if (is_live) x.load(head_of(rope.q, seat) + place(first));
+    if (is_live && has_second) y.load(head_of(rope.q, seat) + place(second));
+    const int64_t position = find_token().position;
+    if (position >= 0 && first_pair < pairs) {
+      const Halves turned = rotate<kPlain>(rope, position, first, x, y);
+      y = rotate<kPlain>(rope, position, second, y, x);
+      x = turned;
+    }
+    if (position == NBK_POISONED_POSITION) x = y = poison();
+    if (is_live) x.store(head_of(rope.q_out, seat) + place(first));
+    if (is_live && has_second) y.store(head_of(rope.q_out, seat) + place(second));
+  });
+}
+
+__device__ __forceinline__ void to_levels(const nbk_quantized_layout &layout, nbk_group group,
+                                          float amax, float (&values)[kPacket]) {
+  if (can_divide_quickly(group.scale, amax)) {
+    const float reciprocal = 1 / group.scale;
+#pragma unroll
+    for (float &value : values)
+      value = divide(value, group.scale, reciprocal) - (0.0F - group.zero_point);
+  } else {
+#pragma unroll
+    for (float &value : values) value = nbk_level_for(&layout, group, value);
+  }
+}
+
+template <nbk_dtype kCodes>
+__device__ __forceinline__ void store_as(uint8_t *data, int64_t position,
+                                         const float (&levels)[kPacket], bool writes) {
+  constexpr int kBits = nbk_dtype_bits(kCodes);
+  Packet<kBits, kPacket> codes;
+  nbk_pack(kCodes, codes.words, levels, kPacket,
+           kBits < 16 ? NBK_OVERFLOW_SATURATE : NBK_OVERFLOW_NONFINITE);
+  if (writes) codes.store(data + (position * kBits >> 3));
+}
+
+__device__ __forceinline__ void store(nbk_dtype dtype, uint8_t *data, int64_t position,
+                                      const float (&levels)[kPacket], bool writes) {
+#define NBK_CASE(id) \
+  if (dtype == (id)) return store_as<id>(data, position, levels, writes);
+  NBK_CACHE_FORMATS(NBK_CASE)
+#undef NBK_CASE
+}
+
+// What one thread has of K or V.
+struct Share {
+  Seat seat;
+  int team;
+  int columns[kOwned];
+  int end;  // Of its group, or 0 if it has no token. Even then it helps its team.
+  const uint16_t *in;
+};
+
+// The kernel for a Hadamard rotation, a tail or a RoPE offset.
+Kernel<Params> extended_kernel(bool is_bf16, bool warms_icache);
+
+}  // namespace nbk::append
+
+#endif  // CPP_KERNELS_ATTENTION_KV_CACHE_APPEND_PACKETS_CUH
