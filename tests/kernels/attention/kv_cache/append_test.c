@@ -17,7 +17,8 @@ enum {
   BAD_POSITION = 16,
   EVERY_WAY = 32,
   STRIDED = 64,
-  CONSTANT = 128
+  CONSTANT = 128,
+  NO_V = 256
 };
 
 typedef struct append_case {
@@ -29,8 +30,15 @@ typedef struct append_case {
   unsigned flags;
 } append_case;
 
+typedef struct append_extras {
+  cache_extras k;
+  int64_t offset;
+  int64_t q_skipped;  // How much shorter q's heads are than k's.
+} append_extras;
+
 typedef struct append {
   append_case which;
+  append_extras extras;
   test_cache caches[2];
   test_tensor qkv, slots, positions, table, q_out;
 } append;
@@ -39,6 +47,11 @@ static nbk_view slice(const nbk_view *view, int64_t start, int64_t count) {
   nbk_view part;
   REQUIRE_OK(nbk_view_slice(&part, view, 1, start, count, 1));
   return part;
+}
+
+static nbk_view queries_in(const append *self, const nbk_view *qkv) {
+  const int64_t skipped = self->extras.q_skipped;
+  return nbk_view_range(slice(qkv, 0, Q_HEADS), 2, skipped, qkv->shape[2] - skipped);
 }
 
 // Token 1 is zeros, token 2 random bits, and tokens 3 and 8 are padding.
@@ -74,11 +87,12 @@ static float value_in(const nbk_view *view, int64_t index) {
   return (float)oracle_double(view->dtype, test_get(view, index));
 }
 
-static void rotate(const append *self, const nbk_view *heads, int64_t position) {
+static void rotate(const append *self, const nbk_view *whole, int64_t offset, int64_t position) {
   const int64_t pairs = self->which.pairs;
   const nbk_view angles = test_index(&self->table.expected, position);
-  for (int64_t head = 0; head < heads->shape[0]; ++head) {
-    const nbk_view row = test_index(heads, head);
+  const nbk_view heads = slice(whole, offset, 2 * pairs);
+  for (int64_t head = 0; head < heads.shape[0]; ++head) {
+    const nbk_view row = test_index(&heads, head);
     for (int64_t i = 0; i < pairs; ++i) {
       const int64_t a = self->which.flags & INTERLEAVED ? 2 * i : i;
       const int64_t b = self->which.flags & INTERLEAVED ? a + 1 : a + pairs;
@@ -93,14 +107,28 @@ static void rotate(const append *self, const nbk_view *heads, int64_t position) 
   }
 }
 
-static void store(test_cache *cache, int64_t slot, const nbk_view *heads) {
+static void store(test_cache *cache, int64_t slot, const nbk_view *whole) {
   const nbk_quantized out = test_cache_slot(cache, slot);
+  const int64_t data_size = whole->shape[1] - cache->extras.tail;
+  nbk_view heads = slice(whole, 0, data_size);
+  float room[Q_HEADS * LARGEST_HEAD];
+  if (cache->extras.is_rotated) {
+    REQUIRE_OK(nbk_view_init(&heads, room, NBK_F32, nbk_cpu(), 2, whole->shape, NULL));
+    memset(room, 0, sizeof room);
+    test_cast(&heads, whole);
+    test_cache_rotate(&heads);
+  }
+  if (cache->extras.tail) {
+    const nbk_view tail = test_cache_tail(cache, slot);
+    const nbk_view rest = slice(whole, data_size, cache->extras.tail);
+    test_cast(&tail, &rest);
+  }
   const nbk_quantize_options options = {
       .rule = cache->scheme.scaling == PER_TOKEN ? NBK_SCALE_DEFAULT : NBK_SCALE_SUPPLIED};
   if (cache->scheme.scaling == UNSCALED) {
-    test_cast(&out.codes, heads);
+    test_cast(&out.codes, &heads);
   } else {
-    oracle_quantize(&out, heads, &options);
+    oracle_quantize(&out, &heads, &options);
   }
   test_cache_mark_written(cache, slot);
 }
@@ -113,24 +141,24 @@ static void predict(const test_call *call) {
     const int64_t slot = test_get_index(&self->slots.expected, t);
     const int64_t position = self->which.pairs ? test_get_index(&self->positions.expected, t) : 0;
     const bool has_angles = position >= 0 && position < POSITIONS;
-    const nbk_view queries = slice(&self->qkv.expected, 0, Q_HEADS);
+    const nbk_view queries = queries_in(self, &self->qkv.expected);
     const nbk_view q = test_index(&queries, t);
     const nbk_view q_out = test_index(&self->q_out.expected, t);
     test_cast(&q_out, &q);
     const bool is_past_end = slot >= shape.pages * shape.page_size;
     const bool is_poisoned = slot >= 0 && !has_angles && test_poisons();
     if (is_past_end || (slot >= 0 && !has_angles)) test_predict_fault(NBK_FAULT_INDEX);
-    if (has_angles) rotate(self, &q_out, position);
+    if (has_angles) rotate(self, &q_out, self->extras.offset - self->extras.q_skipped, position);
     if (is_poisoned) test_fill(&q_out, NAN);
     if (!(has_angles || is_poisoned) || slot < 0 || is_past_end) continue;
-    for (int i = 0; i < 2; ++i) {
+    for (int i = 0; i < (self->which.flags & NO_V ? 1 : 2); ++i) {
       const nbk_view all = slice(&self->qkv.expected, Q_HEADS + i * shape.heads, shape.heads);
       const nbk_view given = test_index(&all, t);
       float room[Q_HEADS * LARGEST_HEAD] = {0};
       nbk_view heads;
       REQUIRE_OK(nbk_view_init(&heads, room, given.dtype, nbk_cpu(), 2, given.shape, NULL));
       test_cast(&heads, &given);
-      if (i == 0 && has_angles) rotate(self, &heads, position);
+      if (i == 0 && has_angles) rotate(self, &heads, self->extras.offset, position);
       if (i == 0 && is_poisoned) test_fill(&heads, NAN);
       store(&self->caches[i], slot, &heads);
     }
@@ -142,11 +170,14 @@ static nbk_status run(const test_call *call, const nbk_exec *exec) {
   const append_case which = self->which;
   const nbk_view k = slice(&self->qkv.view, Q_HEADS, which.shape.heads);
   const nbk_view v = slice(&self->qkv.view, Q_HEADS + which.shape.heads, which.shape.heads);
-  nbk_rope rope = {sizeof rope, which.flags & INTERLEAVED ? NBK_ROPE_INTERLEAVED : 0,
-                   self->positions.view, slice(&self->table.view, 0, which.pairs),
-                   .sin = slice(&self->table.view, which.pairs, which.pairs)};
+  nbk_rope rope = {sizeof rope,
+                   which.flags & INTERLEAVED ? NBK_ROPE_INTERLEAVED : 0,
+                   self->positions.view,
+                   slice(&self->table.view, 0, which.pairs),
+                   .sin = slice(&self->table.view, which.pairs, which.pairs),
+                   .offset = self->extras.offset};
   if (!(which.flags & NO_Q)) {
-    rope.q = slice(&self->qkv.view, 0, Q_HEADS);
+    rope.q = queries_in(self, &self->qkv.view);
     rope.q_out = self->q_out.view;
   }
   if (which.flags & IN_PLACE) {
@@ -156,18 +187,21 @@ static nbk_status run(const test_call *call, const nbk_exec *exec) {
   const nbk_cache_append_options options = {
       sizeof options, which.flags & CONSTANT ? NBK_APPEND_CONSTANT_INDICES : 0,
       which.pairs ? &rope : NULL};
-  return nbk_cache_append(exec, &self->caches[0].cache, &self->caches[1].cache, &k, &v,
-                          &self->slots.view, &options);
+  const bool has_v = !(which.flags & NO_V);
+  return nbk_cache_append(exec, &self->caches[0].cache, has_v ? &self->caches[1].cache : NULL, &k,
+                          has_v ? &v : NULL, &self->slots.view, &options);
 }
 
-static test_call create(append *self, append_case which) {
+static test_call create_with(append *self, append_case which, append_extras extras) {
   const cache_shape shape = which.shape;
-  *self = (append){.which = which};
+  *self = (append){.which = which, .extras = extras};
   test_call call = {.parameters = self, .fill = fill, .predict = predict, .run = run};
   snprintf(call.label, sizeof call.label,
-           "append: scheme %d, %s heads of %d, %d pairs, flags %u, shift %d", which.scheme,
-           nbk_dtype_name(which.plain), (int)shape.head_size, (int)which.pairs, which.flags,
-           shape.byte_shift);
+           "append: scheme %d, %s heads of %d, %d pairs, flags %u, shift %d, "
+           "rotated %d, tail %d, offset %d",
+           which.scheme, nbk_dtype_name(which.plain), (int)shape.head_size, (int)which.pairs,
+           which.flags, shape.byte_shift, extras.k.is_rotated, (int)extras.k.tail,
+           (int)extras.offset);
   test_layout fused = CONTIGUOUS(TOKENS, Q_HEADS + 2 * shape.heads, shape.head_size);
   fused.offset = shape.byte_shift;
   for (int axis = 0; which.flags & STRIDED && axis < 3; ++axis) fused.strides[axis] *= -2;
@@ -178,20 +212,27 @@ static test_call create(append *self, append_case which) {
   self->slots = test_tensor_create(which.scheme % 2 ? NBK_I64 : NBK_I32, indices);
   self->positions = test_tensor_create(which.scheme % 3 ? NBK_I64 : NBK_I32, indices);
   self->table = test_tensor_create(which.table, CONTIGUOUS(POSITIONS, 2 * which.pairs));
-  self->q_out = test_tensor_create(which.plain, CONTIGUOUS(TOKENS, Q_HEADS, shape.head_size));
+  self->q_out = test_tensor_create(which.plain,
+                                   CONTIGUOUS(TOKENS, Q_HEADS, shape.head_size - extras.q_skipped));
   self->slots.is_constant = self->positions.is_constant = self->table.is_constant =
       which.flags & CONSTANT;
   test_tensor *tensors[] = {&self->qkv, &self->slots, &self->positions, &self->table};
   for (int i = 0; i < COUNT_OF(tensors); ++i) test_list(call.inputs, tensors[i]);
   for (int i = 0; i < 2; ++i) {
     test_cache *cache = &self->caches[i];
-    *cache =
-        test_cache_create(test_device(), cache_schemes[(which.scheme + i) % CACHE_SCHEMES], shape);
+    const int scheme = i ? (which.scheme + 1) % CACHE_SCHEMES : which.scheme;
+    *cache = test_cache_create_with(test_device(), cache_schemes[scheme], shape,
+                                    i ? (cache_extras){0} : extras.k);
+    if (cache->extras.tail) test_list(call.outputs, &cache->tail);
     for (int j = 0; j < cache->present; ++j)
       test_list(j < cache->paged ? call.outputs : call.inputs, &cache->parts[j]);
   }
   if (which.pairs && !(which.flags & NO_Q)) test_list(call.outputs, &self->q_out);
   return call;
+}
+
+static test_call create(append *self, append_case which) {
+  return create_with(self, which, (append_extras){0});
 }
 
 static void destroy(append *self) {
@@ -200,12 +241,14 @@ static void destroy(append *self) {
   for (int i = 0; i < 2; ++i) test_cache_destroy(&self->caches[i]);
 }
 
-static void check(append_case which) {
+static void check_with(append_case which, append_extras extras) {
   append self;
-  const test_call call = create(&self, which);
+  const test_call call = create_with(&self, which, extras);
   (which.flags & EVERY_WAY ? test_every_way : test_directly)(&call, 1);
   destroy(&self);
 }
+
+static void check(append_case which) { check_with(which, (append_extras){0}); }
 
 Test(cache, append_of_every_scheme) {
   for (int i = 0; i < CACHE_SCHEMES; ++i) {
@@ -275,5 +318,95 @@ Test(cache, append_of_random_shapes) {
     which.table = random_int(&random, 0, 1) ? NBK_F32 : which.plain;
     which.flags = (unsigned)random_int(&random, 0, 1) * INTERLEAVED | (i % 3 ? 0 : BAD_SLOT);
     check(which);
+  }
+}
+
+// The head sizes have blocks of each size, which groups cut, fill and hold several of.
+Test(cache, append_with_hadamard) {
+  const append_extras rotated = {.k.is_rotated = true};
+  const int64_t sizes[] = {8, 64, 72, 80, 96, 128, 192, 512, LARGEST_HEAD};
+  for (int i = 0; i < CACHE_SCHEMES; ++i) {
+    if (cache_schemes[i].scaling == UNSCALED) continue;
+    for (int j = 0; j < COUNT_OF(sizes); ++j) {
+      const cache_shape shape = {3, 4, sizes[j] < 512 ? 3 : 1, sizes[j], j % 2, 0};
+      const nbk_dtype plain = (i + j) % 2 ? NBK_F16 : NBK_BF16;
+      check_with((append_case){i, shape, plain, j % 3 ? 32 : 0, NBK_F32, i % 2}, rotated);
+    }
+    check_with((append_case){i, {3, 4, 2, 64, false, 1}, NBK_F32, 7, NBK_F16, BAD_POSITION},
+               rotated);
+    check_with((append_case){i,
+                             {3, 4, 2, 128, false, 0},
+                             i % 2 ? NBK_F16 : NBK_BF16,
+                             64,
+                             NBK_F32,
+                             EVERY_WAY | CONSTANT | (i % 3 ? IN_PLACE : BAD_POSITION | BAD_SLOT)},
+               rotated);
+  }
+  check_with((append_case){6, {3, 4, 2, 64, false, 0}, NBK_BF16, 0, NBK_F32, EVERY_WAY | CONSTANT},
+             rotated);
+}
+
+Test(cache, append_with_a_rope_offset) {
+  for (unsigned i = 0; i < 2; ++i) {
+    for (int32_t shift = 0; shift < 2; ++shift) {
+      const cache_shape shape = {3, 4, 2, 88, false, shift};
+      check_with((append_case){0, shape, NBK_BF16, 16, NBK_F32, i | IN_PLACE},
+                 (append_extras){.offset = 8});
+      check_with((append_case){1, shape, NBK_F16, 8, NBK_F16, i | BAD_POSITION},
+                 (append_extras){.offset = 72});
+      check_with((append_case){2, shape, NBK_BF16, 24, NBK_F32, i},
+                 (append_extras){.k.is_rotated = true, .offset = 40, .q_skipped = 16});
+      check_with((append_case){3, shape, NBK_BF16, 8, NBK_F32, i | IN_PLACE},
+                 (append_extras){.offset = 3});
+      check_with((append_case){4, shape, NBK_BF16, 8, NBK_F32, i | IN_PLACE},
+                 (append_extras){.offset = 72, .q_skipped = 5});
+    }
+  }
+}
+
+Test(cache, append_of_mla_rows) {
+  const unsigned flags[] = {BAD_SLOT, IN_PLACE, BAD_POSITION, EVERY_WAY | CONSTANT | IN_PLACE};
+  // q is absorbed, as in a prefill, or its rotary part alone.
+  const int64_t skipped[] = {0, 384, 512, 0};
+  for (int i = 0; i < COUNT_OF(flags); ++i) {
+    for (int variant = 0; variant < 4; ++variant) {
+      append_case which = {0,
+                           {3, 4, 1, LARGEST_HEAD, false, variant == 2},
+                           variant == 1 ? NBK_F16 : NBK_BF16,
+                           32,
+                           NBK_F32,
+                           flags[i] | NO_V | INTERLEAVED};
+      append_extras extras = {.offset = 512, .q_skipped = skipped[i]};
+      if (variant == 3) {
+        which.pairs = 0;
+        which.flags &= ~(unsigned)IN_PLACE;
+      }
+      check_with(which, extras);
+      which.scheme = MLA_SCHEME;
+      extras.k.tail = 64;
+      check_with(which, extras);
+    }
+  }
+}
+
+// Beside V, with other scales, and with pairs that have an element on each side of its start.
+Test(cache, append_with_other_tails) {
+  const int schemes[] = {1, 3, MLA_SCHEME};
+  const int64_t tails[] = {2, 8, 14, 40};
+  for (int i = 0; i < COUNT_OF(schemes) * COUNT_OF(tails); ++i) {
+    const int64_t tail = tails[i % COUNT_OF(tails)];
+    const cache_shape shape = {3, 4, 2, 192 + tail, i % 2, 0};
+    check_with((append_case){schemes[i / COUNT_OF(tails)], shape, NBK_F16, 16, NBK_F32, 0},
+               (append_extras){.k.tail = tail, .offset = 160 + tail});
+  }
+  check_with((append_case){3, {3, 4, 2, 65, false, 0}, NBK_F32, 2, NBK_F32, 0},
+             (append_extras){.k.tail = 1, .offset = 61});
+}
+
+Test(cache, append_of_long_heads) {
+  for (int i = 0; i < CACHE_SCHEMES; ++i) {
+    check((append_case){i, {3, 4, 2, 512, false, 0}, NBK_F16, 64, NBK_F32, i % 2 ? NO_V : 0});
+    check((append_case){
+        i, {3, 4, 2, LARGEST_HEAD, true, 0}, NBK_BF16, 288, NBK_F32, i % 2 ? 0 : NO_V});
   }
 }

@@ -5,7 +5,7 @@
 #include "tests/support/oracle.h"
 #include "tests/support/random.h"
 
-const cache_scheme cache_schemes[CACHE_SCHEMES] = {
+const cache_scheme cache_schemes[CACHE_SCHEMES + 1] = {
     {NBK_BF16, UNSCALED, 0, 0, 0},
     {NBK_F8_E4M3, PER_TENSOR, NBK_F32, 0, 0},
     {NBK_U4, PER_TOKEN, NBK_F16, NBK_F16, 32},
@@ -18,6 +18,7 @@ const cache_scheme cache_schemes[CACHE_SCHEMES] = {
     {NBK_I4, PER_TOKEN, NBK_F16, 0, 8},
     {NBK_I8, PER_TOKEN, NBK_F16, 0, 0},
     {NBK_I4, PER_TOKEN, NBK_BF16, NBK_F32, 24},
+    [MLA_SCHEME] = {NBK_F8_E4M3, PER_TOKEN, NBK_F32, 0, 128},
 };
 
 static test_layout paged_layout(cache_shape shape, int64_t last, int64_t step) {
@@ -32,25 +33,34 @@ static test_layout paged_layout(cache_shape shape, int64_t last, int64_t step) {
 }
 
 test_cache test_cache_create(nbk_device device, cache_scheme scheme, cache_shape shape) {
-  test_cache self = {.scheme = scheme, .shape = shape};
+  return test_cache_create_with(device, scheme, shape, (cache_extras){0});
+}
+
+test_cache test_cache_create_with(nbk_device device, cache_scheme scheme, cache_shape shape,
+                                  cache_extras extras) {
+  test_cache self = {.scheme = scheme, .shape = shape, .extras = extras};
+  const int64_t data_size = shape.head_size - extras.tail;
   self.present = 1 + (scheme.scales != 0) + (scheme.zero_points != 0);
   self.paged = scheme.scaling == PER_TOKEN ? self.present : 1;
-  const int64_t groups = scheme.group ? nbk_div_ceil(shape.head_size, scheme.group) : 1;
+  const int64_t groups = scheme.group ? nbk_div_ceil(data_size, scheme.group) : 1;
   test_layout scales = paged_layout(shape, groups, 2);
   if (scheme.scaling == PER_TENSOR) scales = (test_layout){.byte_shift = shape.byte_shift};
   if (scheme.scaling == PER_HEAD) scales = CONTIGUOUS(shape.heads);
-  self.parts[0] =
-      test_tensor_create_on(device, scheme.data, paged_layout(shape, shape.head_size, 1));
+  self.parts[0] = test_tensor_create_on(device, scheme.data, paged_layout(shape, data_size, 1));
   if (scheme.scales) self.parts[1] = test_tensor_create_on(device, scheme.scales, scales);
   if (scheme.zero_points) self.parts[2] = test_tensor_create_on(device, scheme.zero_points, scales);
-  self.cache = (nbk_cache){sizeof(nbk_cache),  0,
+  if (extras.tail)
+    self.tail = test_tensor_create_on(device, NBK_BF16, paged_layout(shape, extras.tail, 1));
+  self.cache = (nbk_cache){sizeof(nbk_cache),  extras.is_rotated ? NBK_CACHE_HADAMARD : 0,
                            scheme.group,       self.parts[0].view,
-                           self.parts[1].view, .zero_points = self.parts[2].view};
+                           self.parts[1].view, self.parts[2].view,
+                           self.tail.view};
   return self;
 }
 
 void test_cache_destroy(test_cache *self) {
   for (int i = 0; i < self->present; ++i) test_tensor_destroy(&self->parts[i]);
+  if (self->extras.tail) test_tensor_destroy(&self->tail);
 }
 
 nbk_view test_index(const nbk_view *view, int64_t index) {
@@ -76,9 +86,39 @@ nbk_quantized test_cache_slot(const test_cache *self, int64_t slot) {
   return heads;
 }
 
+nbk_view test_cache_tail(const test_cache *self, int64_t slot) {
+  const nbk_view page = test_index(&self->tail.expected, slot / self->shape.page_size);
+  return test_index(&page, slot % self->shape.page_size);
+}
+
+void test_cache_rotate(const nbk_view *heads) {
+  int64_t size = 64;
+  while (heads->shape[1] % size != 0) size /= 2;
+  for (int64_t first = 0; first < nbk_view_count(heads); first += size) {
+    float old[64];
+    float now[64];
+    for (int64_t i = 0; i < size; ++i)
+      now[i] = (float)oracle_double(NBK_F32, test_get(heads, first + i)) *
+               (float)(1 / sqrt((double)size));
+    // Sylvester's construction: the transform of twice the size, from those of the halves.
+    for (int64_t half = 1; half < size; half *= 2) {
+      memcpy(old, now, (size_t)size * sizeof *now);
+      for (int64_t i = 0; i < size; ++i)
+        now[i] = i / half % 2 ? old[i - half] - old[i] : old[i] + old[i + half];
+    }
+    for (int64_t i = 0; i < size; ++i) test_set_value(heads, first + i, now[i]);
+  }
+}
+
+// NULL after the last.
+static test_tensor *paged_part(test_cache *self, int index) {
+  if (index < self->paged) return &self->parts[index];
+  return index == self->paged && self->extras.tail ? &self->tail : NULL;
+}
+
 void test_cache_keep_all(test_cache *self) {
-  for (int i = 0; i < self->paged; ++i) {
-    test_tensor *part = &self->parts[i];
+  test_tensor *part;
+  for (int i = 0; (part = paged_part(self, i)); ++i) {
     const size_t count = (size_t)nbk_view_count(&part->view);
     if (!part->kept) part->kept = malloc(count + 1);
     REQUIRE(part->kept, "out of memory");
@@ -87,9 +127,10 @@ void test_cache_keep_all(test_cache *self) {
 }
 
 void test_cache_mark_written(test_cache *self, int64_t slot) {
-  for (int i = 0; i < self->paged; ++i) {
-    const int64_t count = self->shape.heads * self->parts[i].view.shape[3];
-    memset(self->parts[i].kept + slot * count, false, (size_t)count);
+  test_tensor *part;
+  for (int i = 0; (part = paged_part(self, i)); ++i) {
+    const int64_t count = self->shape.heads * part->view.shape[3];
+    memset(part->kept + slot * count, false, (size_t)count);
   }
 }
 

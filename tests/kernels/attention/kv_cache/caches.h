@@ -14,8 +14,8 @@ typedef struct cache_scheme {
   int64_t group;
 } cache_scheme;
 
-enum { CACHE_SCHEMES = 12, CACHE_PARTS = 3 };
-extern const cache_scheme cache_schemes[CACHE_SCHEMES];
+enum { CACHE_SCHEMES = 12, MLA_SCHEME = CACHE_SCHEMES, CACHE_PARTS = 3 };
+extern const cache_scheme cache_schemes[CACHE_SCHEMES + 1];
 
 typedef struct cache_shape {
   int64_t pages;
@@ -26,20 +26,36 @@ typedef struct cache_shape {
   int32_t byte_shift;
 } cache_shape;
 
+// What only K may have.
+typedef struct cache_extras {
+  bool is_rotated;
+  int64_t tail;  // How many of a head's elements.
+} cache_extras;
+
 typedef struct test_cache {
   cache_scheme scheme;
   cache_shape shape;
   test_tensor parts[CACHE_PARTS];  // Data, scales, zero points.
   int present;                     // How many of them there are,
   int paged;                       // and how many have pages.
+  cache_extras extras;
+  test_tensor tail;
   nbk_cache cache;
 } test_cache;
 
 test_cache test_cache_create(nbk_device device, cache_scheme scheme, cache_shape shape);
+test_cache test_cache_create_with(nbk_device device, cache_scheme scheme, cache_shape shape,
+                                  cache_extras extras);
 void test_cache_destroy(test_cache *self);
 
 // The expected [heads, head size] of one slot. Without scales, only `codes` is set.
 nbk_quantized test_cache_slot(const test_cache *self, int64_t slot);
+
+// The expected [heads, tail] of one slot.
+nbk_view test_cache_tail(const test_cache *self, int64_t slot);
+
+// NBK_CACHE_HADAMARD's rotation of [heads, head size] of f32, in place.
+void test_cache_rotate(const nbk_view *heads);
 
 // Marks every slot as one that the op leaves alone, or one slot as written.
 void test_cache_keep_all(test_cache *self);

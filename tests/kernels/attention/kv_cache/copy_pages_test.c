@@ -24,6 +24,14 @@ static void fill(const test_call *call, uint64_t *random) {
   }
 }
 
+static void copy_part(const test_tensor *target, const test_tensor *source, int64_t to,
+                      int64_t from) {
+  const nbk_view out = test_index(&target->expected, to);
+  const nbk_view in = test_index(&source->expected, from % PAGES);
+  for (int64_t i = 0; i < nbk_view_count(&out); ++i)
+    test_set(&out, i, from < PAGES ? test_get(&in, i) : UINT64_MAX);
+}
+
 static void predict(const test_call *call) {
   const copy *self = call->parameters;
   const int64_t size = self->out->shape.page_size;
@@ -35,12 +43,9 @@ static void predict(const test_call *call) {
     if (nbk_max(to, from) >= PAGES) test_predict_fault(NBK_FAULT_INDEX);
     if (to >= PAGES || (from >= PAGES && !test_poisons())) continue;
     for (int64_t t = 0; t < size; ++t) test_cache_mark_written(self->out, to * size + t);
-    for (int part = 0; part < self->out->paged; ++part) {
-      const nbk_view out = test_index(&self->out->parts[part].expected, to);
-      const nbk_view in = test_index(&self->in->parts[part].expected, from % PAGES);
-      for (int64_t j = 0; j < nbk_view_count(&out); ++j)
-        test_set(&out, j, from < PAGES ? test_get(&in, j) : UINT64_MAX);
-    }
+    for (int part = 0; part < self->out->paged; ++part)
+      copy_part(&self->out->parts[part], &self->in->parts[part], to, from);
+    if (self->out->extras.tail) copy_part(&self->out->tail, &self->in->tail, to, from);
   }
 }
 
@@ -50,16 +55,17 @@ static nbk_status run(const test_call *call, const nbk_exec *exec) {
                               &self->in_pages.view, NULL);
 }
 
-static test_call create(copy *self, int scheme, int route, int32_t shift, bool is_bad) {
+static test_call create_with(copy *self, int scheme, int route, int32_t shift, bool is_bad,
+                             int64_t size, cache_extras extras) {
   const nbk_device host = test_on_gpu() ? nbk_pinned() : nbk_cpu();
   test_cache *out = &self->caches[0];
   test_cache *in = &self->caches[1];
   *self = (copy){out, route == WITHIN ? out : in, test_tensor_create(NBK_I32, CONTIGUOUS(COPIES)),
                  test_tensor_create(NBK_I64, CONTIGUOUS(COPIES)), .is_bad = is_bad};
-  *out = test_cache_create(route == TO_HOST ? host : test_device(), cache_schemes[scheme],
-                           (cache_shape){PAGES, 3, 2, 96, false, shift});
-  *in = test_cache_create(route == FROM_HOST ? host : test_device(), cache_schemes[scheme],
-                          (cache_shape){PAGES, 3, 2, 96, route != TO_HOST, 0});
+  *out = test_cache_create_with(route == TO_HOST ? host : test_device(), cache_schemes[scheme],
+                                (cache_shape){PAGES, 3, 2, size, false, shift}, extras);
+  *in = test_cache_create_with(route == FROM_HOST ? host : test_device(), cache_schemes[scheme],
+                               (cache_shape){PAGES, 3, 2, size, route != TO_HOST, 0}, extras);
   test_call call = {"", self, {&self->out_pages, &self->in_pages}, {NULL}, fill, predict, run};
   snprintf(call.label, sizeof call.label, "copy: scheme %d, route %d, shift %d", scheme, route,
            shift);
@@ -67,7 +73,15 @@ static test_call create(copy *self, int scheme, int route, int32_t shift, bool i
     test_list(i < out->paged ? call.outputs : call.inputs, &out->parts[i]);
     test_list(call.inputs, &in->parts[i]);
   }
+  if (extras.tail) {
+    test_list(call.outputs, &out->tail);
+    test_list(call.inputs, &in->tail);
+  }
   return call;
+}
+
+static test_call create(copy *self, int scheme, int route, int32_t shift, bool is_bad) {
+  return create_with(self, scheme, route, shift, is_bad, 96, (cache_extras){0});
 }
 
 static void destroy(copy *self) {
@@ -98,4 +112,24 @@ Test(cache, copy_in_two_threads) {
                              create(&both[1], 0, TO_HOST, 1, false)};
   test_in_two_threads(&calls[0], &calls[1]);
   for (int i = 0; i < 2; ++i) destroy(&both[i]);
+}
+
+Test(cache, copy_of_tails_rotations_and_long_heads) {
+  const struct {
+    int64_t size;
+    cache_extras extras;
+    int scheme;
+  } kinds[] = {{576, {.tail = 64}, MLA_SCHEME},
+               {65, {.tail = 1}, 1},
+               {512, {.is_rotated = true}, 2},
+               {576, {0}, 0}};
+  for (int i = 0; i < COUNT_OF(kinds); ++i) {
+    for (int route = APART; route <= FROM_HOST; ++route) {
+      copy self;
+      const test_call call = create_with(&self, kinds[i].scheme, route, route == TO_HOST,
+                                         route == APART, kinds[i].size, kinds[i].extras);
+      test_directly(&call, 1);
+      destroy(&self);
+    }
+  }
 }

@@ -3,9 +3,10 @@
 
 #include "tests/kernels/attention/kv_cache/caches.h"
 #include "tests/kernels/common/quantize_oracle.h"
+#include "tests/support/oracle.h"
 #include "tests/support/random.h"
 
-enum { BATCH = 4, TOKENS = 14, PAST_THE_LENGTH = -1, LOST = -2 };
+enum { BATCH = 4, TOKENS = 14, MOST_ELEMENTS = 576, PAST_THE_LENGTH = -1, LOST = -2 };
 enum { SOUND, BAD_PAGE, NEGATIVE_PAGE, NEGATIVE_LENGTH, TOO_LONG, PAST_THE_TABLE, FAULTS };
 
 static const int64_t lengths[BATCH] = {5, 0, 3, 13};
@@ -62,6 +63,31 @@ static void fill(const test_call *call, uint64_t *random) {
   if (self->fault) spoil(self, first);
 }
 
+static void read_slot(const test_cache *cache, int64_t number, const nbk_view *heads) {
+  const nbk_quantized slot = test_cache_slot(cache, number);
+  const int64_t data_size = heads->shape[1] - cache->extras.tail;
+  const nbk_view data = nbk_view_range(*heads, 1, 0, data_size);
+  if (cache->extras.is_rotated) {
+    float room[MOST_ELEMENTS] = {0};
+    nbk_view values;
+    REQUIRE(nbk_view_count(heads) <= MOST_ELEMENTS, "the slot is too large");
+    REQUIRE_OK(nbk_view_init(&values, room, NBK_F32, nbk_cpu(), 2, heads->shape, NULL));
+    oracle_dequantize(&values, &slot);
+    test_cache_rotate(&values);
+    for (int64_t i = 0; i < nbk_view_count(heads); ++i)
+      test_set(heads, i,
+               oracle_code(heads->dtype, room[i], NBK_OVERFLOW_SATURATE, NBK_ROUND_NEAREST_EVEN));
+  } else if (slot.scales.dtype) {
+    oracle_dequantize(&data, &slot);
+  } else {
+    test_cast(&data, &slot.codes);
+  }
+  if (!cache->extras.tail) return;
+  const nbk_view rest = nbk_view_range(*heads, 1, data_size, cache->extras.tail);
+  const nbk_view tail = test_cache_tail(cache, number);
+  test_cast(&rest, &tail);
+}
+
 static void predict(const test_call *call) {
   const gather *self = call->parameters;
   for (int64_t b = 0; b < BATCH; ++b) {
@@ -70,13 +96,7 @@ static void predict(const test_call *call) {
       const nbk_view heads = test_index(&request, t);
       if (self->slots[b][t] == LOST) test_predict_fault(NBK_FAULT_INDEX);
       test_fill(&heads, self->slots[b][t] == LOST && test_poisons() ? NAN : 0);
-      if (self->slots[b][t] < 0) continue;
-      const nbk_quantized slot = test_cache_slot(&self->cache, self->slots[b][t]);
-      if (slot.scales.dtype) {
-        oracle_dequantize(&heads, &slot);
-      } else {
-        test_cast(&heads, &slot.codes);
-      }
+      if (self->slots[b][t] >= 0) read_slot(&self->cache, self->slots[b][t], &heads);
     }
   }
 }
@@ -89,9 +109,9 @@ static nbk_status run(const test_call *call, const nbk_exec *exec) {
 }
 
 static test_call create(gather *self, int scheme, cache_shape shape, nbk_dtype plain, bool is_csr,
-                        int fault) {
-  *self = (gather){test_cache_create(test_device(), cache_schemes[scheme], shape), .is_csr = is_csr,
-                   .fault = fault};
+                        int fault, cache_extras extras) {
+  *self = (gather){test_cache_create_with(test_device(), cache_schemes[scheme], shape, extras),
+                   .is_csr = is_csr, .fault = fault};
   const nbk_dtype index = scheme % 2 ? NBK_I64 : NBK_I32;
   const int64_t width = nbk_div_ceil(TOKENS, shape.page_size) + 1;
   test_layout out = CONTIGUOUS(BATCH, TOKENS, shape.heads, shape.head_size);
@@ -104,8 +124,11 @@ static test_call create(gather *self, int scheme, cache_shape shape, nbk_dtype p
   self->indptr = test_tensor_create(index, CONTIGUOUS(BATCH + 1));
   test_call call = {
       "", self, {&self->pages, &self->lengths, &self->indptr}, {&self->out}, fill, predict, run};
-  snprintf(call.label, sizeof call.label, "gather: scheme %d to %s, heads of %d, csr %d, fault %d",
-           scheme, nbk_dtype_name(plain), (int)shape.head_size, is_csr, fault);
+  snprintf(call.label, sizeof call.label,
+           "gather: scheme %d to %s, heads of %d, csr %d, fault %d, rotated %d, tail %d", scheme,
+           nbk_dtype_name(plain), (int)shape.head_size, is_csr, fault, extras.is_rotated,
+           (int)extras.tail);
+  if (extras.tail) test_list(call.inputs, &self->cache.tail);
   for (int i = 0; i < self->cache.present; ++i) test_list(call.inputs, &self->cache.parts[i]);
   return call;
 }
@@ -116,12 +139,17 @@ static void destroy(gather *self) {
   test_cache_destroy(&self->cache);
 }
 
-static void check(int scheme, cache_shape shape, nbk_dtype plain, bool is_csr, int fault,
-                  bool every_way) {
+static void check_with(int scheme, cache_shape shape, nbk_dtype plain, bool is_csr, int fault,
+                       bool every_way, cache_extras extras) {
   gather self;
-  const test_call call = create(&self, scheme, shape, plain, is_csr, fault);
+  const test_call call = create(&self, scheme, shape, plain, is_csr, fault, extras);
   (every_way ? test_every_way : test_directly)(&call, 1);
   destroy(&self);
+}
+
+static void check(int scheme, cache_shape shape, nbk_dtype plain, bool is_csr, int fault,
+                  bool every_way) {
+  check_with(scheme, shape, plain, is_csr, fault, every_way, (cache_extras){0});
 }
 
 Test(cache, gather_of_every_scheme) {
@@ -148,9 +176,46 @@ Test(cache, gather_in_every_way) {
 
 Test(cache, gather_in_two_threads) {
   gather both[2];
-  const test_call calls[] = {
-      create(&both[0], 2, (cache_shape){6, 4, 2, 64, false, 0}, NBK_BF16, true, SOUND),
-      create(&both[1], 1, (cache_shape){6, 4, 2, 20, true, 0}, NBK_F32, false, SOUND)};
+  const test_call calls[] = {create(&both[0], 2, (cache_shape){6, 4, 2, 64, false, 0}, NBK_BF16,
+                                    true, SOUND, (cache_extras){0}),
+                             create(&both[1], 1, (cache_shape){6, 4, 2, 20, true, 0}, NBK_F32,
+                                    false, SOUND, (cache_extras){0})};
   test_in_two_threads(&calls[0], &calls[1]);
   for (int i = 0; i < 2; ++i) destroy(&both[i]);
+}
+
+static const nbk_dtype plains[] = {NBK_F32, NBK_BF16, NBK_F16};
+
+Test(cache, gather_with_hadamard) {
+  const cache_extras rotated = {.is_rotated = true};
+  const int64_t sizes[] = {8, 72, 80, 96, 128, 512, 576};
+  for (int i = 0; i < CACHE_SCHEMES; ++i) {
+    if (cache_schemes[i].scaling == UNSCALED) continue;
+    for (int j = 0; j < COUNT_OF(sizes); ++j) {
+      const cache_shape shape = {6, 4, sizes[j] < 512 ? 3 : 1, sizes[j], j % 2, 0};
+      check_with(i, shape, plains[(i + j) % 3], j % 2, SOUND, false, rotated);
+    }
+    check_with(i, (cache_shape){6, 4, 2, 96, false, 1}, plains[i % 3], false, i % FAULTS, false,
+               rotated);
+    check_with(i, (cache_shape){6, 4, 2, 64, false, 0}, plains[i % 3], true, i % FAULTS, i == 2,
+               rotated);
+  }
+}
+
+Test(cache, gather_with_a_tail) {
+  for (int i = 0; i < FAULTS; ++i) {
+    check_with(MLA_SCHEME, (cache_shape){6, 4, 1, 576, false, i / 3}, plains[i % 3], i % 2, i,
+               i == 0, (cache_extras){.tail = 64});
+    const int64_t tails[] = {1, 13, 24};
+    const int64_t tail = tails[i / 2];
+    check_with(i % 2 ? 1 : 3, (cache_shape){6, 4, 2, 64 + tail, true, 0}, plains[i % 3], false,
+               SOUND, false, (cache_extras){.tail = tail});
+  }
+}
+
+Test(cache, gather_of_long_heads) {
+  for (int i = 0; i < CACHE_SCHEMES; ++i) {
+    check(i, (cache_shape){6, 4, 2, 512, false, 0}, plains[i % 3], false, SOUND, false);
+    check(i, (cache_shape){6, 4, 1, 576, true, 0}, NBK_BF16, true, SOUND, false);
+  }
 }

@@ -36,7 +36,7 @@ static arguments sound(void) {
       place(2, 64, NBK_F16, fused),
       indices,
       place(8, 0, NBK_F32, CONTIGUOUS(3, 4, 2, 16)),
-      {sizeof(nbk_rope), 0, indices, angles, angles, q, q},
+      {sizeof(nbk_rope), 0, indices, angles, angles, q, q, 0},
       {sizeof(nbk_page_table), 0, place(9, 0, NBK_I32, CONTIGUOUS(3, 1)), .lengths = indices},
       0};
 }
@@ -116,6 +116,74 @@ Test(cache_refusal, gathers_and_copies) {
   AFTER((a.k_cache = a.v_cache, a.k_cache.scales.dtype = NBK_BF16), copy, NBK_INVALID,
         "formats of scales");
   AFTER((a.k_cache = a.v_cache, a.k_cache.data.offset = 2), copy, NBK_INVALID, "overlap");
+}
+
+// K is fp8 with heads of 64 and a tail of 8.
+static void give_tail(arguments *a) {
+  a->k_cache.data = place(3, 0, NBK_F8_E4M3, CONTIGUOUS(2, 4, 2, 64));
+  a->k_cache.tail = place(8, 0, NBK_BF16, CONTIGUOUS(2, 4, 2, 8));
+}
+
+Test(cache_refusal, tails) {
+  AFTER(give_tail(&a), append, NBK_INVALID, "must have 72 along axis 2");
+  AFTER((give_tail(&a), a.k_cache.data.dtype = NBK_I8), append, NBK_UNSUPPORTED,
+        "is i8 with heads of 64; a tail needs f8_e4m3");
+  AFTER((give_tail(&a), a.k_cache.data.shape[3] = 32), append, NBK_UNSUPPORTED,
+        "heads of 32; a tail needs");
+  AFTER((give_tail(&a), a.k_cache.tail.dtype = NBK_F16), append, NBK_UNSUPPORTED,
+        "k_cache->tail is f16");
+  AFTER((give_tail(&a), a.k_cache.tail.shape[1] = 3), append, NBK_INVALID,
+        "must have 4 along axis 1");
+  AFTER((give_tail(&a), a.k_cache.tail.shape[3] = 0), append, NBK_INVALID,
+        "only the number of pages");
+  AFTER((give_tail(&a), a.k_cache.tail.strides[3] = 2), append, NBK_UNSUPPORTED,
+        "last axis must be contiguous");
+  AFTER((give_tail(&a), a.k_cache.flags = NBK_CACHE_HADAMARD), append, NBK_UNSUPPORTED,
+        "both a tail and");
+  AFTER((give_tail(&a), a.v_cache = a.k_cache), append, NBK_UNSUPPORTED, "v_cache has a tail");
+  AFTER(give_tail(&a), copy, NBK_INVALID, "a tail has 8 elements in out and 0 in in");
+  AFTER((give_tail(&a), a.k_cache.tail.data = a.k_cache.data.data, a.v_cache = a.k_cache), copy,
+        NBK_INVALID, "out->data and out->tail overlap");
+}
+
+Test(cache_refusal, hadamard) {
+  const nbk_cache plain = {sizeof plain, NBK_CACHE_HADAMARD,
+                           .data = place(3, 0, NBK_F16, CONTIGUOUS(2, 4, 2, 16))};
+  AFTER(a.k_cache = plain, append, NBK_UNSUPPORTED, "8 bits or fewer");
+  AFTER((a.k_cache.flags = NBK_CACHE_HADAMARD, a.k_cache.data.shape[3] = 12), append,
+        NBK_UNSUPPORTED, "heads of 12; NBK_CACHE_HADAMARD needs");
+  AFTER(a.v_cache.flags = NBK_CACHE_HADAMARD, append, NBK_UNSUPPORTED,
+        "v_cache has NBK_CACHE_HADAMARD");
+  AFTER(a.v_cache.flags = NBK_CACHE_HADAMARD, copy, NBK_INVALID, "only in has NBK_CACHE_HADAMARD");
+}
+
+Test(cache_refusal, rope_offsets_and_half_a_v) {
+  AFTER(a.rope.offset = -1, append, NBK_INVALID, "rope->offset is -1");
+  AFTER(a.rope.offset = 1, append, NBK_INVALID, "rope->offset is 1");
+  AFTER(a.rope.offset = INT64_MAX, append, NBK_INVALID, "less the rotary size, 0");
+  AFTER(a.rope.q.shape[2] = 15, append, NBK_INVALID, "must have 16 along axis 2");
+  arguments a = sound();
+  EXPECT_REFUSAL(nbk_cache_append(NULL, &a.k_cache, NULL, &a.k, &a.v, &a.slots, NULL), NBK_INVALID,
+                 "v_cache is NULL; v_cache and v");
+  EXPECT_REFUSAL(nbk_cache_append(NULL, &a.k_cache, &a.v_cache, &a.k, NULL, &a.slots, NULL),
+                 NBK_INVALID, "v is NULL; v_cache and v");
+  a.rope.cos.shape[1] = a.rope.sin.shape[1] = 4;
+  a.rope.q.shape[2] = 6;
+  a.rope.offset = 4;
+  EXPECT_REFUSAL(append(&a), NBK_INVALID, "must have 16 along axis 2");
+  a.rope.offset = 8;
+  EXPECT_REFUSAL(append(&a), NBK_INVALID, "heads of 6, less than the rotary size, 8");
+  a.rope.q.shape[2] = 8;
+  EXPECT_REFUSAL(append(&a), NBK_INVALID, "must have 8 along axis 2");
+}
+
+Test(cache_refusal, fields_past_the_first_sizes_are_not_read) {
+  arguments a = sound();
+  a.k_cache.struct_size = offsetof(nbk_cache, tail);
+  a.rope.struct_size = offsetof(nbk_rope, offset);
+  memset(&a.k_cache.tail, 0xFF, sizeof a.k_cache.tail);
+  a.rope.offset = -1;
+  REQUIRE_OK(append(&a));
 }
 
 Test(cache_refusal, fused_and_empty_views_are_accepted) {
