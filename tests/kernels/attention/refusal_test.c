@@ -87,7 +87,7 @@ static void give_tail(nbk_cache *cache, int64_t count) {
   cache->data.shape[3] = 64;
 }
 
-static void refuse_inputs(void) {
+static void refuse_heads(void) {
   AFTER(a.k.data.shape[3] = 12, NBK_UNSUPPORTED, "k_cache->data has heads of 12");
   AFTER(a.v.data.shape[3] = 520, NBK_UNSUPPORTED, "v_cache->data has heads of 520");
   AFTER(a.k.data.shape[3] = 584, NBK_UNSUPPORTED, "584, which must be a multiple of 8 up to 576");
@@ -96,6 +96,9 @@ static void refuse_inputs(void) {
   AFTER(give_tail(&a.k, 8), NBK_INVALID, "must have 72 along axis 2");
   AFTER((a.v = a.k, give_tail(&a.v, 8)), NBK_UNSUPPORTED, "v_cache has a tail");
   AFTER(a.v.flags = NBK_CACHE_HADAMARD, NBK_UNSUPPORTED, "v_cache has NBK_CACHE_HADAMARD");
+}
+
+static void refuse_inputs(void) {
   AFTER(a.k.data.shape[0] = 1, NBK_INVALID, "must agree in pages, page size and heads");
   AFTER(a.k.data.shape[1] = 8, NBK_INVALID, "must agree in pages, page size and heads");
   AFTER(a.k.data.shape[2] = a.k.scales.shape[0] = 1, NBK_INVALID, "must agree in pages");
@@ -169,6 +172,7 @@ static void refuse_nulls(void) {
 
 Test(attention_refusal, arguments) {
   set_up();
+  refuse_heads();
   refuse_inputs();
   refuse_options();
   refuse_outputs();
