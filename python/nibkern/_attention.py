@@ -28,6 +28,10 @@ def _zero_if_absent(
     return number
 
 
+def _causal_flag(causal: bool) -> int:
+    return 0 if flag("causal", causal, 1) else abi.NBK_ATTENTION_NOT_CAUSAL
+
+
 @eager
 def attention(
     out: Tensor,
@@ -40,6 +44,7 @@ def attention(
     query_starts: Tensor | None = None,
     sinks: Tensor | None = None,
     slopes: Tensor | None = None,
+    mask: Tensor | None = None,
     lse: Tensor | None = None,
     window: int | None = None,
     max_length: int | None = None,
@@ -58,6 +63,10 @@ def attention(
     q and out are [tokens, query heads, head size]. Without `query_starts`, the requests have
     equally many tokens. `lse` is an output. `constant_table` promises that no kernel in flight
     writes the table or `query_starts`.
+
+    `mask` is [tokens, words] of i32 or u32: bit j % 32 of word j // 32 says whether a query sees
+    new token j of its request. With `causal=False`, a `window` reaches both ways. A `workspace` of
+    any size gives the same bits.
     """
     call = Call(stream, overlap)
     if base_2 := flag("lse_base_2", lse_base_2, abi.NBK_ATTENTION_LSE_BASE_2):
@@ -71,11 +80,12 @@ def attention(
         abi.sized(
             abi.nbk_attention_options,
             flags=base_2
-            | (0 if flag("causal", causal, 1) else abi.NBK_ATTENTION_NOT_CAUSAL)
+            | _causal_flag(causal)
             | flag("constant_table", constant_table, abi.NBK_ATTENTION_CONSTANT_TABLE),
             query_starts=call.optional("query_starts", query_starts),
             sinks=call.optional("sinks", sinks),
             slopes=call.optional("slopes", slopes),
+            mask=call.optional("mask", mask),
             lse=call.optional("lse", lse, written=True),
             window=_zero_if_absent("window", window, integer),
             max_length=_zero_if_absent("max_length", max_length, integer),
@@ -102,18 +112,23 @@ def attention_workspace(
     /,
     *,
     query_starts: Tensor | None = None,
+    mask: Tensor | None = None,
     window: int | None = None,
     max_length: int | None = None,
+    causal: bool = True,
 ) -> int:
-    """The bytes of `workspace` for this call, or one with fewer tokens, requests or pages."""
+    """The bytes of `workspace` that give full speed to this call, or to a smaller one."""
     caches = struct_of("k_cache", k_cache, Cache), struct_of("v_cache", v_cache, Cache)
     options = abi.sized(
         abi.nbk_attention_options,
+        flags=_causal_flag(causal),
         window=_zero_if_absent("window", window, integer),
         max_length=_zero_if_absent("max_length", max_length, integer),
     )
     if query_starts is not None:
         options.query_starts = pointer(as_view("query_starts", query_starts)._struct)
+    if mask is not None:
+        options.mask = pointer(as_view("mask", mask)._struct)
     inputs = as_view("q", q)._struct, *caches, struct_of("table", table, PageTable)
     return query_bytes(lib.nbk_attention_workspace, *inputs, options)
 

@@ -143,6 +143,7 @@ BUILDERS = {
         + [t.cache("k_cache", t.read), t.cache("v_cache", t.read), t.table()],
         {"query_starts": t.indices("query_starts", 0, 1), "lse": t.out("lse", 1, 1, dtype=F32)}
         | {"sinks": t.read("sinks", 1), "slopes": t.read("slopes", 1)}
+        | {"mask": t.read("mask", like=ints([1]))}
         | t.status()
         | t.workspace(),
     ),

@@ -59,19 +59,21 @@ def test_rope(device, interleaved):
     assert q_out.equal(rotated(q)) and gathered(k_cache, [0], 2).half().equal(rotated(k))
 
 
-def reference(q, k, v, *, scale=32**-0.5, soft_cap=None, window=99, causal=True, **per_head):
-    k, v = (x.double().repeat_interleave(2, 1) for x in (k, v))
-    scores = torch.einsum("qhd,thd->qht", q.double(), k) * scale
+def reference(q, k, v, *, scale=None, soft_cap=None, window=math.inf, causal=True, **more):
+    k, v = (x.double().repeat_interleave(q.shape[1] // x.shape[1], 1) for x in (k, v))
+    scores = torch.einsum("qhd,thd->qht", q.double(), k) * (scale or q.shape[2] ** -0.5)
     if soft_cap:
         scores = soft_cap * (scores / soft_cap).tanh()
     distance = torch.arange(len(k)) - torch.arange(len(k) - len(q), len(k))[:, None, None]
-    if "slopes" in per_head:
-        scores += per_head["slopes"][:, None] * distance
-    if causal:
-        scores = scores.masked_fill((distance > 0) | (distance <= -window), -torch.inf)
+    if "slopes" in more:
+        scores += more["slopes"][:, None] * distance
+    hidden = distance > 0 if causal else distance >= window
+    if "sees" in more:
+        hidden[:, 0, -len(q) :] = ~more["sees"]
+    scores = scores.masked_fill(hidden | (distance <= -window), -torch.inf)
     lse = scores.logsumexp(-1)
-    if "sinks" in per_head:
-        lse = lse.logaddexp(per_head["sinks"].double())
+    if "sinks" in more:
+        lse = lse.logaddexp(more["sinks"].double())
     return torch.einsum("qht,thd->qhd", (scores - lse[..., None]).exp(), v), lse
 
 
@@ -82,6 +84,7 @@ def reference(q, k, v, *, scale=32**-0.5, soft_cap=None, window=99, causal=True,
         {"scale": 0.3, "soft_cap": 2.0},
         {"window": 5},
         {"causal": False},
+        {"causal": False, "window": 2},
         {"sinks": [1.0, 2, 3, 4], "slopes": [0.1, 0.2, 0.3, 0.4]},
     ],
     ids=lambda options: "-".join(options),
@@ -103,6 +106,57 @@ def test_attention(device, options):
         assert_close(lse * (math.log(2) if flag else 1), torch.cat([first[1], second[1]]), bits=9)
 
 
+def one_page(length):
+    return nk.PageTable(ints([0]), ints(length))
+
+
+def test_a_mask(device):
+    k, v, q = halves(1, 9, 2, 32), halves(1, 9, 2, 32), halves(4, 4, 32)
+    # A root with two children, the first of which also sees the last token.
+    mask = ints([0b0001], [0b1011], [0b0101], [0b1101])
+    sees = (mask >> torch.arange(4) & 1).bool()
+    inputs = q, nk.Cache(k), nk.Cache(v), one_page(9)
+    nk.attention(out := nans(4, 4, 32), *inputs, mask=mask)
+    assert_close(out, reference(q, k[0], v[0], sees=sees)[0], bits=9)
+    with pytest.raises(nk.Error, match="mask needs causal"):
+        nk.attention_workspace(*inputs, mask=mask, causal=False)
+
+
+def test_a_prefill_has_the_bits_of_decode_steps(device):
+    k, v, q = nk.Cache(halves(1, 300, 2, 32)), nk.Cache(halves(1, 300, 2, 32)), halves(300, 4, 32)
+    nk.attention(prefill := nans(300, 4, 32), q, k, v, one_page(300))
+    steps = nk.PageTable(ints([0]).expand(300, 1), torch.arange(1, 301))
+    nk.attention(decoded := nans(300, 4, 32), q, k, v, steps)
+    assert prefill.equal(decoded)
+
+
+def test_a_rotated_cache(device):
+    k_cache = nk.Cache(torch.empty(1, 8, 2, 32, dtype=torch.int8), nans(1, 8, 2, 1), hadamard=True)
+    k, v, q = halves(8, 2, 32), halves(8, 2, 32), halves(3, 4, 32)
+    v_cache = nk.Cache(nans(1, 8, 2, 32, dtype=torch.half))
+    nk.cache_append(k_cache, v_cache, k, v, torch.arange(8))
+    nk.attention(out := nans(3, 4, 32), q, k_cache, v_cache, one_page(8))
+    assert_close(out, reference(q, gathered(k_cache, [0], 8), v)[0], bits=8)
+
+
+def test_mla_on_a_latent_row(device):
+    rows, q = halves(1, 20, 1, 576), halves(1, 16, 576)
+    caches = nk.Cache(rows), nk.Cache(rows[..., :512])
+    nk.attention(out := nans(1, 16, 512), q, *caches, one_page(20), scale=0.07)
+    assert_close(out, reference(q, rows[0], rows[0, ..., :512], scale=0.07)[0], bits=9)
+
+
+def test_mla_on_vllms_fp8_row(device):
+    rows, q = torch.empty(1, 20, 1, 656, dtype=torch.uint8), halves(1, 16, 576)
+    codes = rows[..., :512].view(torch.float8_e4m3fn).copy_(torch.randn(1, 20, 1, 512))
+    scales = rows[..., 512:528].view(torch.float32).uniform_(0.5, 1)
+    tail = rows[..., 528:].view(torch.bfloat16).normal_()
+    caches = nk.Cache(codes, scales, group=128, tail=tail), nk.Cache(codes, scales, group=128)
+    nk.attention(out := nans(1, 16, 512), q, *caches, one_page(20))
+    v = (codes.float() * scales.repeat_interleave(128, 3))[0]
+    assert_close(out, reference(q, torch.cat([v, tail[0].float()], 2), v)[0], bits=6)
+
+
 def test_a_request_past_max_length_is_reported(device):
     cache, table = nk.Cache(halves(1, 8, 2, 32)), nk.PageTable(ints([0]), ints(8))
     out, status = nans(1, 2, 32), ints(0)
@@ -118,9 +172,12 @@ def test_a_long_request_gets_its_workspace(device):
     assert (size > 0) == (device != "cpu")
     assert nk.attention_workspace(*inputs, max_length=16) == 0
     assert nk.attention_workspace(*inputs, window=16) == 0
-    for workspace in None, torch.empty(size, dtype=torch.uint8):
+    nk.attention(first := nans(1, 4, 32), *inputs)
+    assert_close(first, want, bits=9)
+    for given in size, size // 3, 0:
+        workspace = torch.empty(given, dtype=torch.uint8)
         nk.attention(out := nans(1, 4, 32), *inputs, workspace=workspace)
-        assert_close(out, want, bits=9)
+        assert out.equal(first)
 
 
 @pytest.mark.parametrize("base_2", [False, True])

@@ -176,7 +176,7 @@ def test_a_bool_is_no_number(name, keyword):
 def test_bools_of_other_libraries_are_flags():
     for value in np.False_, torch.tensor(False):
         with refused("needs causal attention", nk.Status.UNSUPPORTED):
-            attend(causal=value, window=1)
+            attend(causal=value, slopes=nans(1))
 
 
 def test_scalars_of_other_libraries_are_numbers():
