@@ -111,7 +111,7 @@ __device__ __forceinline__ void store_section(const Params &params, int which) {
       if (token.position >= 0 && is_rotary(column))
         packets[i] = rotate<kPlain>(rope, token.position, column - offset, packets[i], partners[i]);
       if (token.position == NBK_POISONED_POSITION && pairs > 0) packets[i] = poison();
-      nbk_unpack(kPlain, &values[i * kPacket], packets[i].words, kPacket);
+      nbk_unpack(kPlain, &values[ptrdiff_t{i} * kPacket], packets[i].words, kPacket);
     }
     if (cache.hadamard) kv_cache::hadamard(values, cache.hadamard);
     store_values(params, which, share, values, group, token.slot, is_live);
