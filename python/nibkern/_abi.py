@@ -136,6 +136,7 @@ class nbk_rope(Structure):
         ("sin", nbk_view),
         ("q", nbk_view),
         ("q_out", nbk_view),
+        ("offset", c_int64),
     ]
 
 

@@ -61,6 +61,8 @@ class Rope(Operand):
     """A rotation for cache_append to apply to k, and to q if it is given with q_out.
 
     `positions` is [tokens], and names rows of `cos` and `sin`: [positions, rotary size / 2].
+    The rotation starts at element `offset` of a head. If that is positive and the rotation ends k's
+    head, as in MLA, q may have another head size, and is rotated at its end too.
     """
 
     __slots__ = ()
@@ -76,10 +78,13 @@ class Rope(Operand):
         q: Tensor | None = None,
         q_out: Tensor | None = None,
         interleaved: bool = False,
+        offset: int = 0,
     ) -> None:
         self._views = as_views({"positions": positions, "cos": cos, "sin": sin}, q=q, q_out=q_out)
         flags = flag("interleaved", interleaved, abi.NBK_ROPE_INTERLEAVED)
-        self._struct = abi.sized(abi.nbk_rope, flags=flags, **structs_of(self._views))
+        self._struct = abi.sized(
+            abi.nbk_rope, flags=flags, offset=integer("offset", offset), **structs_of(self._views)
+        )
 
 
 def _written_cache(call: Call, name: str, cache: Cache) -> object:
@@ -90,9 +95,9 @@ def _written_cache(call: Call, name: str, cache: Cache) -> object:
 @eager
 def cache_append(
     k_cache: Cache,
-    v_cache: Cache,
+    v_cache: Cache | None,
     k: Tensor,
-    v: Tensor,
+    v: Tensor | None,
     slots: Tensor,
     /,
     *,
@@ -104,18 +109,20 @@ def cache_append(
 ) -> None:
     """Stores k and v, each [tokens, heads, head size], at `slots`. A negative slot is skipped.
 
+    `v_cache` and `v` may both be None, as for MLA.
     `constant_indices` promises that no kernel in flight writes the slots, or the rope's positions,
     cos or sin.
     """
     call = Call(stream, overlap)
-    caches = _written_cache(call, "k_cache", k_cache), _written_cache(call, "v_cache", v_cache)
-    inputs = call.view("k", k), call.view("v", v), call.view("slots", slots)
+    keys = _written_cache(call, "k_cache", k_cache)
+    values = None if v_cache is None else _written_cache(call, "v_cache", v_cache)
+    inputs = call.view("k", k), call.optional("v", v), call.view("slots", slots)
     flags = flag("constant_indices", constant_indices, abi.NBK_APPEND_CONSTANT_INDICES)
     options = abi.sized(abi.nbk_cache_append_options, flags=flags)
     if rope is not None:
         call.operand("rope", rope, Rope, written=("q_out",))
         options.rope = pointer(rope._struct)
-    call.run(lib.nbk_cache_append, *caches, *inputs, options, device_status=device_status)
+    call.run(lib.nbk_cache_append, keys, values, *inputs, options, device_status=device_status)
 
 
 @eager
