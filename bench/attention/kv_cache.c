@@ -12,6 +12,7 @@ typedef struct parameters {
   operation timed;
   nbk_dtype format;  // u4 has f16 scales and zero points per token, and fp8 one scale.
   int64_t tokens;
+  uint32_t k_flags;
 } parameters;
 
 typedef struct state {
@@ -63,6 +64,28 @@ static void gather(void *given, const nbk_exec *exec, int set) {
   }
 }
 
+// Replaces a token's K with what the CPU gathers from a rotated u4 cache that has only that token.
+static void round_trip_rotated(const nbk_view *k) {
+  uint8_t codes[HEADS * HEAD_SIZE / 2];
+  uint16_t params[2][HEADS];
+  const int32_t numbers[] = {0, 1};
+  const int64_t shape[] = {1, 1, HEADS, HEAD_SIZE};
+  const int64_t groups[] = {1, 1, HEADS, 1};
+  nbk_cache cache = {sizeof cache, .flags = NBK_CACHE_HADAMARD};
+  nbk_page_table table = {.struct_size = sizeof table};
+  nbk_view out;
+  require(nbk_view_init(&cache.data, codes, NBK_U4, nbk_cpu(), 4, shape, NULL));
+  require(nbk_view_init(&cache.scales, params[0], NBK_F16, nbk_cpu(), 4, groups, NULL));
+  require(nbk_view_init(&cache.zero_points, params[1], NBK_F16, nbk_cpu(), 4, groups, NULL));
+  require(nbk_view_init(&table.pages, &numbers[0], NBK_I32, nbk_cpu(), 2, shape, NULL));
+  require(nbk_view_init(&table.lengths, &numbers[1], NBK_I32, nbk_cpu(), 1, shape, NULL));
+  require(nbk_view_reshape(&out, k, 4, shape));
+  const nbk_view in = view_at(&out, 0, 0);
+  const nbk_view slots = view_at(&table.pages, 0, 0);
+  require(nbk_cache_append(NULL, &cache, NULL, &in, NULL, &slots, NULL));
+  require(nbk_cache_gather(NULL, &out, &cache, &table, NULL));
+}
+
 static bool matches(const state *self, int set, int64_t token) {
   const nbk_view fused = nbk_view_range(of_set(self, INPUT, set), 1, 0, INT64_C(2) * HEADS);
   const nbk_view out = of_set(self, OUT, set);
@@ -84,6 +107,14 @@ static bool matches(const state *self, int set, int64_t token) {
                                         is_shifted ? NBK_SCALE_DEFAULT : NBK_SCALE_SUPPLIED};
   require(nbk_quantize(NULL, &q, &wanted.view, &options));
   require(nbk_dequantize(NULL, &wanted.view, &q, NULL));
+  if (self->which.k_flags & NBK_CACHE_HADAMARD) {
+    const nbk_view given = nbk_view_range(views[0], 0, 0, HEADS);
+    const nbk_view k = nbk_view_range(wanted.view, 0, 0, HEADS);
+    nbk_tensor keys = copy_to(nbk_cpu(), &given);
+    round_trip_rotated(&keys.view);
+    require(nbk_cast(NULL, &k, &keys.view, NULL));
+    nbk_tensor_destroy(&keys);
+  }
   bool same = true;
   for (size_t i = 0; i < sizeof codes; ++i) {
     const uint16_t a = ((uint16_t *)wanted.view.data)[i];
@@ -155,6 +186,7 @@ static void create_cache(state *self) {
                                   .scales = of_set(self, SCALES, i)};
     if (is_shifted) self->caches[i].zero_points = of_set(self, ZERO_POINTS, i);
   }
+  self->caches[0].flags = self->which.k_flags;
 }
 
 static bench_job prepare(const bench_case *given) {
@@ -198,15 +230,19 @@ static bench_job prepare(const bench_case *given) {
   }
 
 static const bench_case cases[] = {
-    CASE("append/f8_e4m3/t1", APPEND, NBK_F8_E4M3, 1),
-    CASE("append/f8_e4m3/t16384", APPEND, NBK_F8_E4M3, 16384),
-    CASE("append/f8_e4m3/rope/t1", APPEND_WITH_ROPE, NBK_F8_E4M3, 1),
-    CASE("append/f8_e4m3/rope/t16384", APPEND_WITH_ROPE, NBK_F8_E4M3, 16384),
-    CASE("append/int4/t1", APPEND, NBK_U4, 1),
-    CASE("append/int4/t16384", APPEND, NBK_U4, 16384),
-    CASE("gather/f8_e4m3/t16384", GATHER, NBK_F8_E4M3, 16384),
-    CASE("gather/int4/t16384", GATHER, NBK_U4, 16384),
-    CASE("copy_pages/f8_e4m3/t16384", COPY, NBK_F8_E4M3, 16384),
+    CASE("append/f8_e4m3/t1", APPEND, NBK_F8_E4M3, 1, 0),
+    CASE("append/f8_e4m3/t16384", APPEND, NBK_F8_E4M3, 16384, 0),
+    CASE("append/f8_e4m3/rope/t1", APPEND_WITH_ROPE, NBK_F8_E4M3, 1, 0),
+    CASE("append/f8_e4m3/rope/t16384", APPEND_WITH_ROPE, NBK_F8_E4M3, 16384, 0),
+    CASE("append/int4/t1", APPEND, NBK_U4, 1, 0),
+    CASE("append/int4/t16384", APPEND, NBK_U4, 16384, 0),
+    CASE("append/int4/hadamard/t1", APPEND, NBK_U4, 1, NBK_CACHE_HADAMARD),
+    CASE("append/int4/hadamard/t16384", APPEND, NBK_U4, 16384, NBK_CACHE_HADAMARD),
+    CASE("append/int4/hadamard/rope/t1", APPEND_WITH_ROPE, NBK_U4, 1, NBK_CACHE_HADAMARD),
+    CASE("gather/f8_e4m3/t16384", GATHER, NBK_F8_E4M3, 16384, 0),
+    CASE("gather/int4/t16384", GATHER, NBK_U4, 16384, 0),
+    CASE("gather/int4/hadamard/t16384", GATHER, NBK_U4, 16384, NBK_CACHE_HADAMARD),
+    CASE("copy_pages/f8_e4m3/t16384", COPY, NBK_F8_E4M3, 16384, 0),
     {0},
 };
 BENCH_CASES(cases)
