@@ -8,14 +8,18 @@
 
 #include "examples/llama/model.h"
 
+// Enough rows for a GPU's matmuls to reach their full speed. More would only delay the decodes.
+enum { DEFAULT_CHUNK = 2048 };
+
 // Slots of the cache are 32-bit.
-enum { DEFAULT_CHUNK = 256, MOST_PAGES = INT32_MAX / LLAMA_PAGE_SIZE };
+enum { MOST_PAGES = INT32_MAX / LLAMA_PAGE_SIZE };
 
 typedef struct sequence {
   int64_t id;
   llama_request request;
   int64_t length;   // The prompt and what has been generated.
   int64_t cached;   // How many of those tokens the cache holds.
+  int64_t planned;  // How many more this step adds.
   int32_t *tokens;  // [max_length]
   int32_t *pages;   // [max_pages]
 } sequence;
@@ -28,7 +32,6 @@ struct llama_engine {
   int64_t free_count;
   int64_t next_id;
   int64_t output_count;  // Of the last step.
-  bool just_prefilled;
 };
 
 static bool in_range(const char *name, int64_t value, int64_t low, int64_t high) {
@@ -89,18 +92,28 @@ static bool check_length(int64_t length, const llama_config *config) {
   return true;
 }
 
+static bool settle_chunk(llama_options *options) {
+  if (options->chunk < 0)
+    return FAIL("chunk is %" PRId64 ", and must not be negative", options->chunk);
+  if (options->chunk == 0) options->chunk = DEFAULT_CHUNK;
+  // Buffers have a row for each token, and need none for more than the requests can hold.
+  options->chunk = nbk_min(options->chunk, options->max_batch * options->max_length);
+  options->chunk = nbk_min(options->chunk, options->pages * LLAMA_PAGE_SIZE);
+  // Then every decode fits, and they leave a token for a prompt if there is one.
+  options->chunk = nbk_max(options->chunk, options->max_batch);
+  return true;
+}
+
 static bool settle_options(llama_options *options, llama_config *config) {
   TRY(in_range("the count of layers", config->layers, 1, LLAMA_MAX_LAYERS));
   TRY(settle_formats(options, config));
-  if (options->chunk == 0) options->chunk = DEFAULT_CHUNK;
   TRY(in_range("max_batch", options->max_batch, 1, LLAMA_MAX_BATCH));
   TRY(check_length(options->max_length, config));
-  options->chunk = nbk_min(options->chunk, options->max_length);
   if (options->pages == 0) {
     options->pages = options->max_batch * nbk_div_ceil(options->max_length, LLAMA_PAGE_SIZE);
   }
-  TRY(in_range("chunk", options->chunk, 1, options->max_length));
-  return in_range("pages", options->pages, 1, MOST_PAGES);
+  TRY(in_range("pages", options->pages, 1, MOST_PAGES));
+  return settle_chunk(options);
 }
 
 static bool create_lists(llama_engine *self) {
@@ -214,29 +227,49 @@ void llama_cancel(llama_engine *engine, int64_t id) {
 
 int64_t llama_active(const llama_engine *engine) { return engine->active; }
 
-// Adds a sequence's next `count` tokens to the pass.
-static void stage(const llama_model *model, llama_pass *pass, const sequence *one, int64_t count) {
-  const llama_request *request = &one->request;
-  const int64_t end = one->cached + count;
-  for (int32_t at = (int32_t)one->cached; at < end; ++at) {
-    model->rows[pass->tokens++] = (llama_row){
-        .seed = request->seed,
-        .token = one->tokens[at],
-        .position = at,
-        .slot = one->pages[at / LLAMA_PAGE_SIZE] * LLAMA_PAGE_SIZE + at % LLAMA_PAGE_SIZE,
-        .length = at + 1,
-        .top_k = request->top_k,
-        .top_p = request->top_p > 0 ? request->top_p : 1,
-        .temperature = request->temperature};
+// Prompts are read in order of arrival, so the sequences that are past theirs come first, and only
+// the last one in a pass can be cut short.
+static llama_pass plan(llama_engine *engine) {
+  const int64_t budget = engine->model.options.chunk;
+  llama_pass pass = {.choice = LLAMA_GREEDY};
+  while (pass.requests < engine->active && pass.tokens < budget) {
+    sequence *one = &engine->sequences[pass.requests++];
+    one->planned = nbk_min(one->length - one->cached, budget - pass.tokens);
+    pass.tokens += one->planned;
+    if (one->cached + one->planned < one->length) break;
+    ++pass.outputs;
+    if (one->request.temperature > 0) pass.choice = LLAMA_SAMPLED;
   }
-  memcpy(model->page_table + pass->requests++ * model->max_pages, one->pages,
-         (size_t)nbk_div_ceil(end, LLAMA_PAGE_SIZE) * sizeof *one->pages);
-  if (request->temperature > 0) pass->choice = LLAMA_SAMPLED;
-  if (end < one->length) pass->choice = LLAMA_NO_TOKEN;
+  return pass;
+}
+
+static void stage(const llama_engine *engine, llama_pass pass) {
+  const llama_inputs inputs = llama_inputs_in(&engine->model.host_inputs, pass);
+  int32_t row = 0;
+  for (int64_t i = 0; i < pass.requests; ++i) {
+    const sequence *one = &engine->sequences[i];
+    const llama_request *request = &one->request;
+    const int32_t end = (int32_t)(one->cached + one->planned);
+    inputs.query_starts[i] = row;
+    for (int32_t at = (int32_t)one->cached; at < end; ++at) {
+      inputs.tokens[row++] = (llama_token_input){
+          .token = one->tokens[at],
+          .position = at,
+          .slot = one->pages[at / LLAMA_PAGE_SIZE] * LLAMA_PAGE_SIZE + at % LLAMA_PAGE_SIZE};
+    }
+    inputs.requests[i] = (llama_request_input){.seed = request->seed,
+                                               .length = end,
+                                               .position = end - 1,
+                                               .top_k = request->top_k,
+                                               .top_p = request->top_p > 0 ? request->top_p : 1,
+                                               .temperature = request->temperature};
+    memcpy(inputs.page_table + i * engine->model.max_pages, one->pages,
+           (size_t)nbk_div_ceil(end, LLAMA_PAGE_SIZE) * sizeof *one->pages);
+  }
+  inputs.query_starts[pass.requests] = row;
 }
 
 static llama_output take_token(sequence *one, int32_t token) {
-  one->cached = one->length;
   one->tokens[one->length++] = token;
   return (llama_output){.request = one->id,
                         .token = token,
@@ -249,33 +282,17 @@ bool llama_step(llama_engine *engine, llama_output *outputs, int64_t *count) {
   if (model->has_failed) return FAIL("an earlier step failed");
   if (engine->active == 0) return true;
 
-  // Prompts are read in order of arrival, so the sequences that are past theirs come first.
-  sequence *batch = engine->sequences;
-  int64_t decoding = 0;
-  while (decoding < engine->active &&
-         batch[decoding].cached >= batch[decoding].request.prompt_length) {
-    ++decoding;
-  }
-  llama_pass pass = {.choice = LLAMA_GREEDY};
-  engine->just_prefilled = decoding < engine->active && (decoding == 0 || !engine->just_prefilled);
-  if (engine->just_prefilled) {
-    // Attention's bits depend on a chunk's size, so no other request has a say in it.
-    batch += decoding;
-    stage(model, &pass, batch, nbk_min(model->options.chunk, batch->length - batch->cached));
-  } else {
-    for (int64_t i = 0; i < decoding; ++i) stage(model, &pass, &batch[i], 1);
-  }
+  const llama_pass pass = plan(engine);
+  stage(engine, pass);
   engine->model.has_failed = !llama_model_run(model, pass);
   TRY(!model->has_failed);
-  if (pass.choice == LLAMA_NO_TOKEN) {
-    batch->cached += pass.tokens;
-    return true;
-  }
-  for (int64_t i = 0; i < pass.requests; ++i) outputs[i] = take_token(&batch[i], model->chosen[i]);
-  for (int64_t i = 0; i < pass.requests; ++i) {
+  sequence *batch = engine->sequences;
+  for (int64_t i = 0; i < pass.requests; ++i) batch[i].cached += batch[i].planned;
+  for (int64_t i = 0; i < pass.outputs; ++i) outputs[i] = take_token(&batch[i], model->chosen[i]);
+  for (int64_t i = 0; i < pass.outputs; ++i) {
     if (outputs[i].finished) llama_cancel(engine, outputs[i].request);
   }
-  *count = engine->output_count = pass.requests;
+  *count = engine->output_count = pass.outputs;
   return true;
 }
 

@@ -1,6 +1,6 @@
 // Generates tokens from a Llama-family model, for requests that join and leave a running batch.
-// A request's logits have the same bits whatever else is in the batch, with up to two ranks. One
-// thread uses an engine.
+// A request's logits have the same bits however its prompt is cut and whatever else is in the
+// batch, with up to two ranks. One thread uses an engine.
 #ifndef EXAMPLES_LLAMA_ENGINE_H
 #define EXAMPLES_LLAMA_ENGINE_H
 
@@ -47,9 +47,9 @@ void llama_cancel(llama_engine *engine, int64_t id);
 // The requests that have not left.
 int64_t llama_active(const llama_engine *engine);
 
-// Runs one chunk of one prompt, or one token of every request that is past its prompt. These take
-// turns when both are due. `outputs` has room for max_batch; only a prompt's last chunk gives one.
-// A NaN among the logits is a failure. After a failure the engine can only be closed.
+// Runs one token of every request that is past its prompt, and fills the rest of the options'
+// `chunk` with prompts, oldest first. `outputs` has room for max_batch; a prompt gives one when it
+// ends. A NaN among the logits is a failure. After a failure the engine can only be closed.
 bool llama_step(llama_engine *engine, llama_output *outputs, int64_t *count);
 
 // Makes a request go on from `token` instead of the one that it was last given, as when scoring a

@@ -1,59 +1,54 @@
 // The forward pass: six ops for each layer.
-#include <stddef.h>
-
 #include "examples/llama/model.h"
 
-// The parts of the model's buffers that one pass uses.
+// The parts of the model's buffers that a layer uses.
 typedef struct views {
   nbk_view hidden, qkv, attended, gated;
   nbk_view q, k, v, attended_heads;
-  nbk_view slots;
-  nbk_rope rope;
   nbk_page_table table;
+  nbk_view query_starts;  // Absent if the requests have equal shares of the rows.
 } views;
 
-static nbk_view row_field(const llama_model *model, size_t offset, nbk_dtype dtype, int64_t first,
-                          int64_t count) {
-  return (nbk_view){
-      .data = (char *)model->inputs.data + first * (int64_t)sizeof(llama_row) + offset,
-      .dtype = dtype,
-      .device = model->inputs.device,
-      .rank = 1,
-      .shape = {count},
-      .strides = {(int64_t)sizeof(llama_row) * 8 / nbk_dtype_bits(dtype)}};
+static nbk_view input_vector(const llama_model *model, void *first, nbk_dtype dtype, int64_t count,
+                             int64_t stride_bytes) {
+  return (nbk_view){.data = first,
+                    .dtype = dtype,
+                    .device = model->inputs.device,
+                    .rank = 1,
+                    .shape = {count},
+                    .strides = {stride_bytes * 8 / nbk_dtype_bits(dtype)}};
 }
 
-// A field of every token, or of each request's last one.
-#define OF_TOKENS(name, dtype) row_field(model, offsetof(llama_row, name), dtype, 0, pass.tokens)
-#define OF_REQUESTS(name, dtype) \
-  row_field(model, offsetof(llama_row, name), dtype, pass.tokens - pass.requests, pass.requests)
+// A field of the first `count` of the pass's tokens or requests.
+#define FIELD(array, name, dtype, count)                                                \
+  input_vector(model, &llama_inputs_in(&model->inputs, pass).array->name, dtype, count, \
+               sizeof *(llama_inputs){0}.array)
 
-static bool make_views(views *out, const llama_model *model, llama_pass pass) {
+// For the first `requests` of the pass, which have the first `rows` of the buffers.
+static bool make_views(views *out, const llama_model *model, llama_pass pass, int64_t requests,
+                       int64_t rows) {
   const llama_config *config = &model->config;
-  const int64_t by_head[] = {pass.tokens, -1, config->head_size};
-  const int64_t half = config->head_size / 2;
+  const llama_inputs inputs = llama_inputs_in(&model->inputs, pass);
+  const int64_t by_head[] = {rows, -1, config->head_size};
   nbk_view heads;
-  out->hidden = nbk_view_range(model->hidden, 0, 0, pass.tokens);
-  out->qkv = nbk_view_range(model->qkv, 0, 0, pass.tokens);
-  out->attended = nbk_view_range(model->attended, 0, 0, pass.tokens);
-  out->gated = nbk_view_range(model->gated, 0, 0, pass.tokens);
+  *out = (views){.hidden = nbk_view_range(model->hidden, 0, 0, rows),
+                 .qkv = nbk_view_range(model->qkv, 0, 0, rows),
+                 .attended = nbk_view_range(model->attended, 0, 0, rows),
+                 .gated = nbk_view_range(model->gated, 0, 0, rows),
+                 .table = {.struct_size = sizeof out->table,
+                           .lengths = FIELD(requests, length, NBK_I32, requests)}};
   TRY_NBK(nbk_view_reshape(&out->attended_heads, &out->attended, 3, by_head));
   TRY_NBK(nbk_view_reshape(&heads, &out->qkv, 3, by_head));
   out->q = nbk_view_range(heads, 1, 0, config->heads);
   out->k = nbk_view_range(heads, 1, config->heads, config->kv_heads);
   out->v = nbk_view_range(heads, 1, config->heads + config->kv_heads, config->kv_heads);
-  out->slots = OF_TOKENS(slot, NBK_I32);
-  out->rope = (nbk_rope){.struct_size = sizeof out->rope,
-                         .positions = OF_TOKENS(position, NBK_I32),
-                         .cos = nbk_view_range(model->rope, 1, 0, half),
-                         .sin = nbk_view_range(model->rope, 1, half, half),
-                         .q = out->q,
-                         .q_out = out->q};
-  out->table =
-      (nbk_page_table){.struct_size = sizeof out->table, .lengths = OF_REQUESTS(length, NBK_I32)};
-  return succeeded(
-      nbk_view_init(&out->table.pages, (llama_row *)model->inputs.data + model->max_rows, NBK_I32,
-                    model->inputs.device, 2, (int64_t[]){pass.requests, model->max_pages}, NULL));
+  if (requests > 1 && rows > requests) {
+    out->query_starts =
+        input_vector(model, inputs.query_starts, NBK_I32, requests + 1, sizeof(int32_t));
+  }
+  return succeeded(nbk_view_init(&out->table.pages, inputs.page_table, NBK_I32,
+                                 model->inputs.device, 2, (int64_t[]){requests, model->max_pages},
+                                 NULL));
 }
 
 static nbk_matmul_options linear_options(const llama_model *model, const llama_linear *linear,
@@ -73,11 +68,14 @@ static nbk_matmul_options gated_options(const llama_model *model, const llama_la
   return options;
 }
 
-static nbk_attention_options attention_options(const llama_model *model, int64_t layer) {
+static nbk_attention_options attention_options(const llama_model *model, const views *at,
+                                               int64_t layer) {
   const llama_config *config = &model->config;
-  return (nbk_attention_options){.struct_size = sizeof(nbk_attention_options),
-                                 .flags = NBK_ATTENTION_CONSTANT_TABLE,
-                                 .window = config->full_attention[layer] ? 0 : config->window};
+  return (nbk_attention_options){
+      .struct_size = sizeof(nbk_attention_options),
+      .flags = NBK_ATTENTION_CONSTANT_TABLE,
+      .query_starts = nbk_view_is_present(&at->query_starts) ? &at->query_starts : NULL,
+      .window = config->full_attention[layer] ? 0 : config->window};
 }
 
 // out = linear(norm(x))
@@ -109,23 +107,37 @@ static bool accumulate(const llama_model *model, const nbk_view *hidden, const n
   return succeeded(nbk_matmul(&model->exec, hidden, x, &linear->weight, &options));
 }
 
-static bool run_layer(const llama_model *model, const views *at, int64_t index) {
-  const nbk_exec *exec = &model->exec;
+// The first part of a layer, which leaves Q in its buffer and K and V in the cache.
+static bool fill_cache(const llama_model *model, llama_pass pass, const views *at, int64_t index) {
   const llama_layer *layer = &model->weights.layers[index];
-  const nbk_cache *k_cache = &model->caches[index][0];
-  const nbk_cache *v_cache = &model->caches[index][1];
+  const nbk_cache *cache = model->caches[index];
   int64_t column = 0;
   for (int i = 0; i < layer->qkv_count; ++i) {
     const nbk_view out = nbk_view_range(at->qkv, 1, column, layer->qkv[i].weight.rows);
     TRY(project(model, &out, &at->hidden, &layer->attention_norm, &layer->qkv[i]));
     column += out.shape[1];
   }
-  const nbk_attention_options attention = attention_options(model, index);
-  const nbk_cache_append_options append = {
-      .struct_size = sizeof append, .flags = NBK_APPEND_CONSTANT_INDICES, .rope = &at->rope};
-  TRY_NBK(nbk_cache_append(exec, k_cache, v_cache, &at->k, &at->v, &at->slots, &append));
-  TRY_NBK(
-      nbk_attention(exec, &at->attended_heads, &at->q, k_cache, v_cache, &at->table, &attention));
+  const int64_t half = model->config.head_size / 2;
+  const nbk_view slots = FIELD(tokens, slot, NBK_I32, pass.tokens);
+  const nbk_rope rope = {.struct_size = sizeof rope,
+                         .positions = FIELD(tokens, position, NBK_I32, pass.tokens),
+                         .cos = nbk_view_range(model->rope, 1, 0, half),
+                         .sin = nbk_view_range(model->rope, 1, half, half),
+                         .q = at->q,
+                         .q_out = at->q};
+  const nbk_cache_append_options options = {
+      .struct_size = sizeof options, .flags = NBK_APPEND_CONSTANT_INDICES, .rope = &rope};
+  return succeeded(
+      nbk_cache_append(&model->exec, &cache[0], &cache[1], &at->k, &at->v, &slots, &options));
+}
+
+static bool finish_layer(const llama_model *model, const views *at, int64_t index) {
+  const nbk_exec *exec = &model->exec;
+  const llama_layer *layer = &model->weights.layers[index];
+  const nbk_cache *cache = model->caches[index];
+  const nbk_attention_options attention = attention_options(model, at, index);
+  TRY_NBK(nbk_attention(exec, &at->attended_heads, &at->q, &cache[0], &cache[1], &at->table,
+                        &attention));
   TRY(accumulate(model, &at->hidden, &at->attended, &layer->output));
 
   const nbk_matmul_options gated = gated_options(model, layer);
@@ -133,41 +145,65 @@ static bool run_layer(const llama_model *model, const views *at, int64_t index) 
   return accumulate(model, &at->hidden, &at->gated, &layer->down);
 }
 
-static bool choose_tokens(const llama_model *model, llama_pass pass) {
-  const nbk_view last =
-      nbk_view_range(model->hidden, 0, pass.tokens - pass.requests, pass.requests);
-  const nbk_view logits = nbk_view_range(model->logits, 0, 0, pass.requests);
-  const nbk_view chosen = nbk_view_range(model->results, 0, 1, pass.requests);
-  TRY(project(model, &logits, &last, &model->weights.norm, &model->weights.head));
+static bool copy_row(const llama_model *model, const nbk_view *matrix, int64_t to, int64_t from) {
+  const nbk_view out = nbk_view_range(*matrix, 0, to, 1);
+  const nbk_view in = nbk_view_range(*matrix, 0, from, 1);
+  return succeeded(nbk_cast(&model->exec, &out, &in, NULL));
+}
+
+// Moves the last token of each output to that output's row. A decode's is there already.
+static bool gather_outputs(const llama_model *model, llama_pass pass) {
+  if (llama_is_decode(pass)) return true;
+  const int32_t *starts = llama_inputs_in(&model->host_inputs, pass).query_starts;
+  for (int64_t i = 0; i < pass.outputs; ++i) {
+    const int64_t last = starts[i + 1] - 1;
+    if (last == i) continue;
+    TRY(copy_row(model, &model->hidden, i, last) && copy_row(model, &model->qkv, i, last));
+  }
+  return true;
+}
+
+static bool choose_tokens(const llama_model *model, llama_pass pass, const nbk_view *hidden) {
+  const int64_t count = pass.outputs;
+  const nbk_view logits = nbk_view_range(model->logits, 0, 0, count);
+  const nbk_view chosen = nbk_view_range(model->results, 0, 1, count);
+  TRY(project(model, &logits, hidden, &model->weights.norm, &model->weights.head));
   if (pass.choice == LLAMA_GREEDY)
     return succeeded(nbk_argmax(&model->exec, &chosen, &logits, NULL));
 
-  const nbk_view seeds = OF_REQUESTS(seed, NBK_I64);
-  const nbk_view positions = OF_REQUESTS(position, NBK_I32);
-  const nbk_view temperature = OF_REQUESTS(temperature, NBK_F32);
-  const nbk_view top_k = OF_REQUESTS(top_k, NBK_I32);
-  const nbk_view top_p = OF_REQUESTS(top_p, NBK_F32);
+  const nbk_view seeds = FIELD(requests, seed, NBK_I64, count);
+  const nbk_view positions = FIELD(requests, position, NBK_I32, count);
+  const nbk_view temperature = FIELD(requests, temperature, NBK_F32, count);
+  const nbk_view top_k = FIELD(requests, top_k, NBK_I32, count);
+  const nbk_view top_p = FIELD(requests, top_p, NBK_F32, count);
   const nbk_sample_options options = {
       .struct_size = sizeof options, .temperature = &temperature, .top_k = &top_k, .top_p = &top_p};
   return succeeded(nbk_sample(&model->exec, &chosen, &logits, &seeds, &positions, &options));
 }
 
 bool llama_forward(const llama_model *model, llama_pass pass) {
+  const int64_t last = model->config.layers - 1;
+  const nbk_view tokens = FIELD(tokens, token, NBK_I32, pass.tokens);
   views at;
-  TRY(make_views(&at, model, pass));
-  const nbk_view tokens = OF_TOKENS(token, NBK_I32);
-  // Without overlap, so that every later op may take the rows and the page table as constant.
+  TRY(make_views(&at, model, pass, pass.requests, pass.tokens));
+  // Without overlap, so that every later op may take the inputs as constant.
   nbk_exec in_turn = model->exec;
   in_turn.flags = 0;
   TRY_NBK(nbk_embed(&in_turn, &at.hidden, &model->weights.embedding.weight, &tokens, NULL));
-  for (int64_t i = 0; i < model->config.layers; ++i) TRY(run_layer(model, &at, i));
-  return pass.choice == LLAMA_NO_TOKEN || choose_tokens(model, pass);
+  for (int64_t i = 0; i < last; ++i)
+    TRY(fill_cache(model, pass, &at, i) && finish_layer(model, &at, i));
+  TRY(fill_cache(model, pass, &at, last));
+  // The rest feeds only the logits, so it runs as a decode of the tokens that give them.
+  if (pass.outputs == 0) return true;
+  TRY(gather_outputs(model, pass));
+  TRY(make_views(&at, model, pass, pass.outputs, pass.outputs));
+  return finish_layer(model, &at, last) && choose_tokens(model, pass, &at.hidden);
 }
 
 static bool fit_matmul(uint64_t *most, const llama_model *model, const llama_linear *linear,
                        nbk_matmul_options options) {
   uint64_t bytes;
-  TRY_NBK(nbk_matmul_workspace(&bytes, model->max_rows, &linear->weight, &options));
+  TRY_NBK(nbk_matmul_workspace(&bytes, model->options.chunk, &linear->weight, &options));
   *most = nbk_max(*most, bytes);
   return true;
 }
@@ -177,13 +213,14 @@ static bool fit_linear(uint64_t *most, const llama_model *model, const llama_lin
   return fit_matmul(most, model, linear, linear_options(model, linear, norm));
 }
 
-static bool fit_attention(uint64_t *most, const llama_model *model, int64_t layer,
-                          llama_pass pass) {
-  const nbk_attention_options options = attention_options(model, layer);
+static bool fit_attention(uint64_t *most, const llama_model *model, int64_t layer, int64_t requests,
+                          int64_t tokens) {
   const nbk_cache *cache = model->caches[layer];
   uint64_t bytes;
   views at;
-  TRY(make_views(&at, model, pass));
+  TRY(make_views(&at, model, (llama_pass){.tokens = tokens, .requests = requests}, requests,
+                 tokens));
+  const nbk_attention_options options = attention_options(model, &at, layer);
   TRY_NBK(nbk_attention_workspace(&bytes, &at.q, &cache[0], &cache[1], &at.table, &options));
   *most = nbk_max(*most, bytes);
   return true;
@@ -194,9 +231,9 @@ bool llama_forward_workspace(const llama_model *model, uint64_t *bytes) {
   TRY_NBK(nbk_argmax_workspace(bytes, batch, model->config.vocabulary, NULL));
   for (int64_t i = 0; i < model->config.layers; ++i) {
     const llama_layer *layer = &model->weights.layers[i];
-    TRY(fit_attention(bytes, model, i, (llama_pass){.tokens = batch, .requests = batch}));
-    TRY(fit_attention(bytes, model, i,
-                      (llama_pass){.tokens = model->options.chunk, .requests = 1}));
+    TRY(fit_attention(bytes, model, i, batch, batch));
+    TRY(fit_attention(bytes, model, i, 1, model->options.chunk));
+    TRY(fit_attention(bytes, model, i, batch, model->options.chunk));
     for (int part = 0; part < layer->qkv_count; ++part) {
       TRY(fit_linear(bytes, model, &layer->qkv[part], &layer->attention_norm));
     }

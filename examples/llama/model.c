@@ -20,16 +20,14 @@ static bool create_mailboxes(llama_model *model) {
   const nbk_device device = model->options.device;
   const nbk_device host = on_gpu(model) ? nbk_pinned() : nbk_cpu();
   const int64_t batch = model->options.max_batch;
-  const int64_t bytes = model->max_rows * (int64_t)sizeof(llama_row) +
-                        batch * model->max_pages * (int64_t)sizeof(int32_t);
+  const llama_pass largest = {.tokens = model->options.chunk, .requests = batch};
+  const int64_t bytes = llama_input_bytes(largest, model->max_pages);
   TRY(ALLOCATE(pool, &model->inputs, NBK_U8, device, bytes));
   TRY(ALLOCATE(pool, &model->host_inputs, NBK_U8, host, bytes));
   TRY(ALLOCATE(pool, &model->results, NBK_I32, device, 1 + batch));
   TRY(ALLOCATE(pool, &model->host_results, NBK_I32, host, 1 + batch));
   memset(model->host_inputs.data, 0, (size_t)bytes);
   memset(model->host_results.data, 0, (size_t)nbk_view_bytes(&model->host_results));
-  model->rows = model->host_inputs.data;
-  model->page_table = (int32_t *)(model->rows + model->max_rows);
   model->chosen = (const int32_t *)model->host_results.data + 1;
   TRY_NBK(nbk_copy(&model->exec, &model->results, &model->host_results));
   model->exec.device_status = model->results.data;
@@ -38,8 +36,7 @@ static bool create_mailboxes(llama_model *model) {
 
 // The mailboxes are pinned, so kernels can move them. A copy engine takes several times as long.
 static bool send_inputs(const llama_model *model, llama_pass pass) {
-  const char *end = (const char *)(model->page_table + pass.requests * model->max_pages);
-  const int64_t bytes = end - (const char *)model->rows;
+  const int64_t bytes = llama_input_bytes(pass, model->max_pages);
   const nbk_view to = nbk_view_range(model->inputs, 0, 0, bytes);
   const nbk_view from = nbk_view_range(model->host_inputs, 0, 0, bytes);
   return succeeded(nbk_cast(&model->exec, &to, &from, NULL));
@@ -77,7 +74,7 @@ static bool create_activations(llama_model *model) {
   const llama_config *config = &model->config;
   const nbk_device device = model->options.device;
   const nbk_dtype dtype = config->dtype;
-  const int64_t rows = model->max_rows;
+  const int64_t rows = model->options.chunk;
   const int64_t qkv_heads = config->heads + 2 * config->kv_heads;
   TRY(ALLOCATE(pool, &model->hidden, dtype, device, rows, config->width));
   TRY(ALLOCATE(pool, &model->qkv, dtype, device, rows, qkv_heads * config->head_size));
@@ -147,9 +144,9 @@ static bool enqueue(const void *context) {
   const llama_team *team = model->options.team;
   TRY(send_inputs(model, pass) && llama_forward(model, pass));
   // Cards of different kinds round differently, so every rank takes the tokens of rank 0.
-  if (team && pass.choice != LLAMA_NO_TOKEN) {
+  if (team && pass.outputs > 0) {
     TRY(team->broadcast(team->context, model->exec.stream, (int32_t *)model->results.data + 1,
-                        pass.requests * (int64_t)sizeof(int32_t)));
+                        pass.outputs * (int64_t)sizeof(int32_t)));
   }
   return send_results(model);
 }
@@ -161,7 +158,7 @@ static bool capture_graphs(llama_model *model) {
   for (int64_t batch = 1; batch <= model->options.max_batch; ++batch) {
     for (llama_choice choice = LLAMA_GREEDY; choice <= LLAMA_SAMPLED; ++choice) {
       TRY(llama_graph_capture(&model->graphs[batch - 1][choice], model->exec.stream, enqueue,
-                              &(work){model, {batch, batch, choice}}));
+                              &(work){model, {batch, batch, batch, choice}}));
     }
   }
   return true;
@@ -171,7 +168,6 @@ bool llama_model_open(llama_model *model, const llama_source *source) {
   const llama_options *options = &model->options;
   const llama_config whole = model->config;
   if (options->team) TRY(llama_shard_config(&model->config, options->team));
-  model->max_rows = nbk_max(options->max_batch, options->chunk);
   model->max_pages = nbk_div_ceil(options->max_length, LLAMA_PAGE_SIZE);
   model->exec = nbk_exec_on(NULL);
   TRY_NBK(nbk_warm_up(options->device));
@@ -202,7 +198,7 @@ void llama_model_close(llama_model *model) {
 }
 
 bool llama_model_run(const llama_model *model, llama_pass pass) {
-  if (model->graphs && pass.tokens == pass.requests && pass.choice != LLAMA_NO_TOKEN) {
+  if (model->graphs && llama_is_decode(pass)) {
     TRY(llama_graph_launch(model->graphs[pass.requests - 1][pass.choice], model->exec.stream));
   } else {
     TRY(enqueue(&(work){model, pass}));

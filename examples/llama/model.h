@@ -3,35 +3,13 @@
 #define EXAMPLES_LLAMA_MODEL_H
 
 #include "examples/llama/error.h"
+#include "examples/llama/pass.h"
 #include "examples/llama/weights.h"
-
-// What a pass needs to know of one token. Ops read each field through a strided view.
-typedef struct llama_row {
-  int64_t seed;
-  int32_t token;
-  int32_t position;
-  int32_t slot;
-  int32_t length;
-  int32_t top_k;
-  float top_p;
-  float temperature;
-  int32_t padding;
-} llama_row;
-
-typedef enum llama_choice { LLAMA_GREEDY, LLAMA_SAMPLED, LLAMA_NO_TOKEN } llama_choice;
-
-// Either one request with any number of tokens, or any number of requests with one token each.
-typedef struct llama_pass {
-  int64_t tokens;
-  int64_t requests;
-  llama_choice choice;
-} llama_pass;
 
 typedef struct llama_model {
   llama_config config;    // With this rank's heads, KV heads and MLP width.
   llama_options options;  // With the defaults filled in.
   bool has_failed;
-  int64_t max_rows;
   int64_t max_pages;  // Of one request.
   llama_pool pool;
   nbk_exec exec;
@@ -42,23 +20,21 @@ typedef struct llama_model {
   nbk_view hidden, qkv, attended, gated, logits;
   nbk_view partial;  // With a team: this rank's term of the next hidden state, in f32.
 
-  // A step makes one copy each way. The inputs are the rows and then the page table, and the
-  // results are the status word and then the tokens.
+  // A step makes one copy each way. The inputs are llama_inputs, and the results are the status
+  // word and then the tokens.
   nbk_view inputs, host_inputs;
   nbk_view results, host_results;
-  llama_row *rows;        // These three point into the host's copies.
-  int32_t *page_table;    // [max_batch, max_pages]
-  const int32_t *chosen;  // [max_batch]
+  const int32_t *chosen;  // [max_batch], in host_results.
 } llama_model;
 
 // Takes a model that is zeroed but for its config and options. Close it after a failure too.
 bool llama_model_open(llama_model *model, const llama_source *source);
 void llama_model_close(llama_model *model);
 
-// Runs a pass on `rows` and `page_table`, and waits until `chosen` has a token for each request.
+// Runs a pass on `host_inputs`, and waits until `chosen` has a token for each output.
 bool llama_model_run(const llama_model *model, llama_pass pass);
 
-// Queues a pass. Its launches depend on `pass` alone, so they can be captured.
+// Queues a pass. The launches of a decode depend on `pass` alone, so they can be captured.
 bool llama_forward(const llama_model *model, llama_pass pass);
 
 // The workspace that is enough for every pass.

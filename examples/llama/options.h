@@ -16,7 +16,7 @@ typedef struct llama_options {
   int64_t max_batch;       // Requests at once.
   int64_t max_length;      // A request's prompt and generated tokens.
   int64_t pages;           // Of the cache. By default, enough for a batch of the longest requests.
-  int64_t chunk;           // Prompt tokens in one step. By default 256.
+  int64_t chunk;           // Tokens in one step. By default 2,048; raised to max_batch if less.
   bool no_overlap;         // Launches each kernel only once the one before has ended.
   const llama_team *team;  // Makes the engine one rank of several, and must outlive it.
   nbk_dtype activations;   // bf16 or f16. By default that of 16-bit `weights`, or the config's.
