@@ -1,0 +1,177 @@
+// What the example engine puts in each step, and that no logit's bits depend on it.
+#include <stdlib.h>
+#include <string.h>
+
+#include "tests/models/llama_runs.h"
+#include "tests/models/random_llama.h"
+#include "tests/support/backend.h"
+#include "tests/support/random.h"
+
+enum { DECODES = 3, LONGEST_OTHER = 20 };
+
+TestSuite(llama_schedule, .init = test_require_backend);
+
+static bool open_random(llama_engine **out, const llama_config *config, llama_options options) {
+  static const random_storage plain = {0};
+  const llama_source source = random_llama_source(&plain);
+  options.device = test_device();
+  options.max_length = config->max_positions;
+  return llama_open(out, config, &source, &options);
+}
+
+static int64_t submit(llama_engine *engine, const int32_t *prompt, int64_t length, int64_t steps) {
+  int64_t id;
+  REQUIRE_TRUE(llama_submit(engine, &(llama_request){prompt, length, .steps = steps}, &id));
+  return id;
+}
+
+// `wanted` has the ids that each step gives a token, as in "0 01 1".
+static void expect_steps(int64_t chunk, const int *prompt_lengths, const char *wanted) {
+  static const int32_t prompt[64] = {1, 2, 3};
+  const llama_config config = random_llama_config(32, 2, 1, 32);
+  llama_engine *engine;
+  char got[128] = "";
+  REQUIRE_TRUE(open_random(&engine, &config, (llama_options){.max_batch = 4, .chunk = chunk}));
+  for (; *prompt_lengths; ++prompt_lengths) submit(engine, prompt, *prompt_lengths, 4);
+  for (char *end = got; llama_active(engine) > 0;) {
+    llama_output outputs[4];
+    int64_t count;
+    REQUIRE(end < got + sizeof got - 8, "the steps do not end: %s", got);
+    REQUIRE_TRUE(llama_step(engine, outputs, &count));
+    for (int i = 0; i < count; ++i) *end++ = (char)('0' + outputs[i].request);
+    if (count == 0) *end++ = '-';
+    if (llama_active(engine) > 0) *end++ = ' ';
+  }
+  llama_close(engine);
+  cr_expect_str_eq(got, wanted);
+}
+
+Test(llama_schedule, decodes_come_first_and_prompts_share_the_rest) {
+  // Request 2 gets 5 tokens beside two prompts, and then 8 in each step beside their decodes.
+  expect_steps(10, (int[]){2, 3, 21, 0}, "01 01 012 012 2 2");
+  expect_steps(10, (int[]){2, 3, 22, 0}, "01 01 01 012 2 2 2");
+  expect_steps(10, (int[]){25, 5, 1, 0}, "- - 01 012 012 012 2");
+}
+
+Test(llama_schedule, a_step_may_hold_more_than_the_longest_request) {
+  expect_steps(0, (int[]){60, 60, 60, 60, 0}, "0123 0123 0123 0123");
+  expect_steps(INT64_MAX, (int[]){60, 60, 0}, "01 01 01 01");
+}
+
+Test(llama_schedule, a_small_chunk_still_holds_the_whole_batch) {
+  expect_steps(1, (int[]){1, 1, 1, 3, 0}, "012 012 0123 0123 3 3");
+}
+
+Test(llama_schedule, a_negative_chunk_is_refused) {
+  const llama_config config = random_llama_config(32, 2, 1, 32);
+  llama_engine *engine;
+  EXPECT_ERROR(open_random(&engine, &config, (llama_options){.max_batch = 1, .chunk = -1}),
+               "chunk is -1");
+}
+
+typedef struct text {
+  int length;
+  int32_t *tokens;
+  float (*logits)[RANDOM_VOCABULARY];  // After each token, from decode steps alone.
+  uint64_t random;
+} text;
+
+// A prompt of a few tokens, which may sample.
+static void submit_another(llama_engine *engine, text *self) {
+  llama_request request = {.prompt = self->tokens + random_int(&self->random, 1, LONGEST_OTHER)};
+  request.prompt_length = random_int(&self->random, 1, LONGEST_OTHER);
+  request.steps = random_int(&self->random, 1, 6);
+  request.temperature = (float)random_int(&self->random, 0, 1);
+  int64_t id;
+  if (!llama_must_wait(engine, &request)) REQUIRE_TRUE(llama_submit(engine, &request, &id));
+}
+
+// Gives the text's first `prompt` tokens as a prompt and the next `decodes` one by one, and writes
+// the 1 + decodes rows of logits. Other requests come before it and after, as many as fit.
+static void read_text(float (*logits)[RANDOM_VOCABULARY], llama_engine *engine, text *self,
+                      int prompt, int decodes, int others) {
+  for (int i = 0; i < others; ++i) submit_another(engine, self);
+  const int64_t id = submit(engine, self->tokens, prompt, 1 + decodes);
+  for (int done = 0; llama_active(engine) > 0;) {
+    llama_output outputs[BATCH];
+    int64_t count;
+    if (others > 0 && done <= decodes) submit_another(engine, self);
+    REQUIRE_TRUE(llama_step(engine, outputs, &count));
+    for (int i = 0; i < count; ++i) {
+      if (outputs[i].request != id) continue;
+      REQUIRE_TRUE(llama_read_logits(engine, i, logits[done]));
+      if (done < decodes)
+        REQUIRE_TRUE(llama_replace_token(engine, id, self->tokens[prompt + done]));
+      ++done;
+    }
+  }
+}
+
+// The longest prompt, and then random ones.
+static void expect_the_bits_of_decoding(llama_engine *engine, text *self, int64_t chunk,
+                                        int others) {
+  for (int trial = 0; trial < (test_on_gpu() ? 12 : 2); ++trial) {
+    const int longest = self->length - DECODES;
+    const int prompt = trial == 0 ? longest : random_int(&self->random, 2, longest);
+    float logits[1 + DECODES][RANDOM_VOCABULARY];
+    read_text(logits, engine, self, prompt, DECODES, others);
+    EXPECT(memcmp((void *)logits, (void *)self->logits[prompt - 1], sizeof logits) == 0,
+           "a prompt of %d differs, in steps of %d tokens among %d other requests", prompt,
+           (int)chunk, others);
+  }
+}
+
+// On a GPU the text is long enough for the matmul's and attention's kernels for prompts, and for
+// attention to split it. There are three layers, since the last one attends as a decode does.
+static void expect_the_same_bits(llama_options options, int64_t head_size, int64_t window) {
+  text self = {.length = test_on_gpu() ? 2500 : 150, .random = 1};
+  llama_config config =
+      test_on_gpu() ? random_llama_config(256, 8, 2, 384) : random_llama_config(64, 2, 1, 64);
+  config.layers = 3;
+  config.head_size = head_size;
+  config.window = window;
+  config.max_positions = self.length + 1;
+  self.tokens = calloc((size_t)self.length, sizeof *self.tokens);
+  self.logits = calloc((size_t)self.length, sizeof *self.logits);
+  REQUIRE(self.tokens && self.logits, "out of memory");
+  for (int i = 0; i < self.length; ++i)
+    self.tokens[i] = random_int(&self.random, 0, RANDOM_VOCABULARY - 1);
+
+  llama_engine *engine;
+  options.max_batch = BATCH;
+  options.chunk = self.length;
+  REQUIRE_TRUE(open_random(&engine, &config, options));
+  read_text(self.logits, engine, &self, 1, self.length - 1, 0);
+  expect_the_bits_of_decoding(engine, &self, options.chunk, 0);
+  llama_close(engine);
+  // The other requests take a share of each step, which varies as they come and go.
+  const int largest_chunks[] = {16, self.length / 5, self.length * 2 / 3};
+  for (int i = 0; i < COUNT_OF(largest_chunks); ++i) {
+    options.chunk = random_int(&self.random, largest_chunks[i] * 2 / 3, largest_chunks[i]);
+    REQUIRE_TRUE(open_random(&engine, &config, options));
+    expect_the_bits_of_decoding(engine, &self, options.chunk, BATCH - 2);
+    llama_close(engine);
+  }
+  free(self.tokens);
+  free(self.logits);
+}
+
+Test(llama_schedule, same_bits_with_a_bf16_cache) {
+  expect_the_same_bits((llama_options){0}, 128, 0);
+  expect_the_same_bits((llama_options){.weights = NBK_I4}, 64, 0);
+}
+
+Test(llama_schedule, same_bits_with_an_fp8_cache) {
+  expect_the_same_bits((llama_options){.kv = NBK_F8_E4M3}, 64, 0);
+  expect_the_same_bits((llama_options){.kv = NBK_F8_E4M3, .weights = NBK_I4, .symmetric = true},
+                       128, 0);
+}
+
+Test(llama_schedule, same_bits_with_an_int4_cache) {
+  expect_the_same_bits((llama_options){.kv = NBK_U4}, 128, 0);
+  expect_the_same_bits((llama_options){.kv = NBK_U4, .weights = NBK_I4}, 64, 0);
+}
+
+Test(llama_schedule, same_bits_with_a_window) {
+  expect_the_same_bits((llama_options){.activations = NBK_F16}, 64, test_on_gpu() ? 700 : 50);
+}
