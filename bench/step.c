@@ -1,5 +1,4 @@
-// A model's whole decode step: the wall-clock time of llama_step, with random weights.
-#include <math.h>
+// The example engine with random weights, by the host's clock: a whole decode step, and a prompt.
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -7,27 +6,14 @@
 #include "bench/bench.h"
 #include "examples/llama/engine.h"
 
-enum { UNTIMED_STEPS = 32, STEPS = UNTIMED_STEPS + REPEATS, CHUNK = 1024, VOCABULARY = 128256 };
+enum { UNTIMED_STEPS = 32, UNTIMED_PROMPTS = 2, VOCABULARY = 128256 };
 
-// A prompt and a decode step add up attention in different orders. Through bf16 activations and a
-// few dozen layers of random weights, the logits then differ by about 0.015.
-// A quantized cache turns some of those differences into other codes.
-#define LARGEST_ERROR 0.03
-#define LARGEST_QUANTIZED_ERROR 0.1
-
-#define MODEL(layers_, width_, mlp, head, is_tied) \
-  {.layers = (layers_),                            \
-   .width = (width_),                              \
-   .mlp_width = (mlp),                             \
-   .heads = 32,                                    \
-   .kv_heads = 8,                                  \
-   .head_size = (head),                            \
-   .vocabulary = VOCABULARY,                       \
-   .max_positions = 1 << 17,                       \
-   .dtype = NBK_BF16,                              \
-   .epsilon = 1e-5F,                               \
-   .rope = {.theta = 5e5},                         \
-   .tied = (is_tied)}
+#define MODEL(layers_, width_, mlp, head, is_tied)                                              \
+  {                                                                                             \
+    .layers = (layers_), .width = (width_), .mlp_width = (mlp), .heads = 32, .kv_heads = 8,     \
+    .head_size = (head), .vocabulary = VOCABULARY, .max_positions = 1 << 17, .dtype = NBK_BF16, \
+    .epsilon = 1e-5F, .rope = {.theta = 5e5}, .tied = (is_tied)                                 \
+  }
 
 static const llama_config model_1b = MODEL(16, 2048, 8192, 64, true);
 static const llama_config model_8b = MODEL(32, 4096, 14336, 128, false);
@@ -37,12 +23,12 @@ typedef struct parameters {
   nbk_dtype weights;
   nbk_dtype kv;
   int64_t batch;
-  int64_t context;  // Of the last timed step.
+  int64_t context;  // Of the last timed step, or the length of a prompt.
 } parameters;
 
 typedef struct state {
   parameters which;
-  int32_t *tokens;  // [context]: those of every request.
+  int32_t *tokens;  // [vocabulary]: every request has a run of these.
   float *logits;    // [batch, vocabulary], of the last timed step of the first run.
   bool is_correct;
 } state;
@@ -70,7 +56,6 @@ static llama_engine *open_engine(const parameters *which, uint32_t exec_flags) {
                                  .kv = which->kv,
                                  .max_batch = which->batch,
                                  .max_length = which->context + 2,
-                                 .chunk = CHUNK,
                                  .no_overlap = !(exec_flags & NBK_EXEC_OVERLAP),
                                  // The figures are for groups of 128, in the head too.
                                  .head = which->weights,
@@ -82,49 +67,47 @@ static llama_engine *open_engine(const parameters *which, uint32_t exec_flags) {
   return engine;
 }
 
-// Prompts and decode steps take turns, so a request gains a token for each one that follows it. A
-// batch of several has prompts of one chunk. Returns the length of the first one.
-static int64_t submit_batch(const state *self, llama_engine *engine) {
-  const parameters *which = &self->which;
-  const int64_t first_length = which->context - STEPS - (which->batch - 1) + 1;
-  for (int64_t i = 0; i < which->batch; ++i) {
-    const llama_request request = {.prompt = self->tokens,
-                                   .prompt_length = first_length + i,
-                                   .steps = which->context + 2 - (first_length + i)};
-    int64_t id;
-    require_engine(llama_submit(engine, &request, &id));
-  }
-  return first_length;
+static int64_t submit(llama_engine *engine, const int32_t *prompt, int64_t length, int64_t steps) {
+  int64_t id;
+  require_engine(llama_submit(engine, &(llama_request){prompt, length, .steps = steps}, &id));
+  return id;
 }
 
-// The same tokens as a prompt take other kernels, and no graph.
-static bool matches_prompt(const state *self, llama_engine *engine) {
+static int64_t step_until_output(llama_engine *engine, llama_output *outputs) {
+  int64_t count = 0;
+  while (count == 0) require_engine(llama_step(engine, outputs, &count));
+  return count;
+}
+
+// Another way to the logits of the last step, which takes other kernels and must give their bits.
+static bool matches_rerun(const state *self, llama_engine *engine, int64_t prompt_length) {
   const parameters *which = &self->which;
-  float *logits = allocate(VOCABULARY * sizeof *logits);
-  double *wanted = allocate(VOCABULARY * sizeof *wanted);
-  for (int64_t id = 0; id < which->batch; ++id) llama_cancel(engine, id);
-  const llama_request request = {self->tokens, which->context, .steps = 1};
+  const size_t bytes = VOCABULARY * sizeof(float);
+  float *logits = allocate(bytes);
   llama_output output;
-  int64_t ignored;
-  require_engine(llama_submit(engine, &request, &ignored));
-  while (llama_active(engine) > 0) require_engine(llama_step(engine, &output, &ignored));
+  const int64_t id =
+      submit(engine, self->tokens, prompt_length, which->context - prompt_length + 1);
+  step_until_output(engine, &output);
+  for (int64_t at = prompt_length; at < which->context; ++at) {
+    require_engine(llama_replace_token(engine, id, self->tokens[at]));
+    step_until_output(engine, &output);
+  }
   require_engine(llama_read_logits(engine, 0, logits));
-  for (int i = 0; i < VOCABULARY; ++i) wanted[i] = logits[i];
   bool matches = true;
   for (int64_t i = 0; i < which->batch; ++i) {
-    const double error = relative_error(self->logits + i * VOCABULARY, wanted, VOCABULARY);
-    if (error < (which->kv == NBK_BF16 ? LARGEST_ERROR : LARGEST_QUANTIZED_ERROR)) continue;
-    fprintf(stderr, "bench: the logits of request %d are off by %g\n", (int)i, error);
+    if (memcmp((const void *)(self->logits + i * VOCABULARY), (const void *)logits, bytes) == 0)
+      continue;
+    fprintf(stderr, "bench: request %d has other logits from a prompt than from a decode step\n",
+            (int)i);
     matches = false;
   }
   free(logits);
-  free(wanted);
   return matches;
 }
 
-// Random weights attend almost evenly, so a stale token would pass for rounding. But the second
-// run has no launch overlap, and must give the bits of the first.
-static void check_last_step(state *self, llama_engine *engine, const llama_output *outputs) {
+// The second run has no launch overlap, and must give the bits of the first.
+static void check_last_step(state *self, llama_engine *engine, const llama_output *outputs,
+                            int64_t rerun_prompt_length) {
   const size_t bytes = (size_t)self->which.batch * VOCABULARY * sizeof(float);
   float *logits = allocate(bytes);
   for (int64_t request = 0; request < self->which.batch; ++request) {
@@ -137,7 +120,7 @@ static void check_last_step(state *self, llama_engine *engine, const llama_outpu
     free(logits);
   } else {
     self->logits = logits;
-    self->is_correct &= matches_prompt(self, engine);
+    self->is_correct &= matches_rerun(self, engine, rerun_prompt_length);
   }
 }
 
@@ -147,16 +130,15 @@ static double time_steps(void *context, uint32_t exec_flags) {
   llama_engine *engine = open_engine(which, exec_flags);
   llama_output *outputs = allocate((size_t)which->batch * sizeof *outputs);
   double times[REPEATS];
-  for (int64_t length = submit_batch(self, engine); length <= which->context;) {
-    int64_t count;
+  const int64_t first_length = which->context - UNTIMED_STEPS - REPEATS - which->batch + 2;
+  for (int64_t length = first_length; length <= which->context; ++length) {
+    // A request joins in each step, as long as the others are by then. In a batch of several, its
+    // prompt fits in that step.
+    if (llama_active(engine) < which->batch)
+      submit(engine, self->tokens, length, which->context - length + 1);
     const double start = now_us();
-    require_engine(llama_step(engine, outputs, &count));
+    const int64_t count = step_until_output(engine, outputs);
     const double us = now_us() - start;
-    if (count == 0) continue;
-    if (outputs[0].request != 0) {
-      require_engine(llama_replace_token(engine, outputs[0].request, self->tokens[length - 1]));
-      continue;
-    }
     const int64_t left = which->context - length;
     if (left < REPEATS) {
       times[left] = us;
@@ -165,11 +147,27 @@ static double time_steps(void *context, uint32_t exec_flags) {
     // A random model soon repeats one token, which would hide a stale cache.
     for (int64_t i = 0; i < count && left > 0; ++i)
       require_engine(llama_replace_token(engine, outputs[i].request, self->tokens[length]));
-    ++length;
   }
-  check_last_step(self, engine, outputs);
+  check_last_step(self, engine, outputs, which->context);
   llama_close(engine);
   free(outputs);
+  return median(times, REPEATS);
+}
+
+// Each prompt has other tokens than the one before, so that a stale cache would show.
+static double time_prompts(void *context, uint32_t exec_flags) {
+  state *self = context;
+  llama_engine *engine = open_engine(&self->which, exec_flags);
+  llama_output output;
+  double times[REPEATS];
+  for (int left = UNTIMED_PROMPTS + REPEATS - 1; left >= 0; --left) {
+    const double start = now_us();
+    submit(engine, self->tokens + left, self->which.context, 1);
+    step_until_output(engine, &output);
+    if (left < REPEATS) times[left] = now_us() - start;
+  }
+  check_last_step(self, engine, &output, self->which.context - UNTIMED_STEPS);
+  llama_close(engine);
   return median(times, REPEATS);
 }
 
@@ -205,6 +203,18 @@ static bench_job prepare(const bench_case *which) {
                      .time = time_steps};
 }
 
+static bench_job prepare_prompt(const bench_case *which) {
+  bench_job job = prepare(which);
+  job.time = time_prompts;
+  return job;
+}
+
+#define PROMPT_CASE(name, model, weights)                        \
+  {                                                              \
+    name, NBK_DEVICE_CUDA, prepare_prompt, &(const parameters) { \
+      model, weights, NBK_BF16, 1, 2048                          \
+    }                                                            \
+  }
 #define CASE(name, ...)                                                 \
   {                                                                     \
     name, NBK_DEVICE_CUDA, prepare, &(const parameters) { __VA_ARGS__ } \
@@ -222,6 +232,9 @@ static const bench_case cases[] = {
     CASE("step/1B/int4", &model_1b, NBK_I4, NBK_BF16, 1, 1024),
     CASE("step/8B/bf16", &model_8b, NBK_BF16, NBK_BF16, 1, 1024),
     CASE("step/8B/int4", &model_8b, NBK_I4, NBK_BF16, 1, 1024),
+    PROMPT_CASE("prompt/1B/bf16", &model_1b, NBK_BF16),
+    PROMPT_CASE("prompt/8B/bf16", &model_8b, NBK_BF16),
+    PROMPT_CASE("prompt/8B/int4", &model_8b, NBK_I4),
     OTHER_CASES("1B/bf16", &model_1b, NBK_BF16),
     OTHER_CASES("1B/int4", &model_1b, NBK_I4),
     OTHER_CASES("8B/bf16", &model_8b, NBK_BF16),
