@@ -8,15 +8,14 @@ from collections.abc import Callable, Iterable
 
 import torch
 
-from peer_ops import attention, elementwise, matmul, step
+from peer_ops import attention, elementwise, matmul, step, vllm_attention
 from peer_ops.timing import Result
 
-MEASURES: dict[str, Callable[[str], Iterable[Result]]] = {
-    **dict.fromkeys(elementwise.CASES, elementwise.measure),
-    **dict.fromkeys(matmul.CASES, matmul.measure),
-    **dict.fromkeys(attention.CASES, attention.measure),
-    **dict.fromkeys(step.CASES, step.measure),
-}
+# A case may be in several modules.
+MEASURES: dict[str, list[Callable[[str], Iterable[Result]]]] = {}
+for module in elementwise, matmul, attention, vllm_attention, step:
+    for case in module.CASES:
+        MEASURES.setdefault(case, []).append(module.measure)
 
 
 def as_json(name: str, result: Result) -> str:
@@ -47,10 +46,11 @@ def main() -> None:
     if not arguments.json:
         print(f"{torch.cuda.get_device_name():48} {'us':>10}   PyTorch {torch.__version__}")
     describe = as_json if arguments.json else as_text
-    for name, measure in MEASURES.items():
+    for name, measures in MEASURES.items():
         if name.startswith(tuple(arguments.prefixes)):
-            for result in measure(name):
-                print(describe(name, result), flush=True)
+            for measure in measures:
+                for result in measure(name):
+                    print(describe(name, result), flush=True)
 
 
 if __name__ == "__main__":

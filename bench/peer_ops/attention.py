@@ -13,7 +13,7 @@ from functools import partial
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from peer_ops.timing import BF16, COLD_BYTES, F16, Result, attempt, time_calls
+from peer_ops.timing import BF16, COLD_BYTES, F16, Result, attempt, fastest, time_calls
 
 # Of a row's norm. Rounding the weights and the result to bf16 costs 0.0023.
 TOLERANCE = 0.01
@@ -43,9 +43,9 @@ CASES = {
     "attention/bf16/ragged": Shape((32768,) + (8192,) * 3 + (512,) * 60),
     **{f"other/attention/bf16/b16/s4096/d{size}": Shape(head_size=size) for size in (64, 96, 256)},
     **{f"other/attention/bf16/b16/s4096/ratio{r}": Shape(query_heads=8 * r) for r in (1, 7, 16)},
-    **{f"other/attention/bf16/b16/s4096/q{count}": Shape(queries=count) for count in (4, 8)},
+    **{f"attention/bf16/b16/s4096/q{count}": Shape(queries=count) for count in (4, 8)},
     "other/attention/bf16/b1/s32768/one_kv_head": Shape((32768,), query_heads=8, heads=1),
-    "other/attention/bf16/b1/s4096/q512": Shape((4096,), queries=512),
+    "attention/bf16/b1/s4096/q512": Shape((4096,), queries=512),
     "other/attention/bf16/b256/s512": Shape((512,) * 256),
     "other/attention/f16/b16/s4096": Shape(dtype=F16),
 }
@@ -138,7 +138,7 @@ def faster_form(peer: str, problem: Problem, time_us: Callable[[bool], float]) -
     results = [attempt(peer, partial(time_us, False), "grouped")]
     if problem.ratio > 1:
         results.append(attempt(peer, partial(time_us, True), "folded"))
-    return min(results, key=lambda result: math.inf if result.us is None else result.us)
+    return fastest(results)
 
 
 def measure(name: str) -> list[Result]:

@@ -3,7 +3,7 @@
 import math
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import torch
@@ -29,6 +29,11 @@ def attempt(peer: str, time_us: Callable[[], float], note: str = "") -> Result:
         return Result(peer, time_us(), note)
     except Exception as error:  # Many are private ops, which a version or a card may lack.
         return Result(peer, None, str(error).partition("\n")[0] or repr(error))
+
+
+def fastest(results: Iterable[Result]) -> Result:
+    """The first, if all have failed."""
+    return min(results, key=lambda result: math.inf if result.us is None else result.us)
 
 
 def capture(run: Callable[[int], None], sets: int) -> tuple[torch.cuda.CUDAGraph, int]:

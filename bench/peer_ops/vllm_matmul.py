@@ -1,12 +1,11 @@
 """Marlin, Machete and CUTLASS's fp8 matmul, as vLLM 0.36 builds and calls them."""
 
-import importlib.metadata
-from functools import cache
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from peer_ops.vllm_library import load_ops
 from peer_ops.weights import (
     F8Operands,
     Int4Matrix,
@@ -20,12 +19,8 @@ from peer_ops.weights import (
 UINT4, UINT4_BIAS_8 = 0x4000000000400, 0x4000000100400
 
 
-@cache
 def kernels() -> Any:
-    """The library has PyTorch's stable ABI. Importing vllm would need its own version of torch."""
-    library = importlib.metadata.distribution("vllm").locate_file("vllm/_C_stable_libtorch.abi3.so")
-    torch.ops.load_library(str(library))
-    return torch.ops._C
+    return load_ops("_C_stable_libtorch", "_C")
 
 
 def marlin_codes(codes: Tensor) -> Tensor:
