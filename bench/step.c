@@ -8,12 +8,19 @@
 
 enum { UNTIMED_STEPS = 32, UNTIMED_PROMPTS = 2, VOCABULARY = 128256 };
 
-#define MODEL(layers_, width_, mlp, head, is_tied)                                              \
-  {                                                                                             \
-    .layers = (layers_), .width = (width_), .mlp_width = (mlp), .heads = 32, .kv_heads = 8,     \
-    .head_size = (head), .vocabulary = VOCABULARY, .max_positions = 1 << 17, .dtype = NBK_BF16, \
-    .epsilon = 1e-5F, .rope = {.theta = 5e5}, .tied = (is_tied)                                 \
-  }
+#define MODEL(layers_, width_, mlp, head, is_tied) \
+  {.layers = (layers_),                            \
+   .width = (width_),                              \
+   .mlp_width = (mlp),                             \
+   .heads = 32,                                    \
+   .kv_heads = 8,                                  \
+   .head_size = (head),                            \
+   .vocabulary = VOCABULARY,                       \
+   .max_positions = 1 << 17,                       \
+   .dtype = NBK_BF16,                              \
+   .epsilon = 1e-5F,                               \
+   .rope = {.theta = 5e5},                         \
+   .tied = (is_tied)}
 
 static const llama_config model_1b = MODEL(16, 2048, 8192, 64, true);
 static const llama_config model_8b = MODEL(32, 4096, 14336, 128, false);
@@ -209,12 +216,8 @@ static bench_job prepare_prompt(const bench_case *which) {
   return job;
 }
 
-#define PROMPT_CASE(name, model, weights)                        \
-  {                                                              \
-    name, NBK_DEVICE_CUDA, prepare_prompt, &(const parameters) { \
-      model, weights, NBK_BF16, 1, 2048                          \
-    }                                                            \
-  }
+#define PROMPT_CASE(name, model, weights) \
+  {name, NBK_DEVICE_CUDA, prepare_prompt, &(const parameters){model, weights, NBK_BF16, 1, 2048}}
 #define CASE(name, ...)                                                 \
   {                                                                     \
     name, NBK_DEVICE_CUDA, prepare, &(const parameters) { __VA_ARGS__ } \
