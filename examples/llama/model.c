@@ -107,6 +107,8 @@ static bool create_caches(llama_model *model) {
   for (int64_t i = 0; i < model->config.layers; ++i) {
     TRY(create_cache(model, &model->caches[i][0], model->options.kv));
     TRY(create_cache(model, &model->caches[i][1], model->options.v));
+    // A few channels of K are far larger than the rest, and would leave them few of the 16 codes.
+    if (nbk_dtype_bits(model->options.kv) == 4) model->caches[i][0].flags = NBK_CACHE_HADAMARD;
   }
   return true;
 }

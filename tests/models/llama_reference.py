@@ -1,6 +1,7 @@
 """transformers on the weights and cache that the example engine should have. It uses no nibkern."""
 
 import json
+import math
 import sys
 from functools import partial
 from pathlib import Path
@@ -60,9 +61,21 @@ def round_heads(heads: torch.Tensor, cache: str, activations: torch.dtype) -> to
     return round_rows_to_4_bits(values, activations, False).to(heads.dtype)
 
 
+def rotate(heads: torch.Tensor) -> torch.Tensor:
+    """By Hadamard blocks of up to 64, in f32. It is its own inverse."""
+    size = math.gcd(heads.shape[-1], 64)
+    matrix = torch.ones(1, 1, device=heads.device)
+    while len(matrix) < size:
+        matrix = torch.kron(matrix.new_tensor([[1, 1], [1, -1]]), matrix)
+    return (heads.float().unflatten(-1, (-1, size)) @ matrix / size**0.5).flatten(-2)
+
+
 def attend(cache: str, activations: torch.dtype, module, query, key, value, *others, **options):
     formats = cache.split(",")
-    key = round_heads(key, formats[0], activations)
+    if formats[0] == "int4":
+        key = rotate(round_heads(rotate(key), "int4", activations)).to(key.dtype)
+    else:
+        key = round_heads(key, formats[0], activations)
     value = round_heads(value, formats[-1], activations)
     # Of the other kernels, one does f32 on tensor cores and one takes seconds to start.
     with sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.MATH]):

@@ -64,6 +64,28 @@ Test(llama, keys_and_values_in_different_formats) {
   cr_expect(values > LLAMA_LOGITS_BF16 && values < LLAMA_LOGITS_CACHE(0x1p-4), "%g", values);
 }
 
+// One channel of K's bias is an outlier. That costs an error of 0.14 with the rotation, and 0.42
+// without.
+Test(llama, an_int4_key_is_rotated) {
+  enum { PROMPT = 30 };
+  const tiny_llama model = {"'model_type': 'qwen2'", 1e4, .qkv_bias = true,
+                            .spoiled = {"model.layers.0.self_attn.k_proj.bias", 64}};
+  static record runs[2];
+  double exact[TINY_VOCABULARY];
+  tiny_llama_write(&model);
+  for (int i = 0; i < 2; ++i) {
+    llama_engine *engine;
+    make_request(&runs[i], PROMPT, 1, 1);
+    REQUIRE_TRUE(
+        try_open(&engine, "model", (llama_options){.kv = i ? NBK_U4 : NBK_BF16, .v = NBK_BF16}));
+    serve(engine, &runs[i], 1, 1);
+    llama_close(engine);
+  }
+  for (int i = 0; i < TINY_VOCABULARY; ++i) exact[i] = runs[0].logits[0][i];
+  const double error = relative_error(runs[1].logits[0], exact);
+  EXPECT(error > LLAMA_LOGITS_BF16 && error < 0.25, "the error is %g", error);
+}
+
 Test(llama, the_same_bits_alone_and_in_a_changing_batch) {
   enum { REQUESTS = 14 };
   static record alone[REQUESTS], together[REQUESTS];
