@@ -60,7 +60,7 @@ static nbk_view fitting_scales(pool *self, const nbk_view *source, cache_type ty
 
 static nbk_cache create_cache(pool *self, const nbk_view *source, cache_type type, int64_t pages) {
   int64_t shape[] = {pages, PAGE_SIZE, source->shape[1], source->shape[2]};
-  nbk_cache cache = {sizeof cache, .group = type.group,
+  nbk_cache cache = {sizeof cache, type.flags, .group = type.group,
                      .data = create_poisoned(self, type.data, 4, shape)};
   shape[3] = type.group ? nbk_div_ceil(shape[3], type.group) : 1;
   if (type.data == NBK_U4) cache.zero_points = create_poisoned(self, NBK_F16, 4, shape);

@@ -20,6 +20,7 @@ typedef struct cache_type {
   nbk_dtype data;
   scaling scales;
   int64_t group;
+  uint32_t flags;  // Those of nbk_cache.
 } cache_type;
 
 // A contiguous copy of a host view.

@@ -20,10 +20,7 @@ typedef struct scheme {
   cache_type sides[2];
 } scheme;
 
-#define BOTH(...)                  \
-  {                                \
-    {__VA_ARGS__}, { __VA_ARGS__ } \
-  }
+#define BOTH(...) {{__VA_ARGS__, 0}, {__VA_ARGS__, 0}}
 
 static const scheme schemes[] = {
     {"bf16", BOTH(NBK_BF16, UNSCALED, 0)},
@@ -35,8 +32,9 @@ static const scheme schemes[] = {
     {"int8 per token", BOTH(NBK_I8, PER_TOKEN, 0)},
     {"int4 per token", BOTH(NBK_U4, PER_TOKEN, 0)},
     {"int4 in groups of 32", BOTH(NBK_U4, PER_TOKEN, 32)},
-    {"f8_e4m3 K, int4 V", {{NBK_F8_E4M3, PER_TENSOR, 0}, {NBK_U4, PER_TOKEN, 0}}},
-    {"int8 K, int4 V", {{NBK_I8, PER_TOKEN, 0}, {NBK_U4, PER_TOKEN, 0}}},
+    {"int4, K rotated", {{NBK_U4, PER_TOKEN, 0, NBK_CACHE_HADAMARD}, {NBK_U4, PER_TOKEN, 0, 0}}},
+    {"f8_e4m3 K, int4 V", {{NBK_F8_E4M3, PER_TENSOR, 0, 0}, {NBK_U4, PER_TOKEN, 0, 0}}},
+    {"int8 K, int4 V", {{NBK_I8, PER_TOKEN, 0, 0}, {NBK_U4, PER_TOKEN, 0, 0}}},
 };
 
 enum { SCHEMES = sizeof schemes / sizeof *schemes, MOST_LAYERS = 256 };
