@@ -1,20 +1,52 @@
-// Chooses attention's kernel.
+// Chooses attention's kernels. All give a token the same bits.
 #include "cpp/kernels/attention/decode/variant.cuh"
-#include "cpp/kernels/attention/params.cuh"
+#include "cpp/kernels/attention/sm90a/variant.cuh"
+#include "cpp/kernels/attention/tiled/variant.cuh"
 
 namespace nbk::attention {
 namespace {
 
-const Variant<nbk_attention_plan> *const kVariants[] = {&decode::kVariant};
+// clang-format off
+const Variant<Params> *const kTiled[] = {
+    NBK_IF_SM90A(&sm90a::kVariant, )  // Any call, on Hopper.
+    &tiled::kVariant,                 // The same on any card.
+};
+// clang-format on
+
+// Query counts are on the device, so a mixed batch has both kernels, and each picks its requests.
+nbk_status attend(const Params &params, const nbk_launch_context &context, const nbk_gpu &gpu) {
+  const nbk_attention_plan &plan = params.plan;
+  if (!decode::kVariant.supports(params, gpu)) return dispatch(kTiled, params, context);
+  const int few = decode::most_queries(params);
+  if (plan.tokens_each || plan.table.batch == 1) {
+    const int each = plan.tokens_each ? plan.tokens_each : plan.tokens;
+    return each <= few ? decode::kVariant.launch(params, context)
+                       : dispatch(kTiled, params, context);
+  }
+  // Most likely these are all decodes, which a second launch would slow.
+  if (plan.tokens <= nbk_max(plan.table.batch, few))
+    return decode::kVariant.launch(params, context);
+  Params part = params;
+  const int half = params.share.partials / 2;
+  part.share = {few + 1, INT32_MAX, 0, half};
+  NBK_TRY(dispatch(kTiled, part, context));
+  part.share = {1, few, half, half};
+  return decode::kVariant.launch(part, context);
+}
 
 }  // namespace
 }  // namespace nbk::attention
 
 nbk_status nbk_attention_cuda(const nbk_attention_plan *plan, const nbk_launch_context *context) {
-  return nbk::dispatch(nbk::attention::kVariants, *plan, *context);
+  nbk_gpu gpu;
+  NBK_TRY(nbk_runtime_gpu(context->queue, &gpu));
+  const nbk::attention::Params params = nbk::attention::make_params(*plan, *context, gpu);
+  NBK_TRY(nbk::attention::attend(params, *context, gpu));
+  return nbk::attention::launch_merge_splits(params, *context);
 }
 
 nbk_status nbk_attention_cuda_load(nbk_queue queue) {
-  NBK_TRY(nbk::load_variants(nbk::attention::kVariants, queue));
+  NBK_TRY(nbk::load_variants(nbk::attention::kTiled, queue));
+  NBK_TRY(nbk::attention::decode::kVariant.load(queue));
   return nbk::attention::load_merge_splits(queue);
 }

@@ -1,20 +1,31 @@
-// Merges the KV splits of each row that has several, and writes the rows of padding. A warp takes a
-// slice of a row. Its lanes form teams, which take batches of splits in turn.
+// Folds the partials of each row of a split request, in order, and writes the rows of padding. A
+// warp takes a slice of a row, and a lane two or four columns.
 #include "cpp/kernels/attention/epilogue.cuh"
+#include "cpp/kernels/common/device/ptx/cp_async.cuh"
 
 namespace nbk::attention {
 namespace {
 
-constexpr int kWarps = 8;
-constexpr int kThreads = kWarps * kWarp;
-constexpr int kSplitsAtOnce = 8;  // Of a team.
+// Few rows may have many partials, and a call waits for them. Many rows need many warps instead.
+template <bool kHasFewRows>
+struct Config {
+  static constexpr int kWarps = kHasFewRows ? 1 : 4;
+  static constexpr int kPairs = kHasFewRows ? 1 : 2;  // Of a lane.
+  static constexpr int kSlice = 2 * kPairs * kWarp;
+  static constexpr int kDepth = kHasFewRows ? 64 : 8;  // The partials that are loaded together.
+};
+
+// A multiprocessor keeps its share of shared memory while it has any block, and the next call's
+// blocks start beside these.
+constexpr nbk_favour kFavour = NBK_FAVOUR_SHARED;
+constexpr int kMostFewSlices = 512;
+constexpr int kEnoughBlocks = 1024;  // With more tokens, a block takes all of a token's rows.
 
 struct MergeParams {
   Params params;
   Divisor slices;
   Divisor blocks_per_token;
   Divisor tokens_each;
-  int lane_bits;  // A team has 2^lane_bits lanes.
 };
 
 // What find_request_of gives for a token of no request.
@@ -26,7 +37,7 @@ __device__ __forceinline__ int find_request_of(const nbk_attention_plan &plan, i
   const auto batch = static_cast<int>(plan.table.batch);
   int first = 0;
   for (int count = batch; count > kWarp;) {
-    const int step = static_cast<int>(nbk_parts(count, kWarp));
+    const int step = (count + kWarp - 1) / kWarp;
     const int probe = lane_index() * step;
     const uint32_t before = __ballot_sync(
         ~0U, probe < count && nbk_load_index(&plan.query_starts, 0, first + probe) <= token);
@@ -56,79 +67,13 @@ __device__ __forceinline__ bool has_bad_neighbour(const nbk_attention_plan &plan
       ~0U, other >= 0 && other < plan.table.batch && nbk_find_queries(&plan, other).is_bad);
 }
 
-// Each of eight lanes works out the weight of one split for the others.
-__device__ __forceinline__ void add_batch(Partial &whole, const float4 (&sums)[kSplitsAtOnce],
-                                          float2 own) {
-  float row_max = fmaxf(own.x, whole.row_max);
-#pragma unroll
-  for (int distance = 1; distance < kSplitsAtOnce; distance *= 2)
-    row_max = fmaxf(row_max, __shfl_xor_sync(~0U, row_max, distance));
-  const float weight = exp2_of(own.x - row_max);
-  float total = __fmul_rn(own.y, weight);
-#pragma unroll
-  for (int distance = 1; distance < kSplitsAtOnce; distance *= 2)
-    total += __shfl_xor_sync(~0U, total, distance);
-  const Partial before = whole;
-  whole = {{}, row_max, total};
-  whole.add_lesser(before);
-#pragma unroll
-  for (int i = 0; i < kSplitsAtOnce; ++i)
-    whole.add_sums(sums[i], __shfl_sync(~0U, weight, i, kSplitsAtOnce));
-}
-
-__device__ __forceinline__ Partial add_splits(const MergeParams &task, int64_t first, int splits,
-                                              int column, bool is_live) {
-  const Params &params = task.params;
-  const int64_t head_size = static_cast<uint16_t>(params.plan.v.head_size);
-  const int own = (lane_index() >> task.lane_bits) * kSplitsAtOnce;
-  const int step = (kWarp >> task.lane_bits) * kSplitsAtOnce;
-  const float *from =
-      params.partial_sums + (first + own) * head_size + nbk_min(column, head_size - 4);
-  const float2 *scales = params.partial_scales + first + own + lane_index() % kSplitsAtOnce;
-  Partial whole;
-#pragma unroll 1
-  for (int left = splits; left > 0; left -= step, from += step * head_size, scales += step) {
-    float4 sums[kSplitsAtOnce] = {};
-    float2 scale = {kNoScore, 0};
-    const int count = is_live ? left - own : 0;
-    if (lane_index() % kSplitsAtOnce < count) scale = *scales;
-#pragma unroll
-    for (int i = 0; i < kSplitsAtOnce; ++i) {
-      if (i < count) sums[i] = *reinterpret_cast<const float4 *>(from + i * head_size);
-    }
-    add_batch(whole, sums, scale);
-  }
-#pragma unroll 1
-  for (int distance = 1 << task.lane_bits; distance < kWarp; distance *= 2) {
-    const auto other = [&](float value) { return __shfl_xor_sync(~0U, value, distance); };
-    const float4 own = whole.sums;
-    const Partial others[] = {{{other(own.x), other(own.y), other(own.z), other(own.w)},
-                               other(whole.row_max),
-                               other(whole.total)}};
-    whole.add(others);
-  }
-  return whole;
-}
-
-// Drops the lines that add_splits has read, which no other warp reads, without writing them back.
-// Eight lanes shared each line, and each of them takes one split of a batch.
-__device__ __forceinline__ void discard_splits(const MergeParams &task, int64_t first, int splits,
-                                               int column) {
-  const int64_t head_size = task.params.plan.v.head_size;
-  const float *lines = task.params.partial_sums + first * head_size + (column & -kLineFloats);
-  const int own = (lane_index() >> task.lane_bits) * kSplitsAtOnce + lane_index() % kSplitsAtOnce;
-  const int step = (kWarp >> task.lane_bits) * kSplitsAtOnce;
-  __syncwarp();
-  if (column >= head_size) return;
-#pragma unroll 1
-  for (int split = own; split < splits; split += step) discard_line(lines + split * head_size);
-}
-
-// Of the request that has a token. Padding has no splits.
+// The request that has a token, and the tokens of it that this one may see.
 struct Owner {
-  int request;
+  int request;  // Negative for padding.
   nbk_queries queries;
-  int splits;
+  int begin;
+  int end;
+  int length;
   bool is_poisoned;  // By query_starts. It then counts as padding.
 };
 
@@ -139,76 +84,185 @@ __device__ __forceinline__ Owner owner_of(const MergeParams &task, uint32_t toke
   const int request = plan.query_starts.part.data ? find_request_of(plan, static_cast<int>(token))
                                                   : static_cast<int>(even);
   const bool poisons = plan.table.faults.poisons && plan.query_starts.part.data;
-  if (request < 0) return {0, {}, 0, poisons && request == kPaddingAmongBadStarts};
-  if (poisons && has_bad_neighbour(plan, request)) return {0, {}, 0, true};
+  if (request < 0) return {kPadding, {}, 0, 0, 0, poisons && request == kPaddingAmongBadStarts};
+  if (poisons && has_bad_neighbour(plan, request)) return {kPadding, {}, 0, 0, 0, true};
   const nbk_queries queries = nbk_find_queries(&plan, request);
-  const int64_t length =
-      nbk_find_request(&plan.table, plan.k.page_size, plan.longest, request).length;
-  return {request, queries,
-          nbk_split_request(&plan, static_cast<int>(length), queries.count).splits, false};
+  const auto length = static_cast<int>(
+      nbk_find_request(&plan.table, plan.k.page_size, plan.longest, request).length);
+  const int first_position = length - queries.count;
+  const int position = first_position + static_cast<int>(token) - queries.first;
+  return {request,
+          queries,
+          nbk_sliding_window_start(&plan, position),
+          reach_end(plan, position, first_position, length),
+          length,
+          false};
+}
+
+template <class Config>
+class Folder {
+ public:
+  float2 sums[Config::kPairs] = {};
+  float row_max = kNoScore;
+  float total = 0;
+
+  // For a whole warp: folds in up to kDepth partials of the slice from `column`. They go through
+  // shared memory, as loads to registers would wait for each other.
+  __device__ __forceinline__ void add(const Params &params, int first, int count, int column,
+                                      bool is_live) {
+    constexpr int kRowLanes = Config::kSlice / 4;
+    constexpr int kLoads = (Config::kDepth + kWarp - 1) / kWarp;
+    __shared__ Storage all[Config::kWarps];
+    Storage &storage = all[threadIdx.x / kWarp];
+    const int lane = lane_index();
+    const int piece = lane % kRowLanes * 4;
+    const float *from = params.partial_sums + int64_t{first} * params.value_size + column + piece;
+    const bool is_read = is_live && column + piece < params.value_size;
+    const int rounded = (count + kGroup - 1) & -kGroup;
+    float2 scales[kLoads];
+#pragma unroll
+    for (int i = 0; i < kLoads; ++i) {
+      const int index = i * kWarp + lane;
+      scales[i] =
+          is_live && index < count ? params.partial_scales[first + index] : float2{kNoScore, 0};
+    }
+    __syncwarp();
+#pragma unroll 4
+    for (int index = lane / kRowLanes; index < rounded; index += kWarp / kRowLanes) {
+      cp_async_16(static_cast<uint32_t>(__cvta_generic_to_shared(&storage.sums[index][piece / 2])),
+                  from + int64_t{index} * params.value_size, is_read && index < count);
+    }
+#pragma unroll
+    for (int i = 0; i < kLoads; ++i) {
+      if (i * kWarp < count) storage.steps[i * kWarp + lane] = find_step(scales[i]);
+    }
+    cp_async_wait_all();
+    __syncwarp();
+    // A partial of no tokens changes nothing.
+#pragma unroll 1
+    for (int group = 0; group < rounded; group += kGroup) {
+#pragma unroll
+      for (int i = 0; i < kGroup; ++i) {
+        const float4 step = storage.steps[group + i];
+        const Fold fold = {row_max, step.x, step.y};
+        total = fold(total, step.z);
+#pragma unroll
+        for (int pair = 0; pair < Config::kPairs; ++pair) {
+          const float2 next = storage.sums[group + i][pair * kWarp + lane];
+          sums[pair] = {fold(sums[pair].x, next.x), fold(sums[pair].y, next.y)};
+        }
+      }
+    }
+  }
+
+ private:
+  static constexpr int kGroup = 8;
+
+  struct alignas(16) Storage {
+    float2 sums[Config::kDepth][Config::kSlice / 2];
+    float4 steps[Config::kDepth < kWarp ? kWarp : Config::kDepth];
+  };
+
+  // Each lane works out the fold of one partial for the others: its two factors, and its total.
+  __device__ __forceinline__ float4 find_step(float2 scales) {
+    constexpr int kLanes = Config::kDepth < kWarp ? Config::kDepth : kWarp;
+    float so_far = fmaxf(scales.x, row_max);
+#pragma unroll
+    for (int distance = 1; distance < kLanes; distance *= 2)
+      so_far = fmaxf(so_far, __shfl_up_sync(~0U, so_far, distance));
+    const float before = __shfl_up_sync(~0U, so_far, 1);
+    const Fold own = Fold::of(lane_index() ? before : row_max, scales.x);
+    row_max = __shfl_sync(~0U, so_far, kLanes - 1);
+    return {own.earlier, own.next, scales.y, 0};
+  }
+};
+
+// For a whole warp. Nothing is read or written unless `is_live`.
+template <class Config>
+__device__ __forceinline__ void merge_slice(const MergeParams &task, const Owner &owner,
+                                            const nbk_kv_splits &splits, int token, uint32_t head,
+                                            bool is_live) {
+  const Params &params = task.params;
+  const int column = static_cast<int>(task.slices.split(head)) * Config::kSlice;
+  uint32_t kv_head = head;
+  const auto within = static_cast<int>(params.gqa_ratio.split(kv_head));
+  const int query = static_cast<int>(kv_head) * owner.queries.count + token - owner.queries.first;
+  const int first = splits.first_partial + (query * params.plan.gqa_ratio + within) * splits.count;
+  const float of_padding = owner.is_poisoned ? kPoison : -INFINITY;
+  const float sink =
+      is_live && owner.request >= 0 ? sink_of(params, static_cast<int>(head)) : of_padding;
+  const int end = owner.begin < owner.end ? partial_at(params, splits, owner.end - 1) + 1 : 0;
+  Folder<Config> row;
+#pragma unroll 1
+  for (int next = partial_at(params, splits, owner.begin); next < end; next += Config::kDepth)
+    row.add(params, first + next, min(end - next, Config::kDepth), column, is_live);
+  RowWriter::of(params, token, static_cast<int>(head), row.row_max, row.total, sink,
+                is_live && column + lane_index() == 0)
+      .template write<Config::kPairs>(
+          params, [&](int pair) { return row.sums[pair]; },
+          is_live ? column + 2 * lane_index() : NBK_LARGEST_VALUE,
+          [](int pair) { return pair * 2 * kWarp; });
 }
 
 // The kernel before it lets it start only when the tables can be read.
-template <bool kWarmsIcache, bool kDiscards>
-__global__ void __launch_bounds__(kThreads, 4)
+template <bool kHasFewRows>
+__global__ void __launch_bounds__(Config<kHasFewRows>::kWarps *kWarp, 8)
     merge_splits(const __grid_constant__ MergeParams task) {
-  static_assert(!kWarmsIcache || !kDiscards, "warming the i-cache must leave the partials alone");
-  __shared__ Owner owner;
+  constexpr int kWarps = Config<kHasFewRows>::kWarps;
   const Params &params = task.params;
   allow_next_kernel();
   uint32_t token = blockIdx.x;
-  uint32_t head = task.blocks_per_token.split(token) * kWarps + warp_index();
-  const auto slice = static_cast<int>(task.slices.split(head));
-  const int column = ((slice << task.lane_bits) + (lane_index() & ((1 << task.lane_bits) - 1))) * 4;
-  if (threadIdx.x < kWarp) {
-    const Owner found = owner_of(task, token);
-    if (threadIdx.x == 0) owner = found;
-  }
-  __syncthreads();
-  const int splits = uniform(owner.splits);
-  uint32_t kv_head = head;
-  const uint32_t row =
-      (token - owner.queries.first) * params.plan.gqa_ratio + params.gqa_ratio.split(kv_head);
-  const int64_t first = first_partial(params, owner.request, owner.queries,
-                                      static_cast<int>(kv_head), static_cast<int>(row), splits);
-  warm_icache_and_run<kWarmsIcache && kCanOverlap>(wait_for_earlier_kernels, [&](bool is_live) {
-    if (splits == 1 || head >= params.plan.query_heads) return;
-    const Partial whole = add_splits(task, first, splits, column, is_live);
-    const float of_padding = owner.is_poisoned ? kPoison : -INFINITY;
-    const float sink = is_live && splits ? sink_of(params, static_cast<int>(head)) : of_padding;
-    if (lane_index() >> task.lane_bits == 0 && column < params.plan.v.head_size)
-      write_result(params, static_cast<int>(token), static_cast<int>(head), column, whole, sink,
-                   is_live);
-    if constexpr (kDiscards) discard_splits(task, first, splits, column);
+  const uint32_t first = task.blocks_per_token.split(token) * kWarps + warp_index();
+  const auto step = static_cast<uint32_t>(task.blocks_per_token.value()) * kWarps;
+  const int64_t slices = params.plan.query_heads * task.slices.value();
+  const Owner owner = owner_of(task, token);
+  // Unless the cut is the finest, this serves only to warm the i-cache.
+  const Cut cut = params.splits ? Cut::finest(params, owner.begin, owner.length) : Cut{};
+  const nbk_kv_splits known = {
+      params.cuts_finest ? owner.request * params.plan.query_heads * params.most_segments : 0,
+      cut.partials, cut.last_folded};
+  warm_icache_and_run<kHasFewRows && kCanOverlap>(wait_for_earlier_kernels, [&](bool is_live) {
+    nbk_kv_splits splits = known;
+    if (is_live && params.splits && !params.cuts_finest && owner.request >= 0)
+      splits = params.splits[owner.request];
+    if (owner.request >= 0 && splits.count == 0) return;
+#pragma unroll 1
+    for (uint32_t slice = first; slice < slices; slice += step)
+      merge_slice<Config<kHasFewRows>>(task, owner, splits, static_cast<int>(token), slice,
+                                       is_live);
   });
 }
 
-constexpr Kernel<MergeParams> kPlain = merge_splits<false, false>;
-constexpr Kernel<MergeParams> kWarming = merge_splits<true, false>;
-constexpr Kernel<MergeParams> kDiscarding = merge_splits<false, true>;
+template <bool kHasFewRows>
+nbk_status launch_as(const Params &params, const nbk_launch_context &context) {
+  constexpr int kWarps = Config<kHasFewRows>::kWarps;
+  const nbk_attention_plan &plan = params.plan;
+  const int64_t slices = nbk_div_ceil(plan.v.head_size, Config<kHasFewRows>::kSlice);
+  const int64_t blocks_per_token = nbk_min(nbk_div_ceil(slices * plan.query_heads, kWarps),
+                                           nbk_div_ceil(kEnoughBlocks, plan.tokens));
+  nbk_resources resources;
+  NBK_TRY(find_resources(context.queue, merge_splits<kHasFewRows>, kFavour, &resources));
+  const MergeParams task = {params, Divisor(slices), Divisor(blocks_per_token),
+                            Divisor(nbk_max(plan.tokens_each, 1))};
+  return launch(context, merge_splits<kHasFewRows>, blocks_per_token * plan.tokens, kWarps * kWarp,
+                task);
+}
 
 }  // namespace
 
 nbk_status launch_merge_splits(const Params &params, const nbk_launch_context &context) {
   const nbk_attention_plan &plan = params.plan;
-  if (params.room.most_splits == 1 && plan.tokens_each) return NBK_OK;
-  // The fewer the heads, the more splits a request can have.
-  const int lane_bits = plan.k.heads < 4 ? 3 : plan.k.heads < 8 || plan.v.head_size <= 64 ? 4 : 5;
-  const int64_t slices = nbk_div_ceil(plan.v.head_size, 4 << lane_bits);
-  const int64_t blocks_per_token = nbk_div_ceil(slices * plan.query_heads, kWarps);
-  const int64_t blocks = blocks_per_token * plan.tokens;
-  const MergeParams task = {params, Divisor(slices), Divisor(blocks_per_token),
-                            Divisor(nbk_max(plan.tokens_each, 1)), lane_bits};
-  Kernel<MergeParams> kernel = kPlain;
-  if (context.overlap && blocks <= kMostWarmingBlocks) kernel = kWarming;
-  if (params.discards_partials) kernel = kDiscarding;
-  return launch(context, kernel, blocks, kThreads, task);
+  if (!params.splits && plan.tokens_each) return NBK_OK;
+  const int64_t slices =
+      int64_t{plan.tokens} * plan.query_heads * params.value_size / Config<true>::kSlice;
+  return slices <= kMostFewSlices ? launch_as<true>(params, context)
+                                  : launch_as<false>(params, context);
 }
 
 nbk_status load_merge_splits(nbk_queue queue) {
-  NBK_TRY(preload(queue, kPlain));
-  NBK_TRY(preload(queue, kWarming));
-  return preload(queue, kDiscarding);
+  nbk_resources resources;
+  NBK_TRY(find_resources(queue, merge_splits<true>, kFavour, &resources));
+  return find_resources(queue, merge_splits<false>, kFavour, &resources);
 }
 
 }  // namespace nbk::attention

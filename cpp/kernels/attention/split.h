@@ -1,5 +1,5 @@
-// How a GPU cuts a request into KV splits, and where their partial sums go. The cut fixes the order
-// of summation, so it follows from the request and the model's shape alone.
+// The segments that a GPU sums a request's tokens in, and the workspace for their partial sums.
+// Segments lie at fixed positions, so a token's order of summation is the same in any schedule.
 #ifndef CPP_KERNELS_ATTENTION_SPLIT_H
 #define CPP_KERNELS_ATTENTION_SPLIT_H
 
@@ -9,71 +9,67 @@
 
 NBK_BEGIN_C
 
-// A row is one query head of one token. The rows of a KV head are numbered token by token.
-enum {
-  NBK_TILE_TOKENS = 16,
-  NBK_ATTENDING_WARPS = 8,
-  NBK_ITER_TOKENS = NBK_TILE_TOKENS * NBK_ATTENDING_WARPS,  // A tile for each warp.
-  NBK_TILE_OF_ROWS = 8,                                     // For one tensor-core instruction.
-  NBK_BAND_ROWS =
-      2 * NBK_TILE_OF_ROWS,  // They go over the same tokens, whichever blocks they are in.
-  // A request alone is cut for this many blocks, which fill a card. But each split has a cost that
-  // slows a large batch down, so they have at least a few iterations, and more once there are
-  // enough blocks. The last two numbers are for each tile of rows.
-  NBK_MOST_BLOCKS = 256,
-  NBK_FEWEST_ITERS = 2,
-  NBK_EFFICIENT_ITERS = 4,
-  NBK_ENOUGH_BLOCKS = 32,
-  NBK_PARTIAL_ALIGNMENT = 128,
-  // A call with this many rows gains more by discarding its partials than that takes.
-  NBK_DISCARDING_ROWS = 1024,
-};
-
-typedef struct nbk_kv_splits {
-  int32_t start;  // Of the first split.
-  int32_t split_tokens;
-  int32_t splits;
-} nbk_kv_splits;
-
-NBK_INLINE uint32_t nbk_parts(uint32_t whole, uint32_t part) { return (whole + part - 1) / part; }
-
 // The first token that a query at this position sees.
 NBK_INLINE int32_t nbk_sliding_window_start(const nbk_attention_plan *plan, int32_t position) {
   return position < plan->sliding_window ? 0 : position - plan->sliding_window + 1;
 }
 
-// For a request with at least one query.
-NBK_INLINE nbk_kv_splits nbk_split_request(const nbk_attention_plan *plan, int32_t length,
-                                           int32_t queries) {
-  const int32_t start = nbk_sliding_window_start(plan, length - queries) & -NBK_TILE_TOKENS;
-  const uint32_t iters = length > start ? nbk_parts(length - start, NBK_ITER_TOKENS) : 1;
-  const uint32_t rows = queries * plan->gqa_ratio;
-  const uint32_t blocks = (uint32_t)plan->k.heads * nbk_parts(rows, NBK_BAND_ROWS);
-  uint32_t each = iters;
-  if (blocks < NBK_MOST_BLOCKS) {
-    const uint32_t tiles = rows > NBK_TILE_OF_ROWS ? 2 : 1;
-    const uint32_t efficient = tiles * NBK_EFFICIENT_ITERS;
-    uint32_t least = nbk_parts(iters * blocks, tiles * NBK_ENOUGH_BLOCKS);
-    if (least < NBK_FEWEST_ITERS) least = NBK_FEWEST_ITERS;
-    if (least > efficient) least = efficient;
-    each = nbk_parts(iters, NBK_MOST_BLOCKS / blocks);
-    if (each < least) each = least;
-  }
-  const nbk_kv_splits cut = {start, (int32_t)each * NBK_ITER_TOKENS,
-                             (int32_t)nbk_parts(iters, each)};
-  return cut;
+// Large heads have fewer of the shortest segments, since their sums are dear to fold.
+NBK_INLINE int32_t nbk_short_segments_end(const nbk_attention_plan *plan) {
+  return plan->v.head_size <= 128 ? 8192 : 1024;
 }
 
-// Room for the requests that have several splits. A partial is one row's sums over one split.
+// The segment at this position has 2^shift tokens, and starts at a multiple of that. Short ones
+// spread a short request over the card. Long ones cost a prefill and the merge less, so they grow
+// with the square root of the position.
+NBK_INLINE int32_t nbk_segment_shift(const nbk_attention_plan *plan, int32_t position) {
+  if (position < nbk_short_segments_end(plan)) return 8;
+#ifdef __CUDA_ARCH__
+  const int32_t log = 31 - __clz(position);
+#else
+  const int32_t log = 31 - __builtin_clz((uint32_t)position);
+#endif
+  return log < 14 ? 9 : 9 + (log - 12) / 2;
+}
+
+// Its number, from 0.
+NBK_INLINE int32_t nbk_segment_at(const nbk_attention_plan *plan, int32_t position) {
+  const int32_t shift = nbk_segment_shift(plan, position);
+  if (shift == 8) return position >> 8;
+  return (position >> shift) + (16 << (shift - 9)) - 16 + (nbk_short_segments_end(plan) >> 9);
+}
+
+// X(K's head size, V's) for each pair that a GPU has kernels for. A call takes the first that holds
+// its heads, which are padded with zeros.
+#define NBK_ATTENTION_SHAPES(X) X(64, 64) X(128, 128) X(192, 128) X(256, 256) X(576, 512)
+
+typedef struct nbk_head_sizes {
+  int32_t key;
+  int32_t value;
+} nbk_head_sizes;
+
+nbk_head_sizes nbk_padded_heads(const nbk_attention_plan *plan);
+
+// What the merge needs to know of a request. Each of its rows has `count` partials. The first is
+// of all segments up to `last_folded`, and each later segment has its own.
+typedef struct nbk_kv_splits {
+  NBK_ALIGNAS(16) int32_t first_partial;
+  int32_t count;  // 0 if the request is not split.
+  int32_t last_folded;
+} nbk_kv_splits;
+
+// A workspace holds an nbk_kv_splits for each request, and then partials: one row's sums, with
+// their row max and total.
 typedef struct nbk_partial_room {
-  int32_t most_splits;
-  // A request's partials start at the sum of these times its first token and its index.
-  int64_t per_token;
-  int64_t per_request;
-  int64_t partials;
+  int32_t most_segments;  // That a request sees.
+  int32_t partials;       // 0 if no request can be split.
+  int64_t splits_bytes;
 } nbk_partial_room;
 
-nbk_partial_room nbk_find_partial_room(const nbk_attention_plan *plan);
+enum { NBK_PARTIAL_ALIGNMENT = 128, NBK_MOST_PARTIAL_BYTES = 128 << 20 };
+
+// In a workspace of this size.
+nbk_partial_room nbk_find_partial_room(const nbk_attention_plan *plan, uint64_t bytes);
 uint64_t nbk_attention_workspace_bytes(const nbk_attention_plan *plan);
 
 NBK_END_C

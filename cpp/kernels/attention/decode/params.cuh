@@ -1,114 +1,118 @@
-// The decode kernel's arguments, its compiled configurations, and its shared memory.
+// The decode kernel's compiled configurations, and its shared memory.
 #ifndef CPP_KERNELS_ATTENTION_DECODE_PARAMS_CUH
 #define CPP_KERNELS_ATTENTION_DECODE_PARAMS_CUH
 
-#include <algorithm>
-#include "cpp/kernels/attention/params.cuh"
+#include "cpp/kernels/attention/kv_copy.cuh"
 #include "cpp/kernels/attention/tile_scheduler.cuh"
 
 namespace nbk::attention::decode {
 
-constexpr int kWarps = NBK_ATTENDING_WARPS;
-constexpr int kThreads = kWarps * kWarp;
-constexpr int kRowTile = NBK_TILE_OF_ROWS;
-constexpr int kWindowIters = 4;                      // The most in a prefetch window.
-constexpr int kWindowTokens = kWindowIters * kTile;  // Of one warp.
+constexpr int kRows = 16;
+constexpr int kMostGroups = 4;  // In a head,
+constexpr int kGroupUnit = 32;  // each a multiple of this: a piece of nibbles.
 
-struct Params : attention::Params {
-  int window_iters;
-  // In a warp's part of shared memory.
-  int quant_params_at[2];
-  int quant_params_step;  // From one group to the next.
-  int stages_at;
-  int warp_bytes;
+enum class Form {
+  kAny,
+  kGrouped,  // Also with groups in a head of nibbles.
+  // The usual decode step alone. Each jump over code that a call does not need is a miss in the
+  // i-cache, and a short call spends a third of its time on those.
+  kUsual,
 };
 
-// What each row's scores need.
-template <int kRows>
-struct RowParams {
-  float factors[kRows];  // From a dot product to a score. All scores are in base 2.
-  int positions[kRows];
-  float slopes[kRows];
-};
-
-// The start of a warp's part of shared memory. Its quant params follow, and then its stages.
-struct WarpStorage {
-  const uint8_t *addresses[2 * kWindowIters][2][kTile];  // Of K's and V's heads, for two windows.
-  float factors[2][kWindowTokens];                       // Left out for a cache of 16 bits.
-};
+// Whether a call suits Form::kUsual, with this codec in K and V.
+template <Codec kCodec>
+bool is_usual(const Params &params) {
+  constexpr Scaling kOfCodes = is_integer(kCodec) ? Scaling::kToken : Scaling::kHead;
+  constexpr Scaling kScaling = bits_of(kCodec) == 16 ? Scaling::kNone : kOfCodes;
+  const nbk_attention_plan &plan = params.plan;
+  return plan.tokens_each == 1 && plan.gqa_ratio <= kRows / 2 && !plan.mask_words &&
+         plan.q.part.format.dtype == NBK_BF16 && params.has_aligned_q && params.has_plain_table &&
+         !params.adjusts_scores && params.kv[0].scaling == kScaling &&
+         params.kv[1].scaling == kScaling &&
+         (is_integer(kCodec) ? params.has_half_groups : !plan.k.hadamard);
+}
 
 // One compiled kernel.
-template <int kHeadSize, int kTilesOfRows, Codec kKeyCodec, Codec kValueCodec, bool kHasGroups>
+template <int kHeadSize, Codec kKeyCodec, Codec kValueCodec, Form kForm>
 struct KernelConfig {
-  static constexpr int kThreads = decode::kThreads;
+  // With the largest heads, V is the start of K.
+  static constexpr bool kSharesStage = kHeadSize == NBK_LARGEST_KEY;
   static constexpr int kHead = kHeadSize;
-  static constexpr int kRowTiles = kTilesOfRows;
-  static constexpr int kRows = kRowTiles * kRowTile;
+  static constexpr int kValueHead = kSharesStage ? NBK_LARGEST_VALUE : kHead;
+  static constexpr int kTile = Shape<kHead, kValueHead>::kTile;
+  // More warps end a short call sooner. Fewer spend less on a tile, which codes need.
+  static constexpr int kWarps = kTile == 128 && bits_of(kKeyCodec) == 16 ? 8 : 4;
+  static constexpr int kWarpTokens = kTile / kWarps;
+  static constexpr int kWarpSteps = kWarpTokens / 16;
+  static constexpr int kSteps = kTile / 16;
   static constexpr Codec kKeys = kKeyCodec;
   static constexpr Codec kValues = kValueCodec;
-  static constexpr bool kIsGrouped = kHasGroups;
-  static constexpr bool kIsGeneral = kKeys == Codec::kAny;
+  static constexpr bool kIsGrouped = kForm == Form::kGrouped;
+  static constexpr bool kIsUsual = kForm == Form::kUsual;
   static constexpr bool kIsScaled = bits_of(kKeys) < 16;
+  static constexpr int kGroups = kIsGrouped ? kMostGroups : 1;
+  using Queries = Swizzled<kRows, 2 * kHead>;
+  using Keys = Swizzled<kTile, kHead * bits_of(kKeys) / 8>;
+  using Values = Swizzled<kTile, kHead * bits_of(kValues) / 8>;
 
-  static constexpr int kKeyOctets = kHead / kOctet / 4;  // That one lane has of a token.
-  static constexpr int kValueOctets = kHead / kOctet / 8;
-  static constexpr int kBlocksPerSm = kHead * kRowTiles <= 128 ? 2 : 1;
+  // Small tiles need two in flight to keep the memory busy, and have the room.
+  static constexpr bool kCopiesEarly = kSharesStage || Keys::kBytes <= 16 << 10;
+  static constexpr int kKeyStages = 1 + kCopiesEarly;
+  static constexpr int kValueStages = kSharesStage ? 1 : kKeyStages + 1;
+  // Four leave a thread 128 registers, and a spill of loaded scales would wait for their loads.
+  static constexpr bool kIsSmall = Keys::kBytes <= 8 << 10 && kHead <= 128 && !kIsGrouped;
+  static constexpr int kBlocksPerSm = kSharesStage ? 1 : (kIsSmall ? 4 : 2);
 
-  // The warps add up their accumulators in passes over this many rows, and octets of a lane.
-  static constexpr int kPassRows = kRowTiles > 1 && kIsScaled ? 8 : 4;
-  static constexpr int kPassOctets = kValueOctets < 2 ? kValueOctets : 2;
-  static constexpr int kSumsPitch = kPassOctets * 8 * kOctet * 4 + 16;
-
-  static constexpr int kQueryTileBytes = kRowTile * kHead * 2;
-
-  // The block's shared memory. Each warp's own part follows.
-  struct alignas(128) SharedStorage {
-    WorkTile work_tiles[kScheduledTiles];
-    RowParams<kRows> row_params;
-    uint4 queries[kIsGeneral ? 2 : kRowTiles][kQueryTileBytes / 16];
+  struct alignas(kLine) SharedStorage {
     union {
-      uint8_t sums[kWarps][kPassRows][kSumsPitch];
-      SchedulerStorage<kThreads> scheduler;
+      struct {
+        uint8_t keys[kKeyStages][Keys::kBytes];
+        uint8_t values[kValueStages][kSharesStage ? kLine : Values::kBytes];
+        uint8_t queries[Queries::kBytes];
+      } stages;
+      SchedulerStorage<kWarps> scheduler;
     };
+    WorkTile list[kListedTiles];
+    uint4 weights[kSteps][kWarp];  // Of each 16 tokens, as a fragment.
+    // From each warp, four warps together: each lane's sum of probabilities, each row's largest
+    // score, and the largest exponent of V's factors.
+    float4 totals[2][kWarps / 4][kWarp];
+    float4 maxes[kWarps / 4][kRows];
+    int4 tops[kWarps / 4][kRows];
+    float row_factors[kRows];
+    float factors[2][kTile];
+    uint32_t key_params[kGroups][is_integer(kKeys) ? kTile : 4];
+    // The zeros and relative scales of V's tokens, as pairs in the order of the weights.
+    uint16_t value_params[kValueStages][1 + kIsGrouped][kGroups][is_integer(kValues) ? kTile : 8];
   };
-  static constexpr int kWorkTilesAt = offsetof(SharedStorage, work_tiles);
-  static constexpr int kRowParamsAt = offsetof(SharedStorage, row_params);
-  static constexpr int kQueriesAt = offsetof(SharedStorage, queries);
-  static constexpr int kSumsAt = offsetof(SharedStorage, sums);
-  static constexpr int kSchedulerAt = offsetof(SharedStorage, scheduler);
-  static constexpr int kWarpsAt = sizeof(SharedStorage);
 
-  static constexpr int kFactorsAt = offsetof(WarpStorage, factors);
-  static constexpr int kQuantParamsAt = kIsScaled ? sizeof(WarpStorage) : kFactorsAt;
+  __device__ __forceinline__ static bool has_factors(const Params &params, int operand) {
+    return kIsUsual ? is_integer(kKeys)
+                    : kIsScaled && params.kv[operand].scaling == Scaling::kToken;
+  }
 
-  // A tile's K and then its V. The general kernel has no stages, and so fits on any card.
-  static constexpr int kKeyBytes = kTile * kHead * bits_of(kKeys) / 8;
-  static constexpr int kStageBytes =
-      kIsGeneral ? 0 : kKeyBytes + kTile * kHead * bits_of(kValues) / 8;
-  // 64 KB in flight for each multiprocessor keep the memory busy. More only leave less for L1.
-  static constexpr int kStages =
-      std::clamp(8192 / kBlocksPerSm / std::max(kStageBytes, 1), 1, kWindowIters);
-  // About as much as memory delivers while the kernel before this one ends.
-  static constexpr int kFirstTiles = !kIsGeneral && kStageBytes <= 4096 ? 2 : 1;
-  // Blocks with many work tiles start and end far apart, and the few that are running cannot keep
-  // the memory busy by their stages alone. So a batch of many prefetches more at its start, and
-  // this many tiles at its end. Smaller tiles are bound by their arithmetic.
-  static constexpr int kManyWorkTiles = 8;
-  static constexpr int kLastTiles = kStageBytes < 4096 ? 0 : 16384 / std::max(kStageBytes, 1);
-  static constexpr int kFirstTilesOfMany = std::max(kFirstTiles, std::min(kLastTiles, 2));
+  __device__ __forceinline__ static SharedStorage &storage() {
+    return shared<SharedStorage>(shared_memory());
+  }
+
+  template <class T>
+  __device__ __forceinline__ static uint32_t address_of(const T &member) {
+    return static_cast<uint32_t>(__cvta_generic_to_shared(&member));
+  }
 };
+
+__device__ __forceinline__ int warp() { return static_cast<int>(threadIdx.x / kWarp); }
 
 // A compiled kernel, for the host.
 struct CompiledKernel {
   Kernel<Params> kernel;
-  int rows;
   Codec keys;
   Codec values;
   bool is_grouped;
+  bool (*suits)(const Params &params);
   int blocks_per_sm;
-  int warps_at;
-  int quant_params_at;
-  int stages_bytes;
+  int threads;
+  int shared_bytes;
 };
 
 struct KernelList {
@@ -116,9 +120,12 @@ struct KernelList {
   const CompiledKernel *end;
 };
 
-// For heads of up to that size. The first that can run a call and fits the card is used.
+// For heads of up to that size. The first that can run a call is used.
 template <int kHead>
 KernelList compiled_kernels();
+
+template <>
+KernelList compiled_kernels<NBK_LARGEST_KEY>();
 
 }  // namespace nbk::attention::decode
 

@@ -1,13 +1,16 @@
-// The mma.sync attention, for any call on any card. It is fastest with few queries. See README.md.
+// The attention for few rows, on mma.sync. See README.md.
 #ifndef CPP_KERNELS_ATTENTION_DECODE_VARIANT_CUH
 #define CPP_KERNELS_ATTENTION_DECODE_VARIANT_CUH
 
-#include "cpp/kernels/attention/plan.h"
+#include "cpp/kernels/attention/params.cuh"
 #include "cpp/kernels/common/device/dispatch.cuh"
 
 namespace nbk::attention::decode {
 
-extern const Variant<nbk_attention_plan> kVariant;
+extern const Variant<attention::Params> kVariant;
+
+// That a request should have, for this kernel. It takes any number.
+int most_queries(const attention::Params &params);
 
 }  // namespace nbk::attention::decode
 

@@ -17,12 +17,15 @@ typedef struct nbk_cache_layout {
   nbk_strided data;
   nbk_strided scales;
   nbk_strided zero_points;
+  nbk_strided tail;
   int64_t pages;
   int64_t page_size;
   int64_t heads;
-  int64_t head_size;
-  int64_t group;  // From 1 to the head size.
+  int64_t head_size;  // With the tail.
+  int64_t data_size;  // Without.
+  int64_t group;      // From 1 to data_size.
   int64_t groups;
+  int32_t hadamard;  // The size of the rotation's blocks, or 0 for none.
   bool is_per_token;
 } nbk_cache_layout;
 
@@ -36,6 +39,14 @@ typedef struct nbk_cache_row {
 // Copies the caller's struct to `known`, checks it, and lists the views of `known`.
 nbk_status nbk_read_cache(nbk_operands *operands, const char *name, const nbk_cache *given,
                           bool is_written, nbk_cache *known, nbk_cache_layout *layout);
+
+// The same, but it refuses what only K may have: a rotation or a tail.
+nbk_status nbk_read_v_cache(nbk_operands *operands, const char *name, const nbk_cache *given,
+                            bool is_written, nbk_cache *known, nbk_cache_layout *layout);
+
+NBK_INLINE bool nbk_cache_has_tail(const nbk_cache_layout *cache) {
+  return cache->head_size > cache->data_size;
+}
 
 NBK_INLINE int64_t nbk_cache_position(const nbk_strided *array, nbk_cache_row row, int64_t index) {
   return nbk_row_start(array, row.page, row.token, row.head) + index * array->part.step;

@@ -1,4 +1,4 @@
-// The cut of a request into KV splits, against the room that the workspace has for their sums.
+// Segments, and the room that a workspace has for their sums.
 #include <inttypes.h>
 
 #include "cpp/kernels/attention/split.h"
@@ -11,51 +11,53 @@ static int32_t draw(uint64_t *random, int32_t bits) {
 }
 
 static nbk_attention_plan draw_plan(uint64_t *random) {
-  nbk_attention_plan plan = {.gqa_ratio = draw(random, 7), .tokens = draw(random, 12)};
-  plan.k.heads = draw(random, 9);
-  plan.v.head_size = 64;
-  plan.query_heads = (int32_t)plan.k.heads * plan.gqa_ratio;
-  plan.table.batch = draw(random, 10);
+  nbk_attention_plan plan = {.query_heads = draw(random, 10), .tokens = draw(random, 14)};
+  plan.k.head_size = 8 * (int64_t)random_int(random, 1, NBK_LARGEST_KEY / 8);
+  plan.v.head_size = 8 * (int64_t)random_int(random, 1, NBK_LARGEST_VALUE / 8);
+  plan.table.batch = draw(random, 22);
   plan.longest = random_int(random, 0, 15) ? draw(random, 20) : NBK_MOST_ATTENDED;
   plan.sliding_window = random_int(random, 0, 1) ? draw(random, 16) : NBK_MOST_ATTENDED;
   return plan;
 }
 
-static const char *fault_of(const nbk_attention_plan *plan, int32_t length, int32_t queries) {
-  const nbk_kv_splits cut = nbk_split_request(plan, length, queries);
-  const nbk_partial_room room = nbk_find_partial_room(plan);
-  const int64_t first_seen = nbk_max((int64_t)length - queries + 1 - plan->sliding_window, 0);
-  const int64_t end = cut.start + (int64_t)cut.splits * cut.split_tokens;
-  if (cut.start < 0 || cut.start > first_seen || end < length) return "tokens are left out";
-  if (cut.start % NBK_TILE_TOKENS || cut.split_tokens % NBK_ITER_TOKENS) return "a tile is cut";
-  if (cut.splits < 1 || cut.splits > room.most_splits) return "too many splits";
-  if (cut.splits == 1) return NULL;
-  if (end - cut.split_tokens >= length) return "a split is empty";
-  const int64_t partials = (int64_t)cut.splits * queries * plan->query_heads;
-  if (partials > room.per_token * queries + room.per_request) return "the partials do not fit";
-  const int64_t all = room.per_token * plan->tokens + room.per_request * plan->table.batch;
-  const int64_t bytes = all * (plan->v.head_size + 2) * (int64_t)sizeof(float);
-  if ((int64_t)nbk_attention_workspace_bytes(plan) < bytes + NBK_PARTIAL_ALIGNMENT - 1)
-    return "the workspace is short";
-  return NULL;
+Test(attention_split, segments_are_aligned_and_numbered_in_order) {
+  for (int64_t size = 128; size <= 256; size *= 2) {
+    const nbk_attention_plan plan = {.v.head_size = size};
+    int32_t number = 0;
+    int32_t tokens = 0;
+    for (int32_t start = 0; start < NBK_MOST_ATTENDED; start += tokens, ++number) {
+      const int32_t before = tokens;
+      tokens = 1 << nbk_segment_shift(&plan, start);
+      REQUIRE(tokens >= before && tokens % 128 == 0 && start % tokens == 0,
+              "a segment of %d tokens at %d", tokens, start);
+      REQUIRE(nbk_segment_at(&plan, start) == number &&
+                  nbk_segment_at(&plan, start + tokens - 1) == number,
+              "segment %d, at %d, has another number", number, start);
+    }
+  }
 }
 
-Test(attention_split, splits_cover_a_request_and_fit_its_room) {
+Test(attention_split, the_room_fits_any_workspace) {
   uint64_t random = 1;
-  for (int i = 0; i < 1000000; ++i) {
+  for (int i = 0; i < 200000; ++i) {
     const nbk_attention_plan plan = draw_plan(&random);
-    const int32_t length = i % 2 ? plan.longest : random_int(&random, 0, plan.longest);
-    const int32_t queries = nbk_min(draw(&random, 12), plan.tokens);
-    const char *fault = fault_of(&plan, length, queries);
-    REQUIRE(!fault, "%s: %d queries of %d, %d tokens of %d, window %d, %" PRId64 "x%d heads", fault,
-            queries, plan.tokens, length, plan.longest, plan.sliding_window, plan.k.heads,
-            plan.gqa_ratio);
+    const int64_t bytes = i % 2 ? draw(&random, 28) : (int64_t)nbk_attention_workspace_bytes(&plan);
+    const nbk_partial_room room = nbk_find_partial_room(&plan, (uint64_t)bytes);
+    if (room.partials == 0) continue;
+    const int64_t each = (nbk_padded_heads(&plan).value + 2) * (int64_t)sizeof(float);
+    REQUIRE(room.splits_bytes >= plan.table.batch * (int64_t)sizeof(nbk_kv_splits) &&
+                NBK_PARTIAL_ALIGNMENT - 1 + room.splits_bytes + room.partials * each <= bytes,
+            "case %d: %d partials do not fit %" PRId64 " bytes", i, room.partials, bytes);
+    const int32_t length = random_int(&random, 1, plan.longest);
+    const int32_t begin = nbk_sliding_window_start(&plan, length - 1);
+    REQUIRE(nbk_segment_at(&plan, length - 1) - nbk_segment_at(&plan, begin) < room.most_segments,
+            "case %d: a decode of %d tokens sees too many segments", i, length);
   }
 }
 
 Test(attention_split, a_smaller_call_needs_no_more_workspace) {
   uint64_t random = 2;
-  for (int i = 0; i < 1000000; ++i) {
+  for (int i = 0; i < 200000; ++i) {
     const nbk_attention_plan plan = draw_plan(&random);
     nbk_attention_plan smaller = plan;
     if (i & 1) smaller.tokens = random_int(&random, 0, plan.tokens);

@@ -16,17 +16,29 @@ __device__ __forceinline__ void cp_async_wait_all() {
   asm volatile("cp.async.wait_all;" ::: "memory");
 }
 
-__device__ __forceinline__ void cp_async_16_evict_first(uint32_t to, const void *from) {
-  asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2;" ::"r"(to), "l"(from),
+// These three write zeros, and read nothing, unless `is_read`.
+#define NBK_COPY_OR_ZEROS(hint, policy)                                         \
+  "{.reg .pred skips; setp.eq.b32 skips, %2, 0; cp.async.cg.shared.global" hint \
+  " [%0], [%1], 16, skips" policy ";}"
+
+__device__ __forceinline__ void cp_async_16(uint32_t to, const void *from, bool is_read) {
+  asm volatile(NBK_COPY_OR_ZEROS("", "")::"r"(to), "l"(from), "r"(int{is_read}) : "memory");
+}
+
+__device__ __forceinline__ void cp_async_16_evict_first(uint32_t to, const void *from,
+                                                        bool is_read) {
+  asm volatile(NBK_COPY_OR_ZEROS(".L2::cache_hint", ", %3")::"r"(to), "l"(from), "r"(int{is_read}),
                "l"(evict_first())
                : "memory");
 }
 
 // Also takes the rest of the 128-byte line to L2.
-__device__ __forceinline__ void cp_async_16_whole_line(uint32_t to, const void *from) {
-  asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16;" ::"r"(to), "l"(from)
+__device__ __forceinline__ void cp_async_16_whole_line(uint32_t to, const void *from,
+                                                       bool is_read) {
+  asm volatile(NBK_COPY_OR_ZEROS(".L2::128B", "")::"r"(to), "l"(from), "r"(int{is_read})
                : "memory");
 }
+#undef NBK_COPY_OR_ZEROS
 
 // Ends a group of this thread's copies.
 __device__ __forceinline__ void cp_async_commit() {

@@ -19,29 +19,11 @@ __device__ __forceinline__ uint64_t evict_first() {
 #endif
 }
 
-// For what the next kernel reads once and then discards. Otherwise it would stay in L2.
-__device__ __forceinline__ uint64_t evict_last() {
-  uint64_t policy;
-  asm("createpolicy.fractional.L2::evict_last.b64 %0;" : "=l"(policy));
-  return policy;
-}
-
 // Safe before the wait: L2 is coherent, so a line that an earlier kernel writes later is updated.
 __device__ __forceinline__ void prefetch([[maybe_unused]] const void *address) {
 #if __CUDA_ARCH__ >= 900
   asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 #endif
-}
-
-// Drops a line without writing it back. Reading it afterwards gives anything.
-__device__ __forceinline__ void discard_line(const void *address) {
-  asm volatile("discard.global.L2 [%0], 128;" ::"l"(address) : "memory");
-}
-
-__device__ __forceinline__ void store_with_policy(float *to, float4 values, uint64_t policy) {
-  asm volatile("st.global.L2::cache_hint.v4.f32 [%0], {%1, %2, %3, %4}, %5;" ::"l"(to),
-               "f"(values.x), "f"(values.y), "f"(values.z), "f"(values.w), "l"(policy)
-               : "memory");
 }
 
 }  // namespace nbk

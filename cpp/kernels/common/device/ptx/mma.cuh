@@ -34,10 +34,12 @@ __device__ __forceinline__ void ldmatrix_x4(uint32_t (&words)[4], uint32_t row) 
                : "memory");
 }
 
-// Of 8 x 8 halves, of which a lane has word lane % 4 of row lane / 4.
-__device__ __forceinline__ uint32_t movmatrix_transpose(uint32_t word) {
-  asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(word));
-  return word;
+// Of each, a lane gets half lane / 4 of rows 2 * (lane % 4) and the next.
+__device__ __forceinline__ void ldmatrix_x4_trans(uint32_t (&words)[4], uint32_t row) {
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
+               : "r"(row)
+               : "memory");
 }
 
 }  // namespace nbk

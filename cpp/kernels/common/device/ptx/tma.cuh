@@ -51,12 +51,27 @@ __device__ __forceinline__ void tma_load(uint32_t to, const nbk_tensor_map *map,
                : "memory");
 }
 
+__device__ __forceinline__ void tma_load(uint32_t to, const nbk_tensor_map *map, int4 at,
+                                         Mbarrier done) {
+  asm volatile(NBK_TENSOR_COPY("4d") " [%0], [%1, {%2, %3, %4, %5}], [%6];" ::"r"(to), "l"(map),
+               "r"(at.x), "r"(at.y), "r"(at.z), "r"(at.w), "r"(done.address)
+               : "memory");
+}
+
 // The same for what is read once.
 __device__ __forceinline__ void tma_load_once(uint32_t to, const nbk_tensor_map *map, int x, int y,
                                               Mbarrier done) {
   asm volatile(NBK_TENSOR_COPY("2d") ".L2::cache_hint [%0], [%1, {%2, %3}], [%4], %5;" ::"r"(to),
                "l"(map), "r"(x), "r"(y), "r"(done.address), "l"(evict_first())
                : "memory");
+}
+
+__device__ __forceinline__ void tma_load_once(uint32_t to, const nbk_tensor_map *map, int4 at,
+                                              Mbarrier done) {
+  asm volatile(
+      NBK_TENSOR_COPY("4d") ".L2::cache_hint [%0], [%1, {%2, %3, %4, %5}], [%6], %7;" ::"r"(to),
+      "l"(map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(at.w), "r"(done.address), "l"(evict_first())
+      : "memory");
 }
 #undef NBK_TENSOR_COPY
 

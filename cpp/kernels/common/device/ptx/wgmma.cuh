@@ -17,6 +17,12 @@ __device__ __forceinline__ uint64_t wgmma_descriptor(uint32_t address) {
   return kSwizzle128 | kEightRowsApart | (address & 0x3FFFF) >> 4;
 }
 
+// The same layout with N along each row and K down the rows, for a wgmma that transposes b. Each
+// further 64 of N are `panel_bytes` on. Add 16 rows for each instruction along K.
+__device__ __forceinline__ uint64_t wgmma_descriptor(uint32_t address, int panel_bytes) {
+  return wgmma_descriptor(address) | static_cast<uint64_t>(panel_bytes / 16) << 16;
+}
+
 // Before the first wgmma, and after any other write to a register that the next one uses.
 __device__ __forceinline__ void wgmma_fence() {
   asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
@@ -78,12 +84,12 @@ __device__ __forceinline__ void grow_registers() {
   "{.reg .pred p; setp.ne.b32 p, %" #flag ", 0; wgmma.mma_async.sync.aligned." shape ".f32." type \
   "." type " {" NBK_LIST##count "}, " operands ";}"
 
-#define NBK_FROM_REGISTERS(n, count, a0, a1, a2, a3, b0, flag, id, type)                       \
-  if constexpr (kCount == (count) && kFormat == (id)) {                                        \
-    asm volatile(NBK_WGMMA(flag, "m64n" #n "k16", type, count,                                 \
-                           "{%" #a0 ", %" #a1 ", %" #a2 ", %" #a3 "}, %" #b0 ", p, 1, 1, 0")   \
-                 : NBK_ACC##count(0)                                                           \
-                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "r"(int{accumulates})); \
+#define NBK_FROM_REGISTERS(n, count, a0, a1, a2, a3, b0, flag, id, type, turn)                    \
+  if constexpr (kCount == (count) && kFormat == (id) && kTransposesB == (turn)) {                 \
+    asm volatile(NBK_WGMMA(flag, "m64n" #n "k16", type, count,                                    \
+                           "{%" #a0 ", %" #a1 ", %" #a2 ", %" #a3 "}, %" #b0 ", p, 1, 1, " #turn) \
+                 : NBK_ACC##count(0)                                                              \
+                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "r"(int{accumulates}));    \
   }
 
 #define NBK_FROM_SHARED(n, count, a0, b0, flag, x, y, z, id, type, k, tail)                    \
@@ -96,12 +102,15 @@ __device__ __forceinline__ void grow_registers() {
 // Starts acc = a * b^T, plus acc if it `accumulates`, for a of 64 x 16 and b of 2 * kCount x 16, in
 // f16 or bf16. A warp has 16 rows of a, and of acc, in the fragments of mma_m16n8k16: acc[4 * i] to
 // acc[4 * i + 3] are for rows 8 * i to 8 * i + 7 of b. The bits are that instruction's too.
-template <nbk_dtype kFormat, int kCount>
+// With kTransposesB, shared memory holds b^T.
+template <nbk_dtype kFormat, int kTransposesB = 0, int kCount>
 __device__ __forceinline__ void wgmma(float (&acc)[kCount], const uint32_t (&a)[4], uint64_t b,
                                       bool accumulates) {
   static_assert(kCount == 8 || kCount == 16 || kCount == 32 || kCount == 64);
-  NBK_EACH_WIDTH(NBK_FROM_REGISTERS, NBK_F16, "f16")
-  NBK_EACH_WIDTH(NBK_FROM_REGISTERS, NBK_BF16, "bf16")
+  NBK_EACH_WIDTH(NBK_FROM_REGISTERS, NBK_F16, "f16", 0)
+  NBK_EACH_WIDTH(NBK_FROM_REGISTERS, NBK_BF16, "bf16", 0)
+  NBK_EACH_WIDTH(NBK_FROM_REGISTERS, NBK_F16, "f16", 1)
+  NBK_EACH_WIDTH(NBK_FROM_REGISTERS, NBK_BF16, "bf16", 1)
 }
 
 // The same with `a` in shared memory too. It also takes 32 columns of f8_e4m3, whose sums keep only

@@ -1,0 +1,182 @@
+// A consumer warp's way through its block's work tiles.
+#ifndef CPP_KERNELS_ATTENTION_TILED_CONSUMER_CUH
+#define CPP_KERNELS_ATTENTION_TILED_CONSUMER_CUH
+
+#include "cpp/kernels/attention/tiled/any_tile.cuh"
+#include "cpp/kernels/attention/tiled/plain_run.cuh"
+
+namespace nbk::attention::tiled {
+
+template <class Tile>
+class Consumer {
+ public:
+  __device__ __forceinline__ static void run(const Params &params) {
+    Cursor<Tile> cursor = {warp_index() - kProducerWarps, Ring<typename Tile::Shape>(0), {}};
+#pragma unroll 1
+    for (uint32_t parity = 0;; parity ^= 1) {
+      list_barriers(params).full().wait(parity);
+      const int listed = uniform(shared<Control>(control_at(params)).listed);
+      if (listed != 0 && listed != ~0) wait_for_earlier_kernels();
+      const uint32_t list_at = control_at(params, offsetof(Control, list));
+#pragma unroll 1
+      for (int i = 0; i < (listed < 0 ? ~listed : listed); ++i) {
+        const auto tile = TileWalk<kTile>::of(list_at + i * sizeof(WorkTile));
+        cursor.tile = {tile.work_at, uniform(tile.first), uniform(tile.end)};
+        Rows<Tile> rows;
+        Consumer(params, cursor, rows).attend();
+      }
+      if (listed < 0) break;
+      list_barriers(params).empty().arrive();
+    }
+  }
+
+  // The warps that meet over their queries.
+  static constexpr int kTeamWarps = Tile::kParts > 1 ? Tile::kWarps : Tile::kGroupWarps;
+  static constexpr int kTeams = Tile::kWarps / kTeamWarps;
+
+  __device__ __forceinline__ static Mbarrier team_barrier(const Params &params, int team) {
+    return {control_at(params, offsetof(Control, query_barriers)) + team * 8};
+  }
+
+ private:
+  static constexpr int kTile = Tile::kTile;
+  static constexpr int kQuads = Rows<Tile>::kCount / 4;
+  using Query = QueryRow<Cursor<Tile>::kRowWarps * kWarpRows, Tile::Shape::kKey>;
+
+  struct Place {
+    int row;
+    int column;
+    bool leads;
+
+    __device__ __forceinline__ static int offset(int pair) { return pair * 8; }
+  };
+
+  __device__ __forceinline__ Consumer(const Params &params, Cursor<Tile> &cursor, Rows<Tile> &rows)
+      : params_(params), at_(cursor), rows_(rows) {}
+
+  __device__ __forceinline__ void attend() {
+    const int group_row = at_.first_row() & -(Tile::kGroupWarps * kWarpRows);
+    if (group_row >= uniform(at_.tile.work().rows)) return pass();
+    load_queries();
+    float4 local[Tile::kHasSharedTotals ? 1 : kQuads];
+    const auto kept = [&](int i) -> float4 & {
+      // An index that the compiler does not know keeps the array out of the registers.
+      if (!Tile::kHasSharedTotals) return local[params_.zero + i];
+      return shared<float4>(shared_memory() + params_.totals_at +
+                            ((at_.warp * kQuads + i) * kWarp + lane_index()) * sizeof(float4));
+    };
+    const auto keep = [&](const OnlineSoftmax(&softmax)[2]) NBK_INLINE_LAMBDA {
+      rows_.totals.fold(params_, softmax, rows_.value_scale, rows_.sums, kept);
+      rows_.totals.keep(rows_.sums, kept);
+    };
+    rows_.totals.clear();
+    rows_.clear_sums();
+    rows_.restart_softmax(params_);
+#pragma unroll 1
+    for (bool is_last = false; !is_last; at_.tile.first += kTile) {
+      if (!run_plain(keep)) AnyTile<Tile>(params_, at_, rows_).run();
+      is_last = at_.tile.ends_work();
+      if (!is_last && at_.tile.first + kTile != segment_end(params_, at_.tile.first)) continue;
+      rows_.totals.fold(params_, rows_.softmax, rows_.value_scale, rows_.sums, kept);
+      if (!is_last && uniform(at_.tile.work().folds)) {
+        rows_.totals.keep(rows_.sums, kept);
+      } else {
+        const int pair = lane_index() % 4 * 2;
+        const Place place = {at_.first_row() + lane_index() / 4, at_.part() * Tile::kColumns + pair,
+                             at_.part() == 0 && pair == 0};
+        rows_.totals.write(params_, at_.tile.work(), at_.tile.first, rows_.sums, place);
+      }
+      rows_.clear_sums();
+      rows_.restart_softmax(params_);
+    }
+  }
+
+  // Returns whether it took any tiles.
+  template <class Keep>
+  __device__ __forceinline__ bool run_plain([[maybe_unused]] Keep keep) {
+    if constexpr (Tile::kOverlaps) {
+      if (!params_.is_simple || params_.shares_stage || params_.stages < 3) return false;
+      const WorkTile &work = at_.tile.work();
+      const int first = at_.tile.first;
+      const int last = work.folds ? at_.tile.end : min(at_.tile.end, segment_end(params_, first));
+      const int end = uniform(first >= work.plain_begin ? min(last, work.plain_end) : 0);
+      if (first + kTile > end) return false;
+      at_.ring.wait(params_);
+      if (!at_.ring.is_whole(params_)) return false;
+      if (params_.kv[0].is_bf16) {
+        PlainRun<Tile, NBK_BF16>(params_, at_, rows_).run(end, keep);
+      } else {
+        PlainRun<Tile, NBK_F16>(params_, at_, rows_).run(end, keep);
+      }
+    }
+    return Tile::kOverlaps;
+  }
+
+  // Lets a work tile's stages go by.
+  __device__ __forceinline__ void pass() {
+#pragma unroll 1
+    for (bool is_last = false; !is_last; at_.tile.first += kTile) {
+      is_last = at_.tile.ends_work();
+#pragma unroll 1
+      for (int operand = params_.shares_stage; operand < 2; ++operand) {
+        at_.ring.wait(params_);
+        at_.ring.release(params_);
+      }
+    }
+  }
+
+  // Each phase follows the one before, so the parities are constants.
+  __device__ __forceinline__ void meet_team(uint32_t parity) const {
+    __syncwarp();
+    if (kTeamWarps == 1) return;
+    const Mbarrier barrier = team_barrier(params_, kTeams > 1 ? at_.warp / kTeamWarps : 0);
+    barrier.arrive();
+    barrier.wait(parity);
+  }
+
+  __device__ __forceinline__ void load_queries() {
+    constexpr int kStep = Tile::kParts * kRowsAtOnce;
+    constexpr int kTurns = kWarpRows / kStep;
+    const WorkTile &work = at_.tile.work();
+    float (&factors)[kMostRows] = shared<Control>(control_at(params_)).row_factors;
+    const KvOperand &keys = params_.kv[0];
+    const uint32_t scales[] = {head_scale_bits(keys, work.head),
+                               head_scale_bits(params_.kv[1], work.head)};
+    const int first = at_.first_row() + lane_index() / kLinePieces + at_.part() * kRowsAtOnce;
+    const uint8_t *sources[kTurns];
+#pragma unroll
+    for (int i = 0; i < kTurns; ++i) sources[i] = query_source(params_, work, first + i * kStep);
+    meet_team(0);
+#pragma unroll
+    for (int i = 0; i < kTurns; ++i)
+      Query(shared_memory(), first + i * kStep).copy(params_, sources[i]);
+    cp_async_wait_all();
+    const bool is_as_given =
+        keys.is_bf16 ? params_.query_terms == 1
+                     : keys.codec == Codec::kF16 && params_.plan.q.part.format.dtype == NBK_F16;
+#pragma unroll 1
+    for (int index = first; index < first + kTurns * kStep && !is_as_given; index += kStep) {
+      const Query query(shared_memory(), index);
+      if (params_.query_terms > 1) query.split();
+      const float factor = query.fit(params_, keys.is_bf16 ? Codec::kBf16 : keys.codec);
+      if (lane_index() % kLinePieces == 0) factors[index] = factor;
+    }
+    Tile::fence();
+    meet_team(1);
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const float of_query =
+          is_as_given ? 1 : factors[at_.first_row() + half * 8 + lane_index() / 4];
+      rows_.factors[half] = row_factor(params_, of_query, head_scale(keys, scales[0]));
+    }
+    rows_.value_scale = head_scale(params_.kv[1], scales[1]);
+  }
+
+  const Params &params_;
+  Cursor<Tile> &at_;
+  Rows<Tile> &rows_;
+};
+
+}  // namespace nbk::attention::tiled
+
+#endif  // CPP_KERNELS_ATTENTION_TILED_CONSUMER_CUH
