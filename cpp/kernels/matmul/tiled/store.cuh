@@ -175,9 +175,10 @@ class Store {
         : end(tokens) {
 #pragma unroll
       for (int i = 0; i < kQuads; ++i) {
+        const int row = i * kStride;
         residuals[i].words[0] = residuals[i].words[1] = 0x80008000U;  // Adding -0 changes nothing.
-        if (params.residual.data && i * kStride < end)
-          residuals[i].load(own.from_ + i * kStride * params.residual.row_bytes);
+        if (params.residual.data && row < end)
+          residuals[i].load(own.from_ + row * params.residual.row_bytes);
       }
     }
 
@@ -193,7 +194,8 @@ class Store {
       }
 #pragma unroll
       for (int i = 0; i < kQuads; ++i) {
-        if (i * kStride < end) results[i].store(own.to_ + i * kStride * params.out.row_bytes);
+        const int row = i * kStride;
+        if (row < end) results[i].store(own.to_ + row * params.out.row_bytes);
       }
     }
   };
