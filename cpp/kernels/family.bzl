@@ -12,7 +12,7 @@ def _is_public(family, path):
     parts = [family] + path.split("/")
     return parts[-1] == parts[-2] + ".h"
 
-def kernel_family(name, plan_srcs = []):
+def kernel_family(name, plan_srcs = [], base = None, dependents = []):
     """Makes the public target <name>, which links this family's ops and no others.
 
     A header named after its folder, such as cast/cast.h, is an op's public contract. All others
@@ -22,10 +22,18 @@ def kernel_family(name, plan_srcs = []):
     Args:
       name: the family, and its folder.
       plan_srcs: the .c files that the .cu files call.
+      base: the family whose private code this one builds on, if any.
+      dependents: the families that build on this one.
     """
     headers = native.glob(["**/*.h"])
     public = [path for path in headers if _is_public(name, path)]
     tests = ["//tests:__subpackages__"]
+
+    friends = ["//cpp/kernels/%s:__pkg__" % family for family in dependents] or None
+
+    def of_base(target):
+        return ["//cpp/kernels/%s:%s" % (base, target)] if base else []
+
     c_library(
         name = name,
         visibility = ["//visibility:public"],
@@ -42,26 +50,29 @@ def kernel_family(name, plan_srcs = []):
         name = "host",
         srcs = native.glob(["**/*.c"], exclude = plan_srcs),
         copts = CPU_COPTS,
-        deps = [":plan", "//cpp/kernels/common:cpu"] +
+        visibility = friends,
+        deps = [":plan", "//cpp/kernels/common:cpu"] + of_base("host") +
                if_cuda([":cuda"], ["//cpp/kernels:no_cuda"]),
     )
     c_library(
         name = "plan",
         srcs = plan_srcs,
         hdrs = [path for path in headers if path not in public],
-        visibility = tests,
-        deps = [":headers", "//cpp/kernels/common:host"],
+        visibility = tests + (friends or []),
+        deps = [":headers", "//cpp/kernels/common:host"] + of_base("plan"),
     )
     cu_library(
         name = "device_headers",
         hdrs = native.glob(["**/*.cuh"], allow_empty = True),
-        deps = [":plan", "//cpp/kernels/common:device"],
+        visibility = friends,
+        deps = [":plan", "//cpp/kernels/common:device"] + of_base("device_headers"),
     )
     cu_library(
         name = "cuda",
         srcs = native.glob(["**/*.cu"], exclude = [folder + "/*" for folder in _VARIANTS]),
         parts = [":" + folder for folder in _VARIANTS],
-        deps = [":device_headers"],
+        visibility = friends,
+        deps = [":device_headers"] + of_base("cuda"),
     )
     for folder, archs in _VARIANTS.items():
         cu_library(

@@ -22,6 +22,7 @@ static const char *const causes[NBK_FAULT_END] = {
     [NBK_BAD_LENGTH] =
         "a length or indptr out of range (in CSR, a length counts the last page only)",
     [NBK_BAD_QUERY_START] = "query_starts outside q or out of order",
+    [NBK_BAD_EXPERT] = "an expert id past the last expert",
     [NBK_BAD_GROUP] = "a group index that is out of range, overfills a group or differs in a pair",
     [NBK_BAD_TABLE] = "a code table that does not ascend, or differs in a pair",
     [NBK_NAN_LOGIT] = "a logit that is NaN",

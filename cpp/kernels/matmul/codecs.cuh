@@ -43,6 +43,7 @@ __device__ __forceinline__ void build_table(const Params &params, int warps) {
 template <nbk_dtype kX, nbk_codec kCodec, bool kIsInOrder = false>
 class Codec {
  public:
+  static constexpr nbk_dtype kOperand = kX;
   static constexpr int kBits = nbk_codec_bits(kCodec);
   static constexpr int kChunks = (kBits == 16 ? NBK_TILE_K / 2 : NBK_TILE_K) / NBK_TILE;
   static constexpr int kChunksInWords = 16 / kBits;  // In the four words of one read.

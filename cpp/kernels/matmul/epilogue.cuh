@@ -96,13 +96,17 @@ __device__ __forceinline__ void load_affines(const Params &params, const Epilogu
 }
 
 // Out of line, since erfc is long.
-static __device__ __noinline__ Quad activate(nbk_activation activation, Quad values, Quad up) {
+static __device__ __noinline__ Quad activate(nbk_activation activation, float limit, Quad values,
+                                             Quad up) {
   const auto apply = [&](nbk_activation which) {
-    for (int i = 0; i < 4; ++i) values.of[i] = nbk_activate(which, values.of[i]) * up.of[i];
+    for (int i = 0; i < 4; ++i)
+      values.of[i] = nbk_activate_pair(which, limit, values.of[i], up.of[i]);
     return values;
   };
   // With no branch between them, the four exponentials overlap.
-  return activation == NBK_ACTIVATION_SILU ? apply(NBK_ACTIVATION_SILU) : apply(activation);
+  if (activation == NBK_ACTIVATION_SILU) return apply(NBK_ACTIVATION_SILU);
+  if (activation == NBK_ACTIVATION_SWIGLU_OAI) return apply(NBK_ACTIVATION_SWIGLU_OAI);
+  return apply(activation);
 }
 
 // Products and sums are kept apart, so that every kernel rounds alike.
@@ -127,7 +131,7 @@ __device__ __forceinline__ Quad finish_quad(const Params &params, Sums sums, Aff
     return values;
   Quad up = {1, 1, 1, 1};
   if (params.matrices > 1) up = product(1);
-  return activate(params.activation, values, up);
+  return activate(params.activation, params.limit, values, up);
 }
 
 __device__ __forceinline__ void add_residual(Quad &values, const Quad &residual) {

@@ -3,6 +3,7 @@
 #include <nibkern/kernels/matmul/matmul.h>
 #include <string.h>
 
+#include "cpp/kernels/common/host/activation_check.h"
 #include "cpp/kernels/matmul/fp8_schemes.h"
 #include "cpp/kernels/matmul/plan.h"
 
@@ -30,11 +31,10 @@ static bool is_same_scheme(const nbk_weight_desc *a, const nbk_weight_desc *b) {
          a->views.group_index.dtype == b->views.group_index.dtype;
 }
 
-static nbk_status check_options(const char *op, const nbk_matmul_options *options) {
-  if (options->activation < NBK_ACTIVATION_NONE || options->activation > NBK_ACTIVATION_GELU_TANH) {
-    return NBK_FAIL(NBK_INVALID, op, "options->activation is %d, which is no activation",
-                    options->activation);
-  }
+static nbk_status check_options(const char *op, nbk_matmul_options *options) {
+  NBK_TRY(nbk_check_activation(op, "options->activation", options->activation, options->up,
+                               &options->limit));
+  if (options->reserved) return NBK_FAIL(NBK_INVALID, op, "options->reserved must be 0");
   if (!(options->epsilon >= 0 && options->epsilon <= (options->norm ? FLT_MAX : 0))) {
     return NBK_FAIL(NBK_INVALID, op,
                     "options->epsilon is %g; it must be finite and not negative, and 0 without "
@@ -204,6 +204,7 @@ static nbk_status multiply(nbk_operands *operands, const nbk_exec *exec, const n
                           .norm = nbk_rows_of(known->norm),
                           .epsilon = known->epsilon,
                           .activation = known->activation,
+                          .limit = known->limit,
                           .matrices = self->matrices,
                           .bias = {nbk_rows_of(known->bias), nbk_rows_of(known->up_bias)},
                           .layout = self->descs[0].layout,

@@ -45,6 +45,8 @@ typedef struct nbk_matmul_options {
   const nbk_view *norm;     // [K]
   float epsilon;            // Finite and not negative; 0 without a norm.
   nbk_activation activation;
+  float limit;        // Of a gated pair. See activation.h.
+  uint32_t reserved;  // 0
 } nbk_matmul_options;
 
 // The workspace for any call with M up to `rows`. It may have any alignment and contents.

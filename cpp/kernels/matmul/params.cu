@@ -74,6 +74,7 @@ nbk_status make_params(const nbk_matmul_plan &plan, nbk_queue queue, int32_t arc
   params.is_packed = plan.matrix[0].packed_tiles != nullptr;
   params.is_signs = plan.matrix[0].quantized.is_signs;
   params.activation = plan.activation;
+  params.limit = plan.limit;
   params.input = RmsInput::of(plan.x, plan.norm, plan.columns, plan.epsilon);
   params.out = plan.out;
   params.residual = plan.residual;

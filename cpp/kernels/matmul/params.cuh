@@ -42,6 +42,7 @@ struct Params {
   bool scales_at_end;  // One for each row, in place: waiting for them would stall the start.
   bool is_signs;
   nbk_activation activation;
+  float limit;
   RmsInput input;
   nbk_rows out;
   nbk_rows residual;

@@ -25,6 +25,7 @@ typedef struct nbk_matmul_plan {
   nbk_rows norm;
   float epsilon;
   nbk_activation activation;
+  float limit;
   int32_t matrices;  // 2 with an `up`, which is the second.
   nbk_matrix matrix[2];
   nbk_rows bias[2];

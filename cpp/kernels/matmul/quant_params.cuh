@@ -177,6 +177,19 @@ class GroupQuantParams {
   int own_;
 };
 
+// For weights that reach the tensor cores at their full size.
+struct NoQuantParams {
+  static constexpr bool kIsFine = false;
+  static constexpr int kChunks = NBK_TILE_K / NBK_TILE;
+
+  __device__ __forceinline__ explicit NoQuantParams(const nbk_weight_layout &) {}
+  __device__ __forceinline__ static RowQuantParams read(uint32_t) { return {{1, 1}}; }
+  __device__ __forceinline__ static void read_zeros(uint32_t, int, uint32_t (&)[2]) {}
+  __device__ __forceinline__ static void read_scales(uint32_t, int, float2 (&scales)[1]) {
+    scales[0] = {1, 1};
+  }
+};
+
 template <class T>
 struct Type {
   using type = T;

@@ -10,9 +10,19 @@
 NBK_INLINE float nbk_activate(nbk_activation activation, float value) {
   if (activation == NBK_ACTIVATION_NONE) return value;
   if (activation == NBK_ACTIVATION_GELU) return 0.5F * value * erfcf(-0.70710678F * value);
-  const float slope =
-      activation == NBK_ACTIVATION_SILU ? 1.0F : 1.59576912F * (1.0F + 0.044715F * value * value);
+  if (activation == NBK_ACTIVATION_RELU2) return value < 0 ? 0.0F : value * value;
+  const float slope = activation == NBK_ACTIVATION_SILU ? 1.0F
+                      : activation == NBK_ACTIVATION_SWIGLU_OAI
+                          ? 1.702F
+                          : 1.59576912F * (1.0F + 0.044715F * value * value);
   return value / (1.0F + expf(-slope * value));
+}
+
+// `limit` is infinite if there is none. Comparisons keep a NaN, which fminf would drop.
+NBK_INLINE float nbk_activate_pair(nbk_activation activation, float limit, float gate, float up) {
+  gate = gate > limit ? limit : gate;
+  up = fabsf(up) > limit ? copysignf(limit, up) : up;
+  return nbk_activate(activation, gate) * (activation == NBK_ACTIVATION_SWIGLU_OAI ? up + 1 : up);
 }
 
 #endif  // CPP_KERNELS_COMMON_MATH_ACTIVATION_H

@@ -26,7 +26,7 @@ __global__ void __launch_bounds__(kThreads) gate_packets(const __grid_constant__
   const auto up = read_floats<kPacket>(plan.up, nbk_address_in(&plan.up, row, column), count);
 #pragma unroll
   for (int i = 0; i < kPacket; ++i)
-    values.of[i] = nbk_activate(plan.activation, values.of[i]) * up.of[i];
+    values.of[i] = nbk_activate_pair(plan.activation, plan.limit, values.of[i], up.of[i]);
   write_floats(plan.out, nbk_address_in(&plan.out, row, column), count, values,
                NBK_OVERFLOW_NONFINITE);
 }

@@ -1,5 +1,6 @@
 #include <nibkern/kernels/layers/gate/gate.h>
 
+#include "cpp/kernels/common/host/activation_check.h"
 #include "cpp/kernels/layers/gate/plan.h"
 
 enum { FIRST_OPTIONS_SIZE = 8 };
@@ -10,8 +11,7 @@ nbk_status nbk_gate(const nbk_exec *exec, const nbk_view *out, const nbk_view *g
   nbk_gate_options known;
   NBK_TRY(
       nbk_read_flagged(__func__, "options", options, FIRST_OPTIONS_SIZE, &known, sizeof known, 0));
-  if (activation < NBK_ACTIVATION_NONE || activation > NBK_ACTIVATION_GELU_TANH)
-    return NBK_FAIL(NBK_INVALID, __func__, "activation is %d, which is no activation", activation);
+  NBK_TRY(nbk_check_activation(__func__, "activation", activation, true, &known.limit));
   nbk_operands operands = {.op = __func__};
   NBK_TRY(nbk_add_operand(&operands, gate,
                           (nbk_role){NULL, "gate", NBK_HOLDS_FLOATS, 2, {-1, -1}, false}));
@@ -28,7 +28,7 @@ nbk_status nbk_gate(const nbk_exec *exec, const nbk_view *out, const nbk_view *g
   if (nbk_view_count(out) == 0) return NBK_OK;
 
   const nbk_gate_plan plan = {nbk_rows_of(out), nbk_rows_of(gate), nbk_rows_of(up), rows,
-                              columns,          activation};
+                              columns,          activation,        known.limit};
   if (context.on_gpu) return nbk_gate_cuda(&plan, &context);
   nbk_gate_cpu(&plan);
   return NBK_OK;

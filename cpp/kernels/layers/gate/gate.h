@@ -18,6 +18,7 @@ NBK_BEGIN_C
 typedef struct nbk_gate_options {
   uint32_t struct_size;  // sizeof(nbk_gate_options)
   uint32_t flags;        // None yet.
+  float limit;           // See activation.h.
 } nbk_gate_options;
 
 // `exec` and `options` may be NULL, for the defaults.

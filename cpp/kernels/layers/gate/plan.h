@@ -15,6 +15,7 @@ typedef struct nbk_gate_plan {
   int64_t rows;
   int64_t columns;
   nbk_activation activation;
+  float limit;
 } nbk_gate_plan;
 
 void nbk_gate_cpu(const nbk_gate_plan *plan);

@@ -110,8 +110,8 @@ static void finish(const nbk_matmul_plan *plan, block *self, int64_t token) {
   float *results = self->sums[0][token];
   for (int i = 0; i < plan->matrices; ++i) add(&plan->bias[i], 0, self, self->sums[i][token]);
   for (int64_t i = 0; i < self->rows.count; ++i) {
-    results[i] = nbk_activate(plan->activation, results[i]);
-    if (plan->matrices == 2) results[i] *= self->sums[1][token][i];
+    const float up = plan->matrices == 2 ? self->sums[1][token][i] : 1;
+    results[i] = nbk_activate_pair(plan->activation, plan->limit, results[i], up);
   }
   add(&plan->residual, self->tokens.first + token, self, results);
   store(&plan->out, self->tokens.first + token, self->rows, results);

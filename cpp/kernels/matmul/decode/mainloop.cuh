@@ -123,7 +123,7 @@ __device__ __forceinline__ void consume(const Params &params, const WorkTile &wo
 #if __CUDA_ARCH__ >= 890
     if (codec == NBK_CODEC_E4M3) return run_codec<kX, NBK_CODEC_E4M3>(params, work, warp, acc);
 #endif
-    mainloop<kX, NBK_CODEC_PLAIN, TileQuantParams<kX, false>>(params, work, warp, acc);
+    mainloop<kX, NBK_CODEC_PLAIN, NoQuantParams>(params, work, warp, acc);
   }
 }
 

@@ -34,16 +34,14 @@ __device__ __forceinline__ void add_scaled(float (&acc)[4], float2 scales,
   for (int i = 0; i < 4; ++i) acc[i] = fmaf(i < 2 ? scales.x : scales.y, unscaled[i], acc[i]);
 }
 
-// Packed tiles with one span.
-template <nbk_dtype kX, nbk_codec kCodec, int kTiles, int kOctets, bool kHasZeros>
-__device__ __forceinline__ void multiply(const nbk_weight_layout &, const Codec<kX, kCodec> &codec,
-                                         const TileQuantParams<kX, kHasZeros> &reader,
-                                         const Operands<kTiles, kOctets> &at,
-                                         Accumulators<kTiles, kOctets> &acc) {
+// Packed tiles with one scale for a row.
+template <class Codes, class Reader, int kTiles, int kOctets>
+__device__ __forceinline__ std::enable_if_t<!Reader::kIsFine> multiply(
+    const nbk_weight_layout &, const Codes &codec, const Reader &reader,
+    const Operands<kTiles, kOctets> &at, Accumulators<kTiles, kOctets> &acc) {
   RowQuantParams quant[kTiles];
 #pragma unroll
-  for (int i = 0; i < kTiles; ++i)
-    quant[i] = kCodec == NBK_CODEC_PLAIN ? RowQuantParams{{1, 1}} : reader.read(at.packed_tiles[i]);
+  for (int i = 0; i < kTiles; ++i) quant[i] = reader.read(at.packed_tiles[i]);
   Accumulators<kTiles, kOctets> unscaled;
   uint32_t words[kTiles][4];
 #pragma unroll
@@ -56,7 +54,8 @@ __device__ __forceinline__ void multiply(const nbk_weight_layout &, const Codec<
     for (int octet = 0; octet < kOctets; ++octet) {
       const uint2 x = at.chunk_of_x(octet, chunk);
 #pragma unroll
-      for (int i = 0; i < kTiles; ++i) mma_m16n8k16<kX>(unscaled.of[i][octet], pairs[i], x);
+      for (int i = 0; i < kTiles; ++i)
+        mma_m16n8k16<Codes::kOperand>(unscaled.of[i][octet], pairs[i], x);
     }
   }
 #pragma unroll

@@ -68,9 +68,18 @@ struct PackedTile {
   int32_t first_row;
   int32_t first_slot;
 
-  // -1 for padding.
+  __device__ bool is_packed(int row) const { return !plan.only.step || row / 8 == plan.only.half; }
+
+  // These two give -1 for padding.
+  __device__ int64_t source_row(int row) const {
+    const nbk_half_rows &only = plan.only;
+    if (!only.step) return first_row + row < plan.in.rows ? first_row + row : -1;
+    const int32_t index = first_row / 2 + row % 8;
+    return is_packed(row) && index < only.count ? only.first + int64_t{index} * only.step : -1;
+  }
+
   __device__ int32_t column(int row, int slot) const {
-    if (first_row + row >= plan.in.rows) return -1;
+    if (source_row(row) < 0) return -1;
     if (plan.out.column_of_slot) return plan.out.column_of_slot[first_slot + slot];
     return first_slot + slot < plan.in.axes[0].extent ? first_slot + slot : -1;
   }
@@ -80,40 +89,52 @@ struct PackedTile {
     if (from < 0) return 0;
     const nbk_part &codes = plan.in.parts[NBK_PART_CODES];
     const int64_t position =
-        codes.start + (first_row + row) * plan.in.axes[1].step[NBK_PART_CODES] + from * codes.step;
+        codes.start + source_row(row) * plan.in.axes[1].step[NBK_PART_CODES] + from * codes.step;
     return static_cast<uint32_t>(nbk_read_element(codes.data, position, codes.format.bits));
   }
 
+  // The other half shares the word, and another stream may be packing it.
+  __device__ void pack_nibbles(int row, int slot) const {
+    uint32_t word = 0;
+    uint32_t mask = 0;
+    for (const int which : {row, row + 8}) {
+      for (int i = 0; i < 4 && is_packed(which); ++i) {
+        const int shift = nibble_shift(plan.layout.codec, which, i);
+        word |= (code(which, slot + i) ^ plan.layout.code_bias) << shift;
+        mask |= 15U << shift;
+      }
+    }
+    auto *to = reinterpret_cast<uint32_t *>(bytes + nibble_word_offset(row, slot));
+    if (!plan.only.step) {
+      *to = word;
+      return;
+    }
+    atomicAnd(to, ~mask);
+    atomicOr(to, word);
+  }
+
   __device__ void pack_codes() const {
-    const nbk_weight_layout &layout = plan.layout;
     const auto row = static_cast<int>(threadIdx.x) / kWarp;
     const int slot = lane_index() * 4;
-    uint32_t word = 0;
+    const int bytes_each = nbk_codec_bits(plan.layout.codec) / 8;
+    if (bytes_each == 0) return pack_nibbles(row, slot);
     for (const int which : {row, row + 8}) {
-      if (nbk_codec_bits(layout.codec) == 4) {
-        for (int i = 0; i < 4; ++i)
-          word |= (code(which, slot + i) ^ layout.code_bias)
-                  << nibble_shift(layout.codec, which, i);
-        *reinterpret_cast<uint32_t *>(bytes + nibble_word_offset(row, slot)) = word;
-      } else {
-        const int bytes_each = nbk_codec_bits(layout.codec) / 8;
-        word = 0;
-        for (int i = 0; i < 4; i += bytes_each)
-          word |= code(which, (slot + i) / bytes_each) << 8 * i;
-        *reinterpret_cast<uint32_t *>(bytes + byte_offset(which, slot)) = word;
-      }
+      if (!is_packed(which)) continue;
+      uint32_t word = 0;
+      for (int i = 0; i < 4; i += bytes_each) word |= code(which, (slot + i) / bytes_each) << 8 * i;
+      *reinterpret_cast<uint32_t *>(bytes + byte_offset(which, slot)) = word;
     }
   }
 
   // Padding gets a code of zero, which is finite in every format.
   __device__ void pack_quant_param(int part, nbk_section section, int index) const {
-    if (!section.dtype) return;
-    const nbk_format format = nbk_format_of(section.dtype);
     const int row = row_of_quant_param(index);
+    if (!section.dtype || !is_packed(row)) return;
+    const nbk_format format = nbk_format_of(section.dtype);
     const int32_t from = column(row, index / NBK_TILE * plan.layout.span);
     uint32_t stored = 0;
     if (from >= 0) {
-      nbk_row place = nbk_row_at(&plan.in, first_row + row);
+      nbk_row place = nbk_row_at(&plan.in, source_row(row));
       nbk_advance(&place, &plan.in.axes[0], from, nbk_group_of_column(&plan.in, from));
       float value = read_part(&plan.in.parts[part], place.at[part]);
       if (part == NBK_PART_SCALES && plan.layout.offsets.dtype)

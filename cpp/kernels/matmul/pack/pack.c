@@ -90,7 +90,7 @@ nbk_status nbk_weight_pack(const nbk_exec *exec, nbk_weight *out, const nbk_view
   NBK_TRY(nbk_add_view(&operands, "buffer", buffer, true));
   NBK_TRY(check_buffer(__func__, buffer));
   quantized.parts[NBK_PART_PLAIN].name = NULL;
-  nbk_pack_plan plan;
+  nbk_pack_plan plan = {0};
   nbk_launch_context context;
   NBK_TRY(nbk_plan_quantized(&operands, exec, &quantized, 0, &plan.in, &context));
   NBK_TRY(take_buffer(&context, buffer, &desc));

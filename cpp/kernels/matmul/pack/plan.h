@@ -6,10 +6,20 @@
 
 NBK_BEGIN_C
 
+// Some rows of a matrix, for rows 0 to 7 of the packed tiles or for rows 8 to 15. A lane then has a
+// row of each half, which lets a stack of experts put a gate beside its up.
+typedef struct nbk_half_rows {
+  int32_t half;
+  int32_t first;
+  int32_t step;  // 0 packs all rows as they are.
+  int32_t count;
+} nbk_half_rows;
+
 typedef struct nbk_pack_plan {
   nbk_quantized_layout in;
   nbk_matrix out;
   nbk_weight_layout layout;
+  nbk_half_rows only;
 } nbk_pack_plan;
 
 // The CPU multiplies any quantized view, so its packing is a copy of each view.

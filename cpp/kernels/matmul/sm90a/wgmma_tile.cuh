@@ -18,6 +18,7 @@ struct WgmmaTile {
       kKind == Kind::kNibbles && kTokens <= NBK_MOST_SHARING_TOKENS ? 2 : 1;
   static constexpr int kStep = 4;
   static constexpr bool kHasClusters = true;
+  static constexpr bool kHasSplits = true;
   static constexpr bool kTakesAnyStrides = kKind == Kind::kFp8;
   using Sums = float[kTokens / 2];
 

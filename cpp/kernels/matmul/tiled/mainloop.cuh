@@ -87,9 +87,15 @@ class Mainloop {
   template <class Multiply>
   __device__ __forceinline__ static void for_each_k_tile(const Params &params, KRange range,
                                                          Sums &total, Multiply multiply) {
+    int left = range.k_tiles;
+    if constexpr (!Tile::kHasSplits) {
+      for (float &value : total) value = 0;
+#pragma unroll 1
+      while (left > 0) multiply(total, --left == 0);
+      return;
+    }
     // The one value that adding leaves every other as it is.
     for (float &value : total) value = -0.0F;
-    int left = range.k_tiles;
     const int end = takes_rounds<Tile>(params) ? range.first_split + 1 : params.config.splits;
 #pragma unroll 1
     for (int split = range.first_split; split < end; ++split) {
@@ -164,7 +170,7 @@ class Mainloop {
                                                         PipelineConsumer<Tile> &pipeline,
                                                         KRange range, Sums &total) {
     multiply_unscaled(params, pipeline, k_tiles_of(params, range.first_split), total);
-    if (takes_rounds<Tile>(params)) return;
+    if (!Tile::kHasSplits || takes_rounds<Tile>(params)) return;
 #pragma unroll 1
     for (int split = 1; split < params.config.splits; ++split) {
       Sums acc;
@@ -224,6 +230,7 @@ class Mainloop {
     });
   }
 
+ public:
   // A K tile goes in steps of a few chunks. While the tensor cores have one, the warp widens
   // the next, which after the last is the next stage's first.
   template <class Codes, class Reader>
@@ -281,6 +288,7 @@ class Mainloop {
     });
   }
 
+ private:
   // A tile of ones sums each group of x on the tensor cores.
   template <class Reader>
   __device__ __forceinline__ static void correct(const Reader &reader, float unit, uint32_t stage,

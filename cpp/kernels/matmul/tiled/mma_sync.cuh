@@ -14,6 +14,7 @@ struct MmaSyncTile {
   static constexpr int kBlocks = 1;  // That a multiprocessor has the registers for.
   static constexpr int kStep = 2;    // The most chunks that are widened at a time.
   static constexpr bool kHasClusters = false;
+  static constexpr bool kHasSplits = true;
   static constexpr bool kTakesAnyStrides = kKind == Kind::kFp8;
   using Sums = float[kTokens / 2];
 
