@@ -31,16 +31,25 @@ static bool is_same_scheme(const nbk_weight_desc *a, const nbk_weight_desc *b) {
          a->views.group_index.dtype == b->views.group_index.dtype;
 }
 
+nbk_status nbk_check_fused_epsilon(const char *op, float epsilon, bool has_norm) {
+  if (epsilon >= 0 && epsilon <= (has_norm ? FLT_MAX : 0)) return NBK_OK;
+  return NBK_FAIL(NBK_INVALID, op,
+                  "options->epsilon is %g; it must be finite and not negative, and 0 without "
+                  "options->norm",
+                  (double)epsilon);
+}
+
+nbk_status nbk_check_x_format(const char *op, nbk_dtype x, const char *name, nbk_dtype codes) {
+  if (nbk_dtype_bits(codes) != 16 || codes == x) return NBK_OK;
+  return NBK_FAIL(NBK_UNSUPPORTED, op, "x is %s and %s is %s; cast one to the other's format",
+                  nbk_dtype_name(x), name, nbk_dtype_name(codes));
+}
+
 static nbk_status check_options(const char *op, nbk_matmul_options *options) {
   NBK_TRY(nbk_check_activation(op, "options->activation", options->activation, options->up,
                                &options->limit));
   if (options->reserved) return NBK_FAIL(NBK_INVALID, op, "options->reserved must be 0");
-  if (!(options->epsilon >= 0 && options->epsilon <= (options->norm ? FLT_MAX : 0))) {
-    return NBK_FAIL(NBK_INVALID, op,
-                    "options->epsilon is %g; it must be finite and not negative, and 0 without "
-                    "options->norm",
-                    (double)options->epsilon);
-  }
+  NBK_TRY(nbk_check_fused_epsilon(op, options->epsilon, options->norm));
   if (options->up_bias && !options->up)
     return NBK_FAIL(NBK_INVALID, op, "there is an options->up_bias, but no options->up");
   return NBK_OK;
@@ -107,11 +116,8 @@ static nbk_status add_operands(nbk_operands *operands, const request *self,
   }
   for (int i = 0; i < self->matrices; ++i)
     NBK_TRY(nbk_add_weight(operands, weight_names[i], &self->descs[i]));
-  const nbk_dtype codes = self->descs[0].layout.codes;
-  if (nbk_dtype_bits(codes) != 16 || codes == views[X].view->dtype) return NBK_OK;
-  return NBK_FAIL(NBK_UNSUPPORTED, operands->op,
-                  "x is %s and weight is %s; cast one to the other's format",
-                  nbk_dtype_name(views[X].view->dtype), nbk_dtype_name(codes));
+  return nbk_check_x_format(operands->op, views[X].view->dtype, weight_names[0],
+                            self->descs[0].layout.codes);
 }
 
 // Finds N, which in a batch is one matrix's share of the weight's rows.

@@ -61,6 +61,10 @@ static inline nbk_matmul_plan nbk_batch_entry(const nbk_matmul_plan *plan, int32
   return entry;
 }
 
+// Checks that the ops which build on the matmul share. `codes` is the format of the weight `name`.
+nbk_status nbk_check_fused_epsilon(const char *op, float epsilon, bool has_norm);
+nbk_status nbk_check_x_format(const char *op, nbk_dtype x, const char *name, nbk_dtype codes);
+
 // Refuses a pair whose tables or group indices differ.
 nbk_status nbk_matmul_cpu(const char *op, const nbk_matmul_plan *plan);
 

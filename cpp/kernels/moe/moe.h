@@ -8,21 +8,23 @@
 // absent is left out. The norm, the activations and `limit` are those of nbk_matmul.
 //
 // Shapes     x is [T, K], out [T, N], ids and weights [T, k], for any T and k up to 64. `up` has
-//            matrices of [W, K], and `down` as many of [N, W].
+//            matrices of [W, K], and `down` as many of [N, W]. For k = 0, ids and weights may be
+//            NULL.
 // Formats    x is f16 or bf16, and stacks that are not quantized are the same. ids are i32 or i64.
 //            `out`, `weights` and each optional view is f16, bf16 or f32.
 // Ids        A negative id is padding, and is skipped with its weight. So is the id of an expert
 //            that another rank holds. A token may name an expert more than once. An id of
-//            `all_experts` or more is a fault (see exec.h): with a status word it is skipped.
-// Stacks     All matrices of a stack must have equal tables, and an expert's gate and up equal
-// group
-//            indices. The CPU refuses others. On a GPU they are a fault, and give NaN to the tokens
-//            that take those experts.
+//            `all_experts` or more is a fault (see exec.h). With a status word it is skipped, and
+//            without one a GPU makes the token's row NaN.
+// Stacks     All tables of a stack must equal its first, and an expert's gate and up must have
+//            equal group indices. If a token takes an expert that breaks this, the CPU refuses the
+//            call. On a GPU it is a fault, and that token's row is NaN.
 // Precision  As nbk_matmul's, with h rounded to x's format. y and the sum are f32.
 // Same bits  A row of `out` depends on that token's x, ids, weights, shared gate and residual only.
 // Strides    Any, and any alignment. `out` overlaps nothing, but may be exactly the residual, x or
 //            both.
-// Workspace  Needed on a GPU. It grows with T * (k + shared_experts), until that is 65,536.
+// Workspace  Needed on the CPU too. It grows with T * (k + shared_experts), until that is 65,536 on
+//            a GPU or 2,048 on the CPU.
 #ifndef NIBKERN_KERNELS_MOE_MOE_H
 #define NIBKERN_KERNELS_MOE_MOE_H
 

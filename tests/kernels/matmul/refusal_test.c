@@ -23,7 +23,7 @@ static void reset(void) {
   residual = call.residual.view;
   weight = call.weights[0].weight;
   up = call.weights[1].weight;
-  options = (nbk_matmul_options){sizeof options, 0, &bias, &residual, &up, &up_bias, &norm, 0, 0};
+  options = (nbk_matmul_options){sizeof options, 0, &bias, &residual, &up, &up_bias, .norm = &norm};
 }
 
 static void set_up(const char *scheme) {

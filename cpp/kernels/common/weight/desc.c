@@ -2,19 +2,9 @@
 
 #include <string.h>
 
-// The desc fills the words before the last, which is a checksum of everything.
-enum { SEAL = sizeof((nbk_weight *)0)->opaque / sizeof(uint64_t) - 1 };
-_Static_assert(sizeof(nbk_weight_desc) <= SEAL * sizeof(uint64_t), "the desc must fit");
+#include "cpp/kernels/common/weight/seal.h"
 
-// Each step is one-to-one, so no change to a single word goes unseen. Starting from an address in
-// the library keeps out most weights that another process wrote down.
-static uint64_t checksum(const nbk_weight *weight) {
-  static const uint64_t multiplier = 0x9E3779B97F4A7C15;
-  uint64_t sum = ((uintptr_t)&multiplier ^ (uint64_t)weight->rows) * multiplier;
-  sum = (sum ^ (uint64_t)weight->columns) * multiplier;
-  for (int i = 0; i < SEAL; ++i) sum = ((sum << 31 | sum >> 33) ^ weight->opaque[i]) * multiplier;
-  return sum;
-}
+_Static_assert(NBK_FITS_HANDLE(nbk_weight, nbk_weight_desc), "the desc must fit");
 
 nbk_status nbk_init_weight_desc(const char *op, const nbk_quantized *in, bool in_place,
                                 nbk_weight_desc *desc) {
@@ -30,20 +20,18 @@ nbk_status nbk_init_weight_desc(const char *op, const nbk_quantized *in, bool in
 
 void nbk_seal_weight(nbk_weight *weight, const nbk_weight_desc *desc) {
   *weight = (nbk_weight){desc->views.codes.shape[0], desc->views.codes.shape[1], {0}};
-  memcpy(weight->opaque, desc, sizeof *desc);
-  weight->opaque[SEAL] = checksum(weight);
+  nbk_seal(weight, offsetof(nbk_weight, opaque), desc, sizeof *desc);
 }
 
 nbk_status nbk_open_weight(const char *op, const char *name, const nbk_weight *weight,
                            nbk_weight_desc *desc) {
   if (!weight) return NBK_FAIL(NBK_INVALID, op, "%s is NULL", name);
-  if (weight->opaque[SEAL] != checksum(weight)) {
+  if (!nbk_unseal(weight, offsetof(nbk_weight, opaque), desc, sizeof *desc)) {
     return NBK_FAIL(NBK_INVALID, op,
                     "%s was changed, or not made by nbk_weight_init, nbk_weight_init_quantized or "
                     "nbk_weight_pack in this process",
                     name);
   }
-  memcpy(desc, weight->opaque, sizeof *desc);
   return NBK_OK;
 }
 

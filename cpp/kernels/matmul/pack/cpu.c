@@ -8,21 +8,20 @@
 
 enum { GROUPS_AT_ONCE = 1024, LINE = 64, CHUNK = 512 };
 
-// A copy of `view` at `data`, and its size. Rows of sub-byte elements each start a byte.
-static int64_t place(nbk_view *copy, const nbk_view *view, void *data) {
+// Moves `view` to `data`, and returns its size. Rows of sub-byte elements each start a byte.
+static int64_t place(nbk_view *view, void *data) {
   const int32_t bits = nbk_dtype_bits(view->dtype);
-  *copy = *view;
-  copy->data = data;
-  copy->offset = 0;
+  view->data = data;
+  view->offset = 0;
   int64_t count = 1;
   for (int32_t axis = view->rank - 1; axis >= 0; --axis) {
-    copy->strides[axis] = count;
+    view->strides[axis] = count;
     count = nbk_round_up(count * view->shape[axis], 8 / nbk_gcd(bits, 8));
   }
   return nbk_round_up(count * bits / 8, LINE);
 }
 
-static void copy_codes(const nbk_view *to, const nbk_view *from) {
+void nbk_cpu_copy_codes(const nbk_view *to, const nbk_view *from) {
   if (nbk_view_count(from) == 0) return;
   const int32_t bits = nbk_dtype_bits(from->dtype);
   nbk_walk rows = nbk_walk_of(to, from);
@@ -43,14 +42,25 @@ static void copy_codes(const nbk_view *to, const nbk_view *from) {
 int64_t nbk_cpu_packed_bytes(const nbk_quantized *in) {
   int64_t bytes = 0;
   for (int i = NBK_PART_CODES; i < NBK_PARTS; ++i) {
-    nbk_view copy;
-    if (nbk_view_of_part(in, i)->dtype) bytes += place(&copy, nbk_view_of_part(in, i), NULL);
+    nbk_view copy = *nbk_view_of_part(in, i);
+    if (copy.dtype) bytes += place(&copy, NULL);
   }
   return bytes;
 }
 
+void nbk_cpu_place_views(nbk_weight_desc *desc) {
+  uint8_t *next = desc->buffer.data;
+  for (int i = NBK_PART_CODES; i < NBK_PARTS; ++i) {
+    nbk_view *view = (nbk_view *)nbk_view_of_part(&desc->views, i);
+    if (!view->dtype) continue;
+    next += place(view, next);
+    view->device = desc->buffer.device;
+  }
+}
+
 // The CPU could multiply such a matrix, but what works here should work on a GPU.
-static nbk_status check_group_sizes(const char *op, const nbk_quantized_layout *in) {
+nbk_status nbk_check_group_sizes(const char *op, const nbk_quantized_layout *in) {
+  if (!in->parts[NBK_PART_GROUP_INDEX].data) return NBK_OK;
   const nbk_grouped_axis *columns = &in->axes[0];
   for (int64_t first = 0; first < columns->groups; first += GROUPS_AT_ONCE) {
     int64_t sizes[GROUPS_AT_ONCE] = {0};
@@ -68,15 +78,12 @@ static nbk_status check_group_sizes(const char *op, const nbk_quantized_layout *
 }
 
 nbk_status nbk_pack_cpu(const char *op, const nbk_quantized_layout *in, nbk_weight_desc *desc) {
-  if (in->parts[NBK_PART_GROUP_INDEX].data) NBK_TRY(check_group_sizes(op, in));
-  uint8_t *next = desc->buffer.data;
+  NBK_TRY(nbk_check_group_sizes(op, in));
+  const nbk_quantized given = desc->views;
+  nbk_cpu_place_views(desc);
   for (int i = NBK_PART_CODES; i < NBK_PARTS; ++i) {
-    nbk_view *copy = (nbk_view *)nbk_view_of_part(&desc->views, i);
-    const nbk_view view = *copy;
-    if (!view.dtype) continue;
-    next += place(copy, &view, next);
-    copy->device = desc->buffer.device;
-    copy_codes(copy, &view);
+    const nbk_view *view = nbk_view_of_part(&given, i);
+    if (view->dtype) nbk_cpu_copy_codes(nbk_view_of_part(&desc->views, i), view);
   }
   return NBK_OK;
 }

@@ -36,25 +36,20 @@ nbk_status nbk_weight_packed_size(uint64_t *bytes, const nbk_quantized *in, nbk_
   return NBK_OK;
 }
 
-static nbk_status check_buffer(const char *op, const nbk_view *buffer) {
-  if (buffer->dtype != NBK_U8 || !nbk_view_is_contiguous(buffer)) {
-    return NBK_FAIL(NBK_INVALID, op, "buffer is %s with strides %s, and must be contiguous u8",
-                    nbk_dtype_name(buffer->dtype),
-                    nbk_list_text(buffer->strides, buffer->rank).text);
-  }
-  return NBK_OK;
+nbk_status nbk_check_buffer(const char *op, const nbk_view *buffer) {
+  if (buffer->dtype == NBK_U8 && nbk_view_is_contiguous(buffer)) return NBK_OK;
+  return NBK_FAIL(NBK_INVALID, op, "buffer is %s with strides %s, and must be contiguous u8",
+                  nbk_dtype_name(buffer->dtype), nbk_list_text(buffer->strides, buffer->rank).text);
 }
 
-static nbk_status take_buffer(const nbk_launch_context *context, const nbk_view *buffer,
-                              nbk_weight_desc *desc) {
-  const int64_t bytes = packed_bytes(desc, context->on_gpu);
+nbk_status nbk_take_buffer(const char *op, const char *what, const nbk_view *buffer, int64_t bytes,
+                           bool on_gpu, nbk_weight_desc *desc) {
   if (nbk_view_count(buffer) < bytes + NBK_BUFFER_ALIGNMENT) {
-    return NBK_FAIL(NBK_INVALID, context->queue.op,
-                    "buffer has %" PRId64 " bytes, and this matrix needs %" PRId64,
-                    nbk_view_count(buffer), bytes + NBK_BUFFER_ALIGNMENT);
+    return NBK_FAIL(NBK_INVALID, op, "buffer has %" PRId64 " bytes, and this %s needs %" PRId64,
+                    nbk_view_count(buffer), what, bytes + NBK_BUFFER_ALIGNMENT);
   }
   uint8_t *first = (uint8_t *)buffer->data + buffer->offset;
-  desc->home = context->on_gpu ? NBK_HOME_GPU_BUFFER : NBK_HOME_CPU_BUFFER;
+  desc->home = on_gpu ? NBK_HOME_GPU_BUFFER : NBK_HOME_CPU_BUFFER;
   return nbk_view_init(&desc->buffer, first + -(uintptr_t)first % NBK_BUFFER_ALIGNMENT, NBK_U8,
                        buffer->device, 1, &bytes, NULL);
 }
@@ -88,12 +83,13 @@ nbk_status nbk_weight_pack(const nbk_exec *exec, nbk_weight *out, const nbk_view
   NBK_TRY(begin_packing(__func__, in, options, &quantized, &desc));
   nbk_operands operands = {.op = __func__};
   NBK_TRY(nbk_add_view(&operands, "buffer", buffer, true));
-  NBK_TRY(check_buffer(__func__, buffer));
+  NBK_TRY(nbk_check_buffer(__func__, buffer));
   quantized.parts[NBK_PART_PLAIN].name = NULL;
   nbk_pack_plan plan = {0};
   nbk_launch_context context;
   NBK_TRY(nbk_plan_quantized(&operands, exec, &quantized, 0, &plan.in, &context));
-  NBK_TRY(take_buffer(&context, buffer, &desc));
+  NBK_TRY(nbk_take_buffer(__func__, "matrix", buffer, packed_bytes(&desc, context.on_gpu),
+                          context.on_gpu, &desc));
   NBK_TRY(context.on_gpu ? pack_on_gpu(&context, &plan, &desc)
                          : nbk_pack_cpu(__func__, &plan.in, &desc));
   nbk_seal_weight(out, &desc);

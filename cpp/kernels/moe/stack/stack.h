@@ -11,9 +11,9 @@ NBK_BEGIN_C
 // borrows its buffer, may be copied, and holds only in the process that made it. This layout is
 // frozen.
 typedef struct nbk_stack {
-  int64_t experts;  // E, up to 1,088: 1,024 routed and 64 shared
-  int64_t rows;     // N, of one matrix
-  int64_t columns;  // K
+  int64_t experts;  // E, from 1 to 1,088: 1,024 routed and 64 shared
+  int64_t rows;     // N, of one matrix, from 1 to 2^29
+  int64_t columns;  // K, likewise
   uint64_t opaque[253];
 } nbk_stack;
 
@@ -49,7 +49,7 @@ NBK_API nbk_status nbk_stack_init(nbk_stack *out, const nbk_view *buffer, int64_
 //
 // Shapes     [rows, K] for expert `first`, or [n, rows, K] for n experts from there on.
 // Formats    Any that nbk_weight_pack takes, with the same formats, parts and groups along K in
-//            every call. Each matrix keeps its own tensor scale and group index.
+//            every call. Each matrix keeps the tensor scale and group index of its own call.
 // Workspace  None.
 NBK_API nbk_status nbk_stack_pack(const nbk_exec *exec, const nbk_stack *stack, int64_t first,
                                   const nbk_quantized *in, const nbk_stack_options *options);
