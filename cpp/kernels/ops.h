@@ -19,6 +19,7 @@
 #include <nibkern/kernels/matmul/matmul.h>
 #include <nibkern/kernels/matmul/pack/pack.h>
 #include <nibkern/kernels/moe/moe.h>
+#include <nibkern/kernels/moe/route/route.h>
 #include <nibkern/kernels/moe/stack/stack.h>
 #include <nibkern/kernels/sampling/argmax/argmax.h>
 #include <nibkern/kernels/sampling/sample/sample.h>

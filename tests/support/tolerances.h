@@ -55,6 +55,12 @@
 #define SAMPLE_EPSILONS 28
 #define SAMPLE_MASS_STEP 0x1p-32
 
+// The relative error of a routing weight, in f32 epsilons. A score costs 4, and so does each term
+// of the sum that divides it. A GPU rounds that sum 36 times by half of one, and the quotient and
+// the two scales cost 3. A softmax also rounds each logit's distance from the peak, by up to
+// `spread`.
+#define ROUTE_EPSILONS(spread) (29 + (spread))
+
 // The error of attention's q . k, in f32 epsilons of the sum of its terms' magnitudes, which may
 // all have one sign. The CPU rounds by half an epsilon in each of size / 8 additions to a lane, and
 // eight more times to decode, multiply, join the lanes and scale. A tensor core truncates 16

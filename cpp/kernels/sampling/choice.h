@@ -1,10 +1,11 @@
-// The choice of one token from each row of logits, and the order of logits on both back ends.
+// The choice of one token from each row of logits, on both back ends.
 #ifndef CPP_KERNELS_SAMPLING_CHOICE_H
 #define CPP_KERNELS_SAMPLING_CHOICE_H
 
 #include <math.h>
 
 #include "cpp/kernels/common/host/operands.h"
+#include "cpp/kernels/common/math/logit_key.h"
 #include "cpp/kernels/common/math/row_floats.h"
 
 NBK_BEGIN_C
@@ -22,17 +23,6 @@ typedef struct nbk_choice {
 // Checks and lists both views.
 nbk_status nbk_add_choice(nbk_operands *operands, const nbk_view *out, const nbk_view *logits,
                           nbk_choice *choice);
-
-// Keys are ordered as their logits are, with both zeros equal and NaN as -infinity. They end in as
-// many zero bits as the logit does.
-NBK_INLINE uint32_t nbk_key_of(float logit) {
-  const uint32_t bits = nbk_f32_bits(logit != logit ? -INFINITY : logit);
-  return bits >> 31 ? 0U - bits : bits + 0x80000000U;
-}
-
-NBK_INLINE float nbk_logit_of(uint32_t key) {
-  return nbk_f32_from_bits(key >> 31 ? key - 0x80000000U : 0U - key);
-}
 
 // The greatest rank is that of the first of the greatest logits. None is 0.
 NBK_INLINE uint64_t nbk_rank_of(float logit, int32_t token) {

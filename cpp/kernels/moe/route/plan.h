@@ -1,0 +1,39 @@
+// A validated routing whose outputs have elements, as both back ends take it.
+#ifndef CPP_KERNELS_MOE_ROUTE_PLAN_H
+#define CPP_KERNELS_MOE_ROUTE_PLAN_H
+
+#include <nibkern/kernels/moe/route/route.h>
+
+#include "cpp/kernels/common/host/context.h"
+#include "cpp/kernels/common/host/rows.h"
+
+NBK_BEGIN_C
+
+enum { NBK_ROUTE_MOST_EXPERTS = 1024, NBK_ROUTE_MOST_CHOICES = 64 };
+
+typedef struct nbk_route_plan {
+  nbk_rows logits;
+  nbk_rows ids;
+  nbk_rows weights;
+  nbk_rows selection_bias;  // One row.
+  nbk_rows expert_scales;   // One row.
+  int64_t tokens;
+  int32_t experts;
+  int32_t choices;
+  int32_t groups;  // 0 if none is left out.
+  int32_t kept_groups;
+  nbk_route_score score;
+  float scale;
+  bool renormalises;
+  bool sums_best_two;
+  bool has_given_ids;
+  nbk_faults faults;
+} nbk_route_plan;
+
+void nbk_route_cpu(const nbk_route_plan *plan);
+nbk_status nbk_route_cuda(const nbk_route_plan *plan, const nbk_launch_context *context);
+nbk_status nbk_route_cuda_load(nbk_queue queue);
+
+NBK_END_C
+
+#endif  // CPP_KERNELS_MOE_ROUTE_PLAN_H
