@@ -1,6 +1,7 @@
 // Prepares x once, where every block of the matmul doing so would cost more than a launch.
 #include <nibkern/types/arithmetic.h>
 
+#include "cpp/kernels/matmul/gathered_piece.cuh"
 #include "cpp/kernels/matmul/params.cuh"
 
 namespace nbk::matmul {
@@ -15,33 +16,6 @@ struct Preparation {
   const int32_t *column_of_slot[2];  // Of both matrices, or twice of the one.
   nbk_faults faults;
 };
-
-template <nbk_dtype kX>
-__device__ __forceinline__ uint4 gathered_piece(const Preparation &params, int64_t token, int slot,
-                                                float inverse) {
-  const RmsInput &input = params.input;
-  Packet<32, kPiece> columns[2];
-  for (int i = 0; i < 2; ++i) columns[i].load(params.column_of_slot[i] + slot);
-  Piece values;
-  Piece weights;
-  bool differs = false;
-  int count = 0;  // A group's padding is its last slots.
-#pragma unroll
-  for (int i = 0; i < kPiece; ++i) {
-    const auto column = static_cast<int32_t>(columns[0].words[i]);
-    differs |= columns[0].words[i] != columns[1].words[i];
-    count += column >= 0;
-    values.of[i] = read_float(nbk_address_in(&input.x, token, nbk_max(column, 0)), kX);
-    weights.of[i] = 1;
-  }
-#pragma unroll
-  for (int i = 0; i < kPiece && input.norm.data; ++i) {
-    const int32_t column = nbk_max(static_cast<int32_t>(columns[0].words[i]), 0);
-    weights.of[i] = read_float(nbk_address_in(&input.norm, 0, column), input.norm.dtype);
-  }
-  if (differs) nbk_report_fault(params.faults, NBK_BAD_GROUP);
-  return normalise<kX>(values, differs ? NAN : inverse, weights, differs ? kPiece : count);
-}
 
 // A block for each token.
 template <nbk_dtype kX>
@@ -70,9 +44,10 @@ __global__ void __launch_bounds__(kThreads) prepare(const __grid_constant__ Prep
   }
   for (int slot = first; slot < params.slots; slot += kThreads * kPiece) {
     *reinterpret_cast<uint4 *>(nbk_address_in(&params.out, token, slot)) =
-        params.column_of_slot[0] ? gathered_piece<kX>(params, token, slot, inverse)
-                                 : normalise<kX>(read(input.x, token, slot), inverse,
-                                                 read(input.norm, 0, slot), input.columns - slot);
+        params.column_of_slot[0]
+            ? gathered_piece<kX>(input, params.column_of_slot, params.faults, token, slot, inverse)
+            : normalise<kX>(read(input.x, token, slot), inverse, read(input.norm, 0, slot),
+                            input.columns - slot);
   }
 }
 

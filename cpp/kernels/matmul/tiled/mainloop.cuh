@@ -13,8 +13,8 @@
 namespace nbk::matmul::tiled {
 
 // A consumer's way round the pipeline.
-template <class Tile>
-class PipelineConsumer {
+template <bool kHasClusters>
+class RingConsumer {
  public:
   __device__ __forceinline__ int stage() const { return stage_; }
   __device__ __forceinline__ void wait() const {
@@ -31,11 +31,11 @@ class PipelineConsumer {
   // the other block's producers write this block's stages too.
   __device__ __forceinline__ static void release([[maybe_unused]] const Params &params, int stage,
                                                  bool was_read) {
-    if (was_read || !Tile::kHasClusters) fence_async_proxy();
+    if (was_read || !kHasClusters) fence_async_proxy();
     const Mbarrier empty = SharedStorage::stage(stage).empty();
     empty.arrive();
 #if __CUDA_ARCH__ >= 900
-    if constexpr (Tile::kHasClusters) {
+    if constexpr (kHasClusters) {
       __syncwarp();
       if (params.config.multicast && lane_index() == 0) arrive_in_block(cluster_rank() ^ 1, empty);
     }
@@ -46,6 +46,9 @@ class PipelineConsumer {
   int stage_ = 0;
   uint32_t parity_ = 0;
 };
+
+template <class Tile>
+using PipelineConsumer = RingConsumer<Tile::kHasClusters>;
 
 template <class Tile>
 class Mainloop {
@@ -92,17 +95,17 @@ class Mainloop {
       for (float &value : total) value = 0;
 #pragma unroll 1
       while (left > 0) multiply(total, --left == 0);
-      return;
-    }
-    // The one value that adding leaves every other as it is.
-    for (float &value : total) value = -0.0F;
-    const int end = takes_rounds<Tile>(params) ? range.first_split + 1 : params.config.splits;
+    } else {
+      // The one value that adding leaves every other as it is.
+      for (float &value : total) value = -0.0F;
+      const int end = takes_rounds<Tile>(params) ? range.first_split + 1 : params.config.splits;
 #pragma unroll 1
-    for (int split = range.first_split; split < end; ++split) {
-      Sums acc = {};
+      for (int split = range.first_split; split < end; ++split) {
+        Sums acc = {};
 #pragma unroll 1
-      for (int own = k_tiles_of(params, split); own > 0; --own) multiply(acc, --left == 0);
-      add(total, acc);
+        for (int own = k_tiles_of(params, split); own > 0; --own) multiply(acc, --left == 0);
+        add(total, acc);
+      }
     }
   }
 
@@ -170,9 +173,9 @@ class Mainloop {
                                                         PipelineConsumer<Tile> &pipeline,
                                                         KRange range, Sums &total) {
     multiply_unscaled(params, pipeline, k_tiles_of(params, range.first_split), total);
-    if (!Tile::kHasSplits || takes_rounds<Tile>(params)) return;
+    if (takes_rounds<Tile>(params)) return;
 #pragma unroll 1
-    for (int split = 1; split < params.config.splits; ++split) {
+    for (int split = 1; Tile::kHasSplits && split < params.config.splits; ++split) {
       Sums acc;
       multiply_unscaled<Tile::kHasClusters && (Tile::kTokens < 128)>(
           params, pipeline, k_tiles_of(params, split), acc);
