@@ -41,7 +41,7 @@ static void append(void *given, const nbk_exec *exec, int set) {
   const bool rotates = self->which.timed == APPEND_WITH_ROPE;
   if (rotates) rope.q = rope.q_out = nbk_view_range(fused, 1, fused.shape[1] - Q_HEADS, Q_HEADS);
   const nbk_cache_append_options options = {sizeof options, NBK_APPEND_CONSTANT_INDICES,
-                                            rotates ? &rope : NULL};
+                                            .rope = rotates ? &rope : NULL};
   require(nbk_cache_append(exec, &self->caches[0], &self->caches[1], &k, &v, &slots, &options));
 }
 

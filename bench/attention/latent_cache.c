@@ -41,7 +41,8 @@ static void append(void *given, const nbk_exec *exec, int set) {
                          of_set(self, ANGLES, 0),
                          of_set(self, ANGLES, 1),
                          .offset = LATENT};
-  const nbk_cache_append_options options = {sizeof options, NBK_APPEND_CONSTANT_INDICES, &rope};
+  const nbk_cache_append_options options = {sizeof options, NBK_APPEND_CONSTANT_INDICES,
+                                            .rope = &rope};
   require(nbk_cache_append(exec, &self->cache, NULL, &k, NULL, &slots, &options));
 }
 

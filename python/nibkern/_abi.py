@@ -177,7 +177,14 @@ class nbk_matmul_options(Structure):
 
 
 class nbk_cache_append_options(Structure):
-    _fields_ = [*_HEADER, ("rope", POINTER(nbk_rope))]
+    _fields_ = [
+        *_HEADER,
+        ("rope", POINTER(nbk_rope)),
+        ("q_norm", _view),
+        ("k_norm", _view),
+        ("epsilon", c_float),
+        ("reserved", c_uint32),
+    ]
 
 
 class nbk_attention_options(Structure):

@@ -5,7 +5,7 @@ from ctypes import pointer
 from . import _abi as abi
 from ._call import Call, Operand, require
 from ._library import lib
-from ._scalars import flag, integer
+from ._scalars import flag, integer, needs, single
 from ._streams import Stream
 from ._tracing import eager
 from ._view import Tensor, as_views, structs_of
@@ -102,6 +102,9 @@ def cache_append(
     /,
     *,
     rope: Rope | None = None,
+    q_norm: Tensor | None = None,
+    k_norm: Tensor | None = None,
+    epsilon: float | None = None,
     constant_indices: bool = False,
     device_status: Tensor | None = None,
     stream: Stream | None = None,
@@ -110,15 +113,25 @@ def cache_append(
     """Stores k and v, each [tokens, heads, head size], at `slots`. A negative slot is skipped.
 
     `v_cache` and `v` may both be None, as for MLA.
+    `q_norm` and `k_norm`, each [head size], are the weights of an RMS norm of each head before the
+    rotation. They need `epsilon`, and `q_norm` needs the rope's q.
     `constant_indices` promises that no kernel in flight writes the slots, or the rope's positions,
     cos or sin.
     """
+    if q_norm is not None or k_norm is not None:
+        needs("k_norm" if q_norm is None else "q_norm", "epsilon", epsilon)
     call = Call(stream, overlap)
     keys = _written_cache(call, "k_cache", k_cache)
     values = None if v_cache is None else _written_cache(call, "v_cache", v_cache)
     inputs = call.view("k", k), call.optional("v", v), call.view("slots", slots)
     flags = flag("constant_indices", constant_indices, abi.NBK_APPEND_CONSTANT_INDICES)
-    options = abi.sized(abi.nbk_cache_append_options, flags=flags)
+    options = abi.sized(
+        abi.nbk_cache_append_options,
+        flags=flags,
+        q_norm=call.optional("q_norm", q_norm),
+        k_norm=call.optional("k_norm", k_norm),
+        epsilon=0 if epsilon is None else single("epsilon", epsilon),
+    )
     if rope is not None:
         call.operand("rope", rope, Rope, written=("q_out",))
         options.rope = pointer(rope._struct)

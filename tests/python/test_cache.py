@@ -1,4 +1,4 @@
-"""The cache's Hadamard rotation, and MLA's rows."""
+"""The cache's Hadamard rotation, the append's norms, and MLA's rows."""
 
 import pytest
 import torch
@@ -73,12 +73,36 @@ def test_mla_rows(device, is_fp8, q_size):
     assert q_out.equal(rotated(q)) and gathered(cache, 1, k.shape).equal(wanted)
 
 
+@pytest.mark.parametrize("head_size", [64, 128, 20])
+def test_norms_come_before_the_rotation(device, head_size):
+    angles, positions = torch.randn(9, head_size // 2), ints(7, 2, 0)
+    cos, sin = angles.cos(), angles.sin()
+
+    def wanted(x, weight):
+        normed = torch.rms_norm(x.double(), [head_size], weight.double(), eps=0.25)
+        first, second = normed.chunk(2, dim=2)
+        turned = torch.complex(first, second) * torch.complex(cos, sin)[positions, None]
+        return torch.cat([turned.real, turned.imag], dim=2)
+
+    k, q = halves(3, 2, head_size), halves(3, 4, head_size)
+    q_norm, k_norm = torch.randn(head_size), halves(head_size)
+    data, q_out = k.new_zeros(1, 3, 2, head_size), torch.zeros_like(q)
+    options = {"q_norm": q_norm, "k_norm": k_norm, "epsilon": 0.25}
+    rope = nk.Rope(positions, cos, sin, q=q, q_out=q_out)
+    nk.cache_append(nk.Cache(data), None, k, None, ints(0, 1, 2), rope=rope, **options)
+    # Two roundings to f16's 11 bits.
+    assert_close(q_out, wanted(q, q_norm), bits=9)
+    assert_close(data[0], wanted(k, k_norm), bits=9)
+
+
 def test_refusals():
     cache, k = fp8_rows(torch.zeros(2, 4, 1, 656, dtype=torch.uint8)), halves(1, 1, 576)
     with refused("v_cache and v must be given together"):
         nk.cache_append(cache, None, k, k, ints(0))
     with refused("v_cache has a tail", nk.Status.UNSUPPORTED):
         nk.cache_append(cache, cache, k, k, ints(0))
+    with refused("no rope->q"):
+        nk.cache_append(cache, None, k, None, ints(0), q_norm=nans(576), epsilon=0)
     with refused("rope->offset is 513"):
         rope = nk.Rope(ints(0), nans(1, 32), nans(1, 32), offset=513)
         nk.cache_append(cache, None, k, None, ints(0), rope=rope)

@@ -1,10 +1,12 @@
-// nbk_cache_append against a separate rotation and the quantizer's oracle, bit for bit.
+// nbk_cache_append against a separate norm and rotation and the quantizer's oracle, bit for bit.
+#include <float.h>
 #include <stdio.h>
 
 #include "tests/kernels/attention/kv_cache/caches.h"
 #include "tests/kernels/common/quantize_oracle.h"
 #include "tests/support/oracle.h"
 #include "tests/support/random.h"
+#include "tests/support/tolerances.h"
 
 TestSuite(cache, .init = test_require_backend);
 
@@ -18,7 +20,10 @@ enum {
   EVERY_WAY = 32,
   STRIDED = 64,
   CONSTANT = 128,
-  NO_V = 256
+  NO_V = 256,
+  Q_NORM = 512,
+  K_NORM = 1024,
+  NORMS = Q_NORM | K_NORM
 };
 
 typedef struct append_case {
@@ -34,14 +39,18 @@ typedef struct append_extras {
   cache_extras k;
   int64_t offset;
   int64_t q_skipped;  // How much shorter q's heads are than k's.
+  nbk_dtype norm;     // The weights' format, if not that of k.
+  bool has_strided_norms;
 } append_extras;
 
 typedef struct append {
   append_case which;
   append_extras extras;
   test_cache caches[2];
-  test_tensor qkv, slots, positions, table, q_out;
+  test_tensor qkv, slots, positions, table, q_out, q_norm, k_norm;
 } append;
+
+static const float epsilon = 0.03125F;
 
 static nbk_view slice(const nbk_view *view, int64_t start, int64_t count) {
   nbk_view part;
@@ -80,11 +89,44 @@ static void fill(const test_call *call, uint64_t *random) {
   }
   for (int64_t i = 0; i < nbk_view_count(&self->table.view); ++i)
     test_set_value(&self->table.expected, i, random_int(random, -999, 999) / 999.0);
+  for (int i = 0; self->which.flags & NORMS && i < 2; ++i) {
+    const nbk_view *weights = i ? &self->k_norm.expected : &self->q_norm.expected;
+    for (int64_t j = 0; j < weights->shape[0]; ++j)
+      test_set(weights, j, oracle_code_near(weights->dtype, (int)(j % 3) - 1, random_bits(random)));
+  }
   for (int i = 0; i < 2; ++i) test_cache_draw_scales(&self->caches[i], random);
 }
 
 static float value_in(const nbk_view *view, int64_t index) {
   return (float)oracle_double(view->dtype, test_get(view, index));
+}
+
+// Of the runs of 8 elements whose numbers are `first` modulo `step`, in the op's order.
+// NOLINTNEXTLINE(misc-no-recursion): the order is a tree.
+static float sum_squares(const nbk_view *row, int first, int step) {
+  if (step < 64)
+    return sum_squares(row, first, 2 * step) + sum_squares(row, first + step, 2 * step);
+  float sum = 0;
+  for (int64_t i = 0; i < row->shape[0]; ++i) {
+    if (i / 8 % step == first) sum = fmaf(value_in(row, i), value_in(row, i), sum);
+  }
+  return sum;
+}
+
+// Bit for bit, after a check of that against the formula in double precision.
+static void normalise(const nbk_view *heads, const nbk_view *weights) {
+  const int64_t size = heads->shape[1];
+  for (int64_t head = 0; head < heads->shape[0]; ++head) {
+    const nbk_view row = test_index(heads, head);
+    const float squares = sum_squares(&row, 0, 1);
+    const float inverse = isinf(squares) ? NAN : 1 / sqrtf(squares / (float)size + epsilon);
+    double mean = epsilon;
+    for (int64_t i = 0; i < size; ++i) mean += pow(value_in(&row, i), 2) / (double)size;
+    REQUIRE(isnan(inverse) || fabs(inverse * sqrt(mean) - 1) <= MATMUL_NORM_EPSILONS * FLT_EPSILON,
+            "the inverse RMS is %g, not %g", (double)inverse, 1 / sqrt(mean));
+    for (int64_t i = 0; i < size; ++i)
+      test_set_value(&row, i, value_in(&row, i) * inverse * value_in(weights, i));
+  }
 }
 
 static void rotate(const append *self, const nbk_view *whole, int64_t offset, int64_t position) {
@@ -145,6 +187,7 @@ static void predict(const test_call *call) {
     const nbk_view q = test_index(&queries, t);
     const nbk_view q_out = test_index(&self->q_out.expected, t);
     test_cast(&q_out, &q);
+    if (self->which.flags & Q_NORM) normalise(&q_out, &self->q_norm.expected);
     const bool is_past_end = slot >= shape.pages * shape.page_size;
     const bool is_poisoned = slot >= 0 && !has_angles && test_poisons();
     if (is_past_end || (slot >= 0 && !has_angles)) test_predict_fault(NBK_FAULT_INDEX);
@@ -158,6 +201,7 @@ static void predict(const test_call *call) {
       nbk_view heads;
       REQUIRE_OK(nbk_view_init(&heads, room, given.dtype, nbk_cpu(), 2, given.shape, NULL));
       test_cast(&heads, &given);
+      if (i == 0 && self->which.flags & K_NORM) normalise(&heads, &self->k_norm.expected);
       if (i == 0 && has_angles) rotate(self, &heads, self->extras.offset, position);
       if (i == 0 && is_poisoned) test_fill(&heads, NAN);
       store(&self->caches[i], slot, &heads);
@@ -185,8 +229,13 @@ static nbk_status run(const test_call *call, const nbk_exec *exec) {
     rope.q = rope.q_out;
   }
   const nbk_cache_append_options options = {
-      sizeof options, which.flags & CONSTANT ? NBK_APPEND_CONSTANT_INDICES : 0,
-      which.pairs ? &rope : NULL};
+      sizeof options,
+      which.flags & CONSTANT ? NBK_APPEND_CONSTANT_INDICES : 0,
+      which.pairs ? &rope : NULL,
+      which.flags & Q_NORM ? &self->q_norm.view : NULL,
+      which.flags & K_NORM ? &self->k_norm.view : NULL,
+      which.flags & NORMS ? epsilon : 0,
+      0};
   const bool has_v = !(which.flags & NO_V);
   return nbk_cache_append(exec, &self->caches[0].cache, has_v ? &self->caches[1].cache : NULL, &k,
                           has_v ? &v : NULL, &self->slots.view, &options);
@@ -214,6 +263,13 @@ static test_call create_with(append *self, append_case which, append_extras extr
   self->table = test_tensor_create(which.table, CONTIGUOUS(POSITIONS, 2 * which.pairs));
   self->q_out = test_tensor_create(which.plain,
                                    CONTIGUOUS(TOKENS, Q_HEADS, shape.head_size - extras.q_skipped));
+  for (int i = 0; i < 2; ++i) {
+    test_layout weights = CONTIGUOUS(shape.head_size - (i ? 0 : extras.q_skipped));
+    if (extras.has_strided_norms) weights.strides[0] = -2;
+    test_tensor *norm = i ? &self->k_norm : &self->q_norm;
+    *norm = test_tensor_create(extras.norm ? extras.norm : which.plain, weights);
+    if (which.flags & (i ? K_NORM : Q_NORM)) test_list(call.inputs, norm);
+  }
   self->slots.is_constant = self->positions.is_constant = self->table.is_constant =
       which.flags & CONSTANT;
   test_tensor *tensors[] = {&self->qkv, &self->slots, &self->positions, &self->table};
@@ -236,7 +292,8 @@ static test_call create(append *self, append_case which) {
 }
 
 static void destroy(append *self) {
-  test_tensor *tensors[] = {&self->qkv, &self->slots, &self->positions, &self->table, &self->q_out};
+  test_tensor *tensors[] = {&self->qkv,   &self->slots,  &self->positions, &self->table,
+                            &self->q_out, &self->q_norm, &self->k_norm};
   for (int i = 0; i < COUNT_OF(tensors); ++i) test_tensor_destroy(tensors[i]);
   for (int i = 0; i < 2; ++i) test_cache_destroy(&self->caches[i]);
 }
@@ -408,5 +465,62 @@ Test(cache, append_of_long_heads) {
     check((append_case){i, {3, 4, 2, 512, false, 0}, NBK_F16, 64, NBK_F32, i % 2 ? NO_V : 0});
     check((append_case){
         i, {3, 4, 2, LARGEST_HEAD, true, 0}, NBK_BF16, 288, NBK_F32, i % 2 ? 0 : NO_V});
+  }
+}
+
+Test(cache, append_with_norms_in_every_way) {
+  check((append_case){
+      0, {3, 4, 2, 128, false, 0}, NBK_BF16, 64, NBK_F32, NORMS | EVERY_WAY | CONSTANT | IN_PLACE});
+  check_with((append_case){1, {3, 4, 2, 64, false, 0}, NBK_F16, 32, NBK_F32, NORMS | EVERY_WAY},
+             (append_extras){.norm = NBK_F32});
+  check_with(
+      (append_case){
+          3, {3, 4, 2, 128, false, 0}, NBK_BF16, 16, NBK_F32, NORMS | EVERY_WAY | CONSTANT},
+      (append_extras){.k.is_rotated = true});
+  check(
+      (append_case){3, {3, 4, 2, 20, true, 0}, NBK_F32, 5, NBK_F32, NORMS | EVERY_WAY | IN_PLACE});
+}
+
+// Heads that fill a power of two of lanes, leave some idle, and are too long for a warp.
+Test(cache, append_with_norms_of_every_scheme) {
+  const int64_t sizes[] = {16, 64, 72, 96, 128, 256, 512, LARGEST_HEAD};
+  const unsigned flags[] = {NORMS, NORMS | INTERLEAVED | IN_PLACE, Q_NORM | BAD_SLOT, K_NORM,
+                            NORMS | BAD_POSITION};
+  const nbk_dtype norms[] = {NBK_BF16, NBK_F32, NBK_F16};
+  uint64_t random = 3;
+  for (int i = 0; i < CACHE_SCHEMES * COUNT_OF(sizes); ++i) {
+    const int scheme = i / COUNT_OF(sizes);
+    const int64_t size = sizes[i % COUNT_OF(sizes)];
+    const cache_shape shape = {3, 4, size < 512 ? 3 : 1, size, scheme % 2, 0};
+    const int64_t pairs = random_int(&random, 0, 1) ? size / 16 * 8 : 8;
+    const nbk_dtype plain = random_int(&random, 0, 1) ? NBK_F16 : NBK_BF16;
+    const bool is_rotated =
+        cache_schemes[scheme].scaling != UNSCALED && random_int(&random, 0, 2) == 0;
+    check_with((append_case){scheme, shape, plain, pairs, NBK_F32, flags[i % COUNT_OF(flags)]},
+               (append_extras){.k.is_rotated = is_rotated, .norm = norms[i % COUNT_OF(norms)]});
+  }
+}
+
+Test(cache, append_with_norms_in_less_common_forms) {
+  for (int32_t shift = 0; shift < 2; ++shift) {
+    const cache_shape shape = {3, 4, 2, 88, false, shift};
+    check((append_case){1, shape, NBK_BF16, 0, NBK_F32, K_NORM});
+    check((append_case){0, shape, NBK_F16, 16, NBK_F32, K_NORM | NO_Q});
+    check((append_case){2, shape, NBK_F32, 7, NBK_F16, NORMS | STRIDED | IN_PLACE});
+    check_with((append_case){0, shape, NBK_BF16, 16, NBK_F32, NORMS | IN_PLACE},
+               (append_extras){.offset = 8, .has_strided_norms = shift});
+    check_with((append_case){2, shape, NBK_BF16, 24, NBK_F32, NORMS | IN_PLACE},
+               (append_extras){.k.is_rotated = true, .offset = 40, .q_skipped = 16});
+  }
+  check_with((append_case){0, {3, 4, 2, 64, false, 0}, NBK_BF16, 32, NBK_F32, NORMS},
+             (append_extras){.has_strided_norms = true});
+  for (unsigned norms = Q_NORM; norms <= NORMS; norms += Q_NORM) {
+    check_with((append_case){MLA_SCHEME,
+                             {3, 4, 1, LARGEST_HEAD, false, 0},
+                             NBK_BF16,
+                             32,
+                             NBK_F32,
+                             norms | NO_V | INTERLEAVED},
+               (append_extras){.k.tail = 64, .offset = 512, .q_skipped = 384});
   }
 }

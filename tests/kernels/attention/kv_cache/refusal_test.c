@@ -9,6 +9,9 @@ typedef struct arguments {
   nbk_rope rope;
   nbk_page_table table;
   uint32_t flags;
+  const nbk_view *q_norm, *k_norm;
+  float epsilon;
+  uint32_t reserved;
 } arguments;
 
 static nbk_view place(int area, int64_t offset, nbk_dtype dtype, test_layout layout) {
@@ -38,11 +41,12 @@ static arguments sound(void) {
       place(8, 0, NBK_F32, CONTIGUOUS(3, 4, 2, 16)),
       {sizeof(nbk_rope), 0, indices, angles, angles, q, q, 0},
       {sizeof(nbk_page_table), 0, place(9, 0, NBK_I32, CONTIGUOUS(3, 1)), .lengths = indices},
-      0};
+      .flags = 0};
 }
 
 static nbk_status append(const arguments *a) {
-  const nbk_cache_append_options options = {sizeof options, a->flags, &a->rope};
+  const nbk_cache_append_options options = {sizeof options, a->flags,   &a->rope,   a->q_norm,
+                                            a->k_norm,      a->epsilon, a->reserved};
   return nbk_cache_append(NULL, &a->k_cache, &a->v_cache, &a->k, &a->v, &a->slots, &options);
 }
 
@@ -101,6 +105,20 @@ Test(cache_refusal, appends) {
   AFTER(a.k.device = nbk_cuda(0), append, NBK_INVALID, "unpinned host memory");
   EXPECT_REFUSAL(nbk_cache_append(NULL, NULL, NULL, NULL, NULL, NULL, NULL), NBK_INVALID,
                  "k_cache is NULL");
+}
+
+Test(cache_refusal, norms) {
+  const nbk_view weights = place(1, 0, NBK_F32, CONTIGUOUS(16));
+  const nbk_view too_few = nbk_view_range(weights, 0, 0, 8);
+  const nbk_view in_q = place(2, 0, NBK_F16, CONTIGUOUS(16));
+  AFTER(a.k_norm = &too_few, append, NBK_INVALID, "must have 16 along axis 0");
+  AFTER(a.q_norm = &a.slots, append, NBK_UNSUPPORTED, "options->q_norm is i32");
+  AFTER(a.q_norm = &in_q, append, NBK_INVALID, "overlap");
+  AFTER((a.q_norm = &weights, a.rope.q = a.rope.q_out = (nbk_view){0}), append, NBK_INVALID,
+        "no rope->q");
+  AFTER((a.k_norm = &weights, a.epsilon = -1), append, NBK_INVALID, "options->epsilon is -1");
+  AFTER(a.epsilon = 1, append, NBK_INVALID, "0 without options->q_norm");
+  AFTER(a.reserved = 1, append, NBK_INVALID, "options->reserved");
 }
 
 Test(cache_refusal, gathers_and_copies) {

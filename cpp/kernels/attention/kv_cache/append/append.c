@@ -100,6 +100,34 @@ static nbk_status read_rope(nbk_operands *operands, const nbk_rope *given, const
   return read_queries(operands, rope, k, rotation);
 }
 
+static nbk_status read_norm(nbk_operands *operands, const char *name, const nbk_view *weights,
+                            int64_t size, float epsilon, nbk_head_norm *norm) {
+  if (!weights) return NBK_OK;
+  NBK_TRY(nbk_add_operand(operands, weights,
+                          (nbk_role){"options", name, NBK_HOLDS_FLOATS, 1, {size}, false}));
+  *norm = (nbk_head_norm){nbk_strided_of(weights), size, epsilon};
+  return NBK_OK;
+}
+
+static nbk_status read_norms(nbk_operands *operands, const nbk_cache_append_options *options,
+                             nbk_append_plan *plan) {
+  const char *op = operands->op;
+  if (options->reserved) return NBK_FAIL(NBK_INVALID, op, "options->reserved must be 0");
+  const bool has_norm = options->q_norm || options->k_norm;
+  if (!(options->epsilon >= 0 && options->epsilon <= (has_norm ? FLT_MAX : 0))) {
+    return NBK_FAIL(NBK_INVALID, op,
+                    "options->epsilon is %g; it must be finite and not negative, and 0 without "
+                    "options->q_norm or k_norm",
+                    (double)options->epsilon);
+  }
+  if (options->q_norm && plan->rope.q_size == 0)
+    return NBK_FAIL(NBK_INVALID, op, "there is an options->q_norm, but no rope->q");
+  NBK_TRY(read_norm(operands, "q_norm", options->q_norm, plan->rope.q_size, options->epsilon,
+                    &plan->q_norm));
+  return read_norm(operands, "k_norm", options->k_norm, plan->sides[NBK_SIDE_K].cache.head_size,
+                   options->epsilon, &plan->k_norm);
+}
+
 static nbk_status check_indices(const char *op, const nbk_append_plan *plan) {
   const nbk_rotation *rope = &plan->rope;
   for (int64_t token = 0; token < plan->tokens; ++token) {
@@ -150,6 +178,7 @@ nbk_status nbk_cache_append(const nbk_exec *exec, const nbk_cache *k_cache,
   const nbk_rope *rope = known_options.rope;
   nbk_rope known_rope;
   if (rope) NBK_TRY(read_rope(&operands, rope, k, &known_rope, &plan.rope));
+  NBK_TRY(read_norms(&operands, &known_options, &plan));
   nbk_launch_context context;
   NBK_TRY(nbk_validate_operands(&operands, exec, &context));
   if (plan.tokens == 0) return NBK_OK;

@@ -1,5 +1,5 @@
-// Stores new tokens' K and V in a paged cache, in one kernel that can also apply RoPE to K and Q.
-// The CPU and the GPU give the same bits.
+// Stores new tokens' K and V in a paged cache, in one kernel that can also apply an RMS norm and
+// RoPE to K and Q. The CPU and the GPU give the same bits.
 //
 // Shapes     k and v are [tokens, heads, head size], each as its cache has them, and both f32, both
 //            f16 or both bf16. Any strides and alignment. The caches agree in pages and page size.
@@ -10,16 +10,18 @@
 // Values     Per-token scales, zero points and codes are those of nbk_quantize by its default rule.
 //            With per-tensor or per-head scales, the codes are those of NBK_SCALE_SUPPLIED. f16 and
 //            bf16 data, and a tail, are converted as by nbk_cast.
+// Norms      Before RoPE, each head x of K or Q becomes x * weight / sqrt(mean(x^2) + epsilon),
+//            computed in f32 and rounded once to k's format. A head whose sum of squares passes
+//            f32's range is NaN. The weights are f32, f16 or bf16, and all heads share them.
 // RoPE       A pair (x, y) becomes (x * cos - y * sin, y * cos + x * sin). Each product and sum is
 //            rounded to f32 and the result to k's format, so the cache gets what it would from a
 //            separate rotation. k itself is not changed.
 // Hadamard   With NBK_CACHE_HADAMARD, K is then rotated in f32, and quantized from f32. Each
-// element
-//            is multiplied by 1 / sqrt(n), and then pairs (x, y) that are 1, 2, 4, ... apart become
-//            (x + y, x - y). q_out gets RoPE alone.
+//            element is multiplied by 1 / sqrt(n), and then pairs (x, y) that are 1, 2, 4, ...
+//            apart become (x + y, x - y). q_out gets no such rotation.
 // Positions  One outside the table is a fault, unless its slot is negative. With a status word the
-//            token is not stored, and its q is copied as it is. Without, a GPU takes its q and k to
-//            be NaN.
+//            token is not stored, and its q is not rotated. Without, a GPU takes its q and k to be
+//            NaN.
 // Overlap    Views may interleave, as slices of one tensor do. Outputs share no element with any
 //            other view, except that q_out may be q.
 // Workspace  None.
@@ -58,7 +60,11 @@ enum {
 typedef struct nbk_cache_append_options {
   uint32_t struct_size;  // sizeof(nbk_cache_append_options)
   uint32_t flags;
-  const nbk_rope *rope;  // NULL stores k as it is.
+  const nbk_rope *rope;    // NULL for none, as for the norms.
+  const nbk_view *q_norm;  // [q's head size]. It needs rope->q.
+  const nbk_view *k_norm;  // [k's head size]
+  float epsilon;           // Finite and not negative; 0 without a norm.
+  uint32_t reserved;       // 0
 } nbk_cache_append_options;
 
 // `exec` and `options` may be NULL, for the defaults.

@@ -18,11 +18,24 @@ __host__ __device__ int64_t tasks_per_token(const nbk_append_plan &plan) {
   return tasks_of(plan.sides[NBK_SIDE_K]) + tasks_of(plan.sides[NBK_SIDE_V]) + plan.rope.q_heads;
 }
 
+// The whole warp calls this. It has read all of the head by the time that any lane returns.
+__device__ float inverse_rms_of(const nbk_head &head) {
+  if (!head.norm) return 1;
+  float squares = 0;
+#pragma unroll 1
+  for (int partial = lane_index(); partial < NBK_HEAD_PARTIALS; partial += kWarp)
+    squares += nbk_partial_squares(head.norm, head.in, head.start, partial);
+  return nbk_inverse_rms(head.norm, warp_sum(squares));
+}
+
 // A warp takes one group of K or V, one tail, or one head of Q.
 __device__ __noinline__ void run_task(const nbk_append_plan &plan, int64_t token, int64_t number) {
-  nbk_task task = {nbk_find_token(&plan, token, plan.rope.pairs > 0), number, 0,
-                   threadIdx.x % kWarp, kWarp};
-  if (number < plan.rope.q_heads) return nbk_task_query(&plan, task);
+  nbk_task task = {
+      nbk_find_token(&plan, token, plan.rope.pairs > 0), number, 0, threadIdx.x % kWarp, kWarp, 1};
+  if (number < plan.rope.q_heads) {
+    task.inverse_rms = inverse_rms_of(nbk_task_query_head(&plan, task));
+    return nbk_task_query(&plan, task);
+  }
   if (task.token.slot < 0) return;
   number -= plan.rope.q_heads;
   const int side = number < tasks_of(plan.sides[NBK_SIDE_K]) ? NBK_SIDE_K : NBK_SIDE_V;
@@ -30,6 +43,7 @@ __device__ __noinline__ void run_task(const nbk_append_plan &plan, int64_t token
   const nbk_cache_layout &cache = plan.sides[side].cache;
   task.head = number / tasks_per_head(cache);
   task.group = number % tasks_per_head(cache);
+  task.inverse_rms = inverse_rms_of(nbk_task_head(&plan, side, task));
   if (task.group == cache.groups) return nbk_task_tail(&plan, task);
   nbk_rotated_block block;
   block.first = -1;
@@ -37,7 +51,8 @@ __device__ __noinline__ void run_task(const nbk_append_plan &plan, int64_t token
   nbk_task_store(&plan, side, task, range, &block);
 }
 
-__global__ void __launch_bounds__(kThreads)
+// With registers for four blocks, it spills.
+__global__ void __launch_bounds__(kThreads, 3)
     append_elements(const __grid_constant__ nbk_append_plan plan) {
   allow_next_kernel();
   wait_for_earlier_kernels();

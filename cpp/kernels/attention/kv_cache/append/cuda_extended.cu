@@ -1,5 +1,6 @@
-// The append in packets with a Hadamard rotation, a tail or a RoPE offset. It is a kernel of its
-// own so that other calls pay nothing for them. A block works on K, V, Q or K's tails alone.
+// The append in packets with a Hadamard rotation, a tail, a RoPE offset or a norm without RoPE. It
+// is a kernel of its own so that other calls pay nothing for them. A block works on K, V, Q or K's
+// tails alone.
 #include "cpp/kernels/attention/kv_cache/append/packets.cuh"
 #include "cpp/kernels/attention/kv_cache/hadamard.cuh"
 
@@ -71,7 +72,7 @@ __device__ __forceinline__ void store_values(const Params &params, int which, co
   }
 }
 
-template <nbk_dtype kPlain, bool kWarmsIcache>
+template <nbk_dtype kPlain, bool kNorms, bool kWarmsIcache>
 __device__ __forceinline__ void store_section(const Params &params, int which) {
   const nbk_cache_layout &cache = side_of(params, which).cache;
   const nbk_rotation &rope = params.plan.rope;
@@ -87,55 +88,58 @@ __device__ __forceinline__ void store_section(const Params &params, int which) {
   const auto is_rotary = [&](int column) {
     return column >= offset && column < min(share.end, offset + 2 * pairs);
   };
+  const auto partner_of = [&](int column) {
+    if (!is_rotary(column) || rope.interleaves) return -1;
+    return column + (column - offset < pairs ? pairs : -pairs);
+  };
+  const bool is_normed = kNorms && which == NBK_SIDE_K && params.plan.k_norm.weights.part.data;
+  const NormedHead<kPlain> blank(params.plan.k_norm, lanes_of_head(params.sections[NBK_SIDE_K]));
+  if (is_normed) blank.prefetch_weights();
 
   with_token<kWarmsIcache>(params, share.seat, has_rope, [&](bool is_live, auto find_token) {
-    // No load waits for the slot, so that a lone token costs one trip to memory.
-    Halves packets[kOwned];
-    Halves partners[kOwned];
-#pragma unroll
-    for (int i = 0; i < kOwned; ++i) {
-      const int column = share.columns[i];
-      if (is_live && column < share.end) packets[i].load(share.in + column);
-      if (is_live && is_rotary(column) && !rope.interleaves)
-        partners[i].load(share.in + column + (column - offset < pairs ? pairs : -pairs));
-    }
+    Inputs<kPlain> in = {{}, {}, blank};
+    in.load(share, is_normed, is_live, partner_of);
     nbk_group group = {1.0F, 0.0F, -0.0F};
     if (is_live && !cache.is_per_token && nbk_cache_is_quantized(&cache))
       group.scale =
           nbk_load_float(&cache.scales.part, nbk_row_start(&cache.scales, 0, 0, share.seat.head));
     const nbk_token token = find_token();
+    if (is_normed) in.normalise(share, partner_of);
     Values values;
 #pragma unroll
     for (int i = 0; i < kOwned; ++i) {
       const int column = share.columns[i];
+      Halves &packet = in.packets[i];
       if (token.position >= 0 && is_rotary(column))
-        packets[i] = rotate<kPlain>(rope, token.position, column - offset, packets[i], partners[i]);
-      if (token.position == NBK_POISONED_POSITION && pairs > 0) packets[i] = poison();
-      nbk_unpack(kPlain, &values[ptrdiff_t{i} * kPacket], packets[i].words, kPacket);
+        packet = rotate<kPlain>(rope, token.position, column - offset, packet, in.partners[i]);
+      if (token.position == NBK_POISONED_POSITION && pairs > 0) packet = poison();
+      nbk_unpack(kPlain, &values[ptrdiff_t{i} * kPacket], packet.words, kPacket);
     }
     if (cache.hadamard) kv_cache::hadamard(values, cache.hadamard);
     store_values(params, which, share, values, group, token.slot, is_live);
   });
 }
 
-template <nbk_dtype kPlain, bool kWarmsIcache>
+template <nbk_dtype kPlain, bool kNorms, bool kWarmsIcache>
 __global__ void __launch_bounds__(kThreads) append_extended(const __grid_constant__ Params params) {
   allow_next_kernel();
   // An empty section starts where the next does, so it is passed over.
   int which = 0;
 #pragma unroll
   for (int i = 1; i <= kTails; ++i) which += blockIdx.x >= params.sections[i].first_block;
-  if (which == kQueries) return rotate_queries<kPlain, kWarmsIcache, true>(params);
-  store_section<kPlain, kWarmsIcache>(params, which);
+  if (which == kQueries) return rotate_queries<kPlain, kWarmsIcache, true, kNorms>(params);
+  store_section<kPlain, kNorms, kWarmsIcache>(params, which);
 }
+
+template <nbk_dtype kPlain>
+constexpr Kernel<Params> kKernels[2][2] = {
+    {append_extended<kPlain, false, false>, append_extended<kPlain, false, true>},
+    {append_extended<kPlain, true, false>, append_extended<kPlain, true, true>}};
 
 }  // namespace
 
-Kernel<Params> extended_kernel(bool is_bf16, bool warms_icache) {
-  constexpr Kernel<Params> kKernels[2][2] = {
-      {append_extended<NBK_F16, false>, append_extended<NBK_F16, true>},
-      {append_extended<NBK_BF16, false>, append_extended<NBK_BF16, true>}};
-  return kKernels[is_bf16][warms_icache];
+Kernel<Params> extended_kernel(bool is_bf16, bool has_norms, bool warms_icache) {
+  return (is_bf16 ? kKernels<NBK_BF16> : kKernels<NBK_F16>)[has_norms][warms_icache];
 }
 
 }  // namespace nbk::append

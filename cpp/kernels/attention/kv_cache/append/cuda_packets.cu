@@ -1,5 +1,7 @@
 // The append for aligned 16-bit heads. A block works on K, V or Q alone, so formats are uniform in
 // it. A thread keeps two packets in registers while its team, which holds a group, finds the scale.
+#include <initializer_list>
+
 #include "cpp/kernels/attention/kv_cache/append/packets.cuh"
 
 namespace nbk::append {
@@ -47,7 +49,7 @@ __device__ __forceinline__ void store_packets(const Params &params, const nbk_ap
   }
 }
 
-template <nbk_dtype kPlain, bool kRope, bool kWarmsIcache>
+template <nbk_dtype kPlain, bool kRope, bool kNorms, bool kWarmsIcache>
 __device__ __forceinline__ void store_side(const Params &params, int which) {
   const nbk_append_side &side = params.plan.sides[which];
   const nbk_cache_layout &cache = side.cache;
@@ -66,49 +68,56 @@ __device__ __forceinline__ void store_side(const Params &params, int which) {
   if (has_token) prefetch_index(params.plan.slots, seat.token);
   if (kRope && has_token) prefetch_index(rope.positions, seat.token);
   const int pairs = kRope && which == NBK_SIDE_K ? static_cast<int>(rope.pairs) : 0;
+  const auto partner_of = [&](int column) {
+    if (!kRope || column >= min(end, 2 * pairs) || rope.interleaves) return -1;
+    return column + (column < pairs ? pairs : -pairs);
+  };
+  const bool is_normed = kNorms && which == NBK_SIDE_K && params.plan.k_norm.weights.part.data;
+  const NormedHead<kPlain> blank(params.plan.k_norm, lanes_of_head(params.sections[NBK_SIDE_K]));
+  if (is_normed) blank.prefetch_weights();
 
   with_token<kWarmsIcache>(params, seat, kRope, [&](bool is_live, auto find_token) {
-    // No load waits for the slot, so that a lone token costs one trip to memory.
-    Halves packets[kOwned];
-    Halves partners[kOwned];
-#pragma unroll
-    for (int i = 0; i < kOwned; ++i) {
-      const int column = share.columns[i];
-      if (is_live && column < end) packets[i].load(share.in + column);
-      if (kRope && is_live && column < min(end, 2 * pairs) && !rope.interleaves)
-        partners[i].load(share.in + column + (column < pairs ? pairs : -pairs));
-    }
+    Inputs<kPlain> in = {{}, {}, blank};
+    in.load(share, is_normed, is_live, partner_of);
     nbk_group group = {1.0F, 0.0F, -0.0F};
     if (is_live && !cache.is_per_token && nbk_cache_is_quantized(&cache))
       group.scale =
           nbk_load_float(&cache.scales.part, nbk_row_start(&cache.scales, 0, 0, seat.head));
     const nbk_token token = find_token();
+    if (is_normed) in.normalise(share, partner_of);
 #pragma unroll
     for (int i = 0; i < kOwned; ++i) {
+      Halves &packet = in.packets[i];
       if (kRope && token.position >= 0 && share.columns[i] < min(end, 2 * pairs))
-        packets[i] =
-            rotate<kPlain>(rope, token.position, share.columns[i], packets[i], partners[i]);
-      if (kRope && token.position == NBK_POISONED_POSITION && pairs > 0) packets[i] = poison();
+        packet = rotate<kPlain>(rope, token.position, share.columns[i], packet, in.partners[i]);
+      if (kRope && token.position == NBK_POISONED_POSITION && pairs > 0) packet = poison();
     }
-    store_packets<kPlain>(params, side, share, packets, group, token.slot, is_live);
+    store_packets<kPlain>(params, side, share, in.packets, group, token.slot, is_live);
   });
 }
 
-template <nbk_dtype kPlain, bool kRope, bool kWarmsIcache>
-__global__ void __launch_bounds__(kThreads) append_packets(const __grid_constant__ Params params) {
+// A large launch with norms is held to the registers of one without, to keep as many loads in
+// flight.
+template <nbk_dtype kPlain, bool kRope, bool kNorms, bool kWarmsIcache>
+__global__ void __launch_bounds__(kThreads, kNorms && !kWarmsIcache ? 4 : 0)
+    append_packets(const __grid_constant__ Params params) {
   allow_next_kernel();
   if (kRope && blockIdx.x >= params.sections[kQueries].first_block)
-    return rotate_queries<kPlain, kWarmsIcache, false>(params);
-  store_side<kPlain, kRope, kWarmsIcache>(
+    return rotate_queries<kPlain, kWarmsIcache, false, kNorms>(params);
+  store_side<kPlain, kRope, kNorms, kWarmsIcache>(
       params, blockIdx.x < params.sections[NBK_SIDE_V].first_block ? NBK_SIDE_K : NBK_SIDE_V);
 }
 
-// By whether the input is bf16, and then by RoPE and warming of the i-cache.
-constexpr Kernel<Params> kKernels[2][4] = {
-    {append_packets<NBK_F16, false, false>, append_packets<NBK_F16, false, true>,
-     append_packets<NBK_F16, true, false>, append_packets<NBK_F16, true, true>},
-    {append_packets<NBK_BF16, false, false>, append_packets<NBK_BF16, false, true>,
-     append_packets<NBK_BF16, true, false>, append_packets<NBK_BF16, true, true>}};
+// By the steps before the store (none, RoPE, or norms and RoPE), and by warming of the i-cache.
+template <nbk_dtype kPlain>
+constexpr Kernel<Params> kKernels[3][2] = {
+    {append_packets<kPlain, false, false, false>, append_packets<kPlain, false, false, true>},
+    {append_packets<kPlain, true, false, false>, append_packets<kPlain, true, false, true>},
+    {append_packets<kPlain, true, true, false>, append_packets<kPlain, true, true, true>}};
+
+Kernel<Params> basic_kernel(bool is_bf16, int steps, bool warms_icache) {
+  return (is_bf16 ? kKernels<NBK_BF16> : kKernels<NBK_F16>)[steps][warms_icache];
+}
 
 // The most that a team holds.
 constexpr int kLargestGroup = kWarp * kOwned * kPacket;
@@ -130,6 +139,26 @@ bool has_whole_blocks(const nbk_cache_layout &cache) {
          (cache.hadamard % cache.group == 0 && cache.group >= int64_t{kOwned} * kPacket);
 }
 
+// The least power of two of threads that holds that many elements.
+int64_t team_for(int64_t elements) {
+  int64_t team = 1;
+  while (team * kOwned * kPacket < elements) team *= 2;
+  return team;
+}
+
+// A NormedHead is a power of two of lanes in one warp.
+bool can_normalise(const nbk_append_plan &plan) {
+  const nbk_cache_layout &keys = plan.sides[NBK_SIDE_K].cache;
+  const nbk_head_norm &q_norm = plan.q_norm;
+  if (q_norm.weights.part.data && (!is_packed(q_norm.weights) || q_norm.size > kLargestGroup ||
+                                   !is_small(plan.tokens, plan.rope.q_heads, 2 * q_norm.size))) {
+    return false;
+  }
+  if (!plan.k_norm.weights.part.data) return true;
+  return is_packed(plan.k_norm.weights) && !nbk_cache_has_tail(&keys) &&
+         (keys.groups & (keys.groups - 1)) == 0 && keys.groups * team_for(keys.group) <= kWarp;
+}
+
 }  // namespace
 
 bool has_packets(const nbk_append_plan &plan) {
@@ -144,6 +173,7 @@ bool has_packets(const nbk_append_plan &plan) {
       return false;
     }
   }
+  if (!can_normalise(plan)) return false;
   const nbk_rotation &rope = plan.rope;
   if (rope.pairs == 0) return true;
   const nbk_dtype table = rope.cos.part.format.dtype;
@@ -169,27 +199,36 @@ nbk_status launch_packets(const nbk_append_plan &plan, const nbk_launch_context 
       cache.group = kPiece;
       cache.groups = nbk_div_ceil(cache.data_size, kPiece);
     }
-    int64_t team = 1;
-    while (team * kOwned * kPacket < cache.group) team *= 2;
-    add_section(which, team, cache.groups, cache.heads);
+    add_section(which, team_for(cache.group), cache.groups, cache.heads);
   }
-  add_section(kQueries, nbk_div_ceil(plan.rope.q_size, kOwned * kPacket), 1, plan.rope.q_heads);
+  const int64_t q_size = plan.rope.q_size;
+  const bool has_q_norm = plan.q_norm.weights.part.data;
+  add_section(kQueries, has_q_norm ? team_for(q_size) : nbk_div_ceil(q_size, kOwned * kPacket), 1,
+              plan.rope.q_heads);
   const int64_t tail = keys.cache.head_size - keys.cache.data_size;
   add_section(kTails, nbk_div_ceil(tail, kOwned * kPacket), 1, keys.cache.heads);
   const bool warms_icache =
       context.overlap && plan.has_constant_indices && blocks <= kMostWarmingBlocks;
   const bool is_bf16 = keys.in.part.format.dtype == NBK_BF16;
-  const Kernel<Params> kernel = keys.cache.hadamard > 0 || tail > 0 || plan.rope.offset > 0
-                                    ? extended_kernel(is_bf16, warms_icache)
-                                    : kKernels[is_bf16][2 * (plan.rope.pairs > 0) + warms_icache];
+  const bool has_rope = plan.rope.pairs > 0;
+  const bool has_norms = has_q_norm || plan.k_norm.weights.part.data;
+  const bool is_extended =
+      keys.cache.hadamard > 0 || tail > 0 || plan.rope.offset > 0 || (has_norms && !has_rope);
+  const Kernel<Params> kernel = is_extended
+                                    ? extended_kernel(is_bf16, has_norms, warms_icache)
+                                    : basic_kernel(is_bf16, has_rope + has_norms, warms_icache);
   return launch(context, kernel, blocks, kThreads, params);
 }
 
 nbk_status preload_packets(nbk_queue queue) {
-  for (const auto &kernels : kKernels) {
-    for (const Kernel<Params> kernel : kernels) NBK_TRY(preload(queue, kernel));
+  for (const bool is_bf16 : {false, true}) {
+    for (const bool warms_icache : {false, true}) {
+      for (int steps = 0; steps < 3; ++steps)
+        NBK_TRY(preload(queue, basic_kernel(is_bf16, steps, warms_icache)));
+      for (const bool has_norms : {false, true})
+        NBK_TRY(preload(queue, extended_kernel(is_bf16, has_norms, warms_icache)));
+    }
   }
-  for (int i = 0; i < 4; ++i) NBK_TRY(preload(queue, extended_kernel(i >= 2, i % 2 == 1)));
   return NBK_OK;
 }
 

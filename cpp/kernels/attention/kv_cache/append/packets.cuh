@@ -3,6 +3,7 @@
 #define CPP_KERNELS_ATTENTION_KV_CACHE_APPEND_PACKETS_CUH
 
 #include "cpp/kernels/attention/kv_cache/append/cuda.cuh"
+#include "cpp/kernels/attention/kv_cache/append/normed_head.cuh"
 #include "cpp/kernels/common/device/index.cuh"
 #include "cpp/kernels/common/device/rope.cuh"
 #include "cpp/kernels/common/device/scaling.cuh"
@@ -54,6 +55,10 @@ __device__ __forceinline__ Seat find_seat(const Section &section) {
   return {member, group, head, index};
 }
 
+__device__ __forceinline__ int lanes_of_head(const Section &section) {
+  return static_cast<int>(section.team.value()) * static_cast<int>(section.groups.value());
+}
+
 __device__ __forceinline__ uint16_t *head_of(const nbk_strided &array, Seat seat) {
   return reinterpret_cast<uint16_t *>(array.part.data) +
          nbk_row_start(&array, 0, seat.token, seat.head);
@@ -81,7 +86,7 @@ __device__ __forceinline__ void with_token(const Params &params, Seat seat, bool
 }
 
 // A thread's packets are each other's partners where pairs are split, so q_out may be q.
-template <nbk_dtype kPlain, bool kWarmsIcache, bool kHasOffset>
+template <nbk_dtype kPlain, bool kWarmsIcache, bool kHasOffset, bool kNorms>
 __device__ __forceinline__ void rotate_queries(const Params &params) {
   const nbk_rotation &rope = params.plan.rope;
   const Seat seat = find_seat(params.sections[kQueries]);
@@ -90,24 +95,39 @@ __device__ __forceinline__ void rotate_queries(const Params &params) {
   const bool is_split = !rope.interleaves && first_pair < pairs;
   const int first = is_split ? first_pair : 2 * first_pair;
   const int second = first + (is_split ? pairs : kPacket);
-  const bool has_second = second < rope.q_size;
+  // Under a norm, lanes with no token or past the head's end stay, for the shuffles.
+  const bool has_first = !kNorms || (seat.token < params.plan.tokens && first < rope.q_size);
+  const bool has_second = has_first && second < rope.q_size;
+  const bool is_normed = kNorms && params.plan.q_norm.weights.part.data;
+  const NormedHead<kPlain> blank(params.plan.q_norm, lanes_of_head(params.sections[kQueries]));
+  if (is_normed) blank.prefetch_weights();
   const auto place = [&](int index) {
     return kHasOffset ? static_cast<int>(rope.q_offset + nbk_query_column(&rope, index)) : index;
   };
   with_token<kWarmsIcache>(params, seat, true, [&](bool is_live, auto find_token) {
-    if (seat.token >= params.plan.tokens) return;
+    if (!kNorms && seat.token >= params.plan.tokens) return;
     Halves x;
     Halves y;
-    if (is_live) x.load(head_of(rope.q, seat) + place(first));
-    if (is_live && has_second) y.load(head_of(rope.q, seat) + place(second));
+    NormedHead<kPlain> head = blank;
+    if (is_normed) {
+      if (is_live && seat.token < params.plan.tokens) head.load(head_of(rope.q, seat));
+    } else {
+      if (is_live && has_first) x.load(head_of(rope.q, seat) + place(first));
+      if (is_live && has_second) y.load(head_of(rope.q, seat) + place(second));
+    }
     const int64_t position = find_token().position;
+    if (is_normed) {
+      head.normalise();
+      x = head.packet_at(place(first), has_first);
+      y = head.packet_at(place(second), has_second);
+    }
     if (position >= 0 && first_pair < pairs) {
       const Halves turned = rotate<kPlain>(rope, position, first, x, y);
       y = rotate<kPlain>(rope, position, second, y, x);
       x = turned;
     }
     if (position == NBK_POISONED_POSITION) x = y = poison();
-    if (is_live) x.store(head_of(rope.q_out, seat) + place(first));
+    if (is_live && has_first) x.store(head_of(rope.q_out, seat) + place(first));
     if (is_live && has_second) y.store(head_of(rope.q_out, seat) + place(second));
   });
 }
@@ -152,8 +172,43 @@ struct Share {
   const uint16_t *in;
 };
 
-// The kernel for a Hadamard rotation, a tail or a RoPE offset.
-Kernel<Params> extended_kernel(bool is_bf16, bool warms_icache);
+// A thread's packets of K or V before RoPE, and their partners in it.
+template <nbk_dtype kPlain>
+struct Inputs {
+  Halves packets[kOwned];
+  Halves partners[kOwned];
+  NormedHead<kPlain> head;
+
+  // No load waits for the slot, so that a lone token costs one trip to memory. `partner_of` gives
+  // the column of a packet's partner, or -1 if it needs none.
+  template <class PartnerOf>
+  __device__ __forceinline__ void load(const Share &share, bool is_normed, bool is_live,
+                                       PartnerOf partner_of) {
+    if (is_normed && is_live && share.end > 0) head.load(share.in);
+#pragma unroll
+    for (int i = 0; i < kOwned; ++i) {
+      const int column = share.columns[i];
+      if (is_normed || !is_live) continue;
+      if (column < share.end) packets[i].load(share.in + column);
+      if (partner_of(column) >= 0) partners[i].load(share.in + partner_of(column));
+    }
+  }
+
+  // The whole warp calls this.
+  template <class PartnerOf>
+  __device__ __forceinline__ void normalise(const Share &share, PartnerOf partner_of) {
+    head.normalise();
+#pragma unroll
+    for (int i = 0; i < kOwned; ++i) {
+      const int column = share.columns[i];
+      packets[i] = head.packet_at(column, column < share.end);
+      partners[i] = head.packet_at(partner_of(column), partner_of(column) >= 0);
+    }
+  }
+};
+
+// The kernel for a Hadamard rotation, a tail, a RoPE offset, or a norm without RoPE.
+Kernel<Params> extended_kernel(bool is_bf16, bool has_norms, bool warms_icache);
 
 }  // namespace nbk::append
 

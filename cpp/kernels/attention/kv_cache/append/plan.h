@@ -2,6 +2,7 @@
 #ifndef CPP_KERNELS_ATTENTION_KV_CACHE_APPEND_PLAN_H
 #define CPP_KERNELS_ATTENTION_KV_CACHE_APPEND_PLAN_H
 
+#include "cpp/kernels/attention/kv_cache/append/head_norm.h"
 #include "cpp/kernels/common/host/cache_layout.h"
 #include "cpp/kernels/common/math/rope.h"
 
@@ -26,6 +27,8 @@ typedef struct nbk_append_plan {
   bool has_constant_indices;
   nbk_append_side sides[NBK_SIDES];  // An absent V is zeroed, so it has no heads.
   nbk_rotation rope;
+  nbk_head_norm q_norm;
+  nbk_head_norm k_norm;
 } nbk_append_plan;
 
 void nbk_append_cpu(const nbk_append_plan *plan);

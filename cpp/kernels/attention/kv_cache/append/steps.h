@@ -25,6 +25,7 @@ typedef struct nbk_task {
   int64_t group;
   int64_t lane;
   int64_t lanes;
+  float inverse_rms;  // Of the head, if it has a norm.
 } nbk_task;
 
 NBK_INLINE nbk_token nbk_find_token(const nbk_append_plan *plan, int64_t index, bool has_rope) {
@@ -63,11 +64,45 @@ NBK_INLINE nbk_group nbk_choose_cache_group(const nbk_quantizer *rules,
   return nbk_choose_group(rules, &place, range, 0, writes);
 }
 
-// An element of a head, in its own format, and rotated unless `position` is negative. `start` is
-// where the rotary elements start, and `column` counts from there.
-NBK_INLINE float nbk_rotated(const nbk_rotation *rope, const nbk_part *in, int64_t start,
-                             int64_t column, int64_t position) {
-  const float own = nbk_load_float(in, start + column * in->step);
+// One head of Q, K or V, as it is given.
+typedef struct nbk_head {
+  const nbk_part *in;
+  int64_t start;
+  int64_t rope_offset;
+  const nbk_head_norm *norm;  // Or NULL.
+  float inverse_rms;
+} nbk_head;
+
+NBK_INLINE nbk_head nbk_task_head(const nbk_append_plan *plan, int side, nbk_task task) {
+  const nbk_strided *in = &plan->sides[side].in;
+  const bool has_norm = side == NBK_SIDE_K && plan->k_norm.weights.part.data;
+  const nbk_head head = {&in->part, nbk_row_start(in, 0, task.token.index, task.head),
+                         plan->rope.offset, has_norm ? &plan->k_norm : NULL, task.inverse_rms};
+  return head;
+}
+
+NBK_INLINE nbk_head nbk_task_query_head(const nbk_append_plan *plan, nbk_task task) {
+  const nbk_strided *in = &plan->rope.q;
+  const nbk_head head = {&in->part, nbk_row_start(in, 0, task.token.index, task.head),
+                         plan->rope.q_offset, plan->q_norm.weights.part.data ? &plan->q_norm : NULL,
+                         task.inverse_rms};
+  return head;
+}
+
+// An element before RoPE, in its own format. `column` counts from the first rotary element.
+NBK_INLINE float nbk_unrotated(const nbk_head *head, int64_t column) {
+  const int64_t index = head->rope_offset + column;
+  const float value = nbk_load_float(head->in, head->start + index * head->in->step);
+  if (!head->norm) return value;
+  const nbk_part *weights = &head->norm->weights.part;
+  const float weight = nbk_load_float(weights, weights->start + index * weights->step);
+  return nbk_round_into(head->in, 0, nbk_normalised(value, head->inverse_rms, weight), false);
+}
+
+// The same after RoPE, which leaves it as it is if `position` is negative.
+NBK_INLINE float nbk_rotated(const nbk_rotation *rope, const nbk_head *head, int64_t column,
+                             int64_t position) {
+  const float own = nbk_unrotated(head, column);
   if (position == NBK_POISONED_POSITION) return NAN;
   if (position < 0 || column < 0 || column >= 2 * rope->pairs) return own;
   const bool is_first = rope->interleaves ? column % 2 == 0 : column < rope->pairs;
@@ -75,18 +110,16 @@ NBK_INLINE float nbk_rotated(const nbk_rotation *rope, const nbk_part *in, int64
   const int64_t pair = rope->interleaves ? column / 2 : column - (is_first ? 0 : apart);
   const nbk_cache_row row = {0, 0, position};
   const float turned = nbk_rope_rotate(
-      own, nbk_load_float(in, start + (column + (is_first ? apart : -apart)) * in->step),
+      own, nbk_unrotated(head, column + (is_first ? apart : -apart)),
       nbk_load_float(&rope->cos.part, nbk_cache_position(&rope->cos, row, pair)),
       nbk_load_float(&rope->sin.part, nbk_cache_position(&rope->sin, row, pair)), is_first);
-  return nbk_round_into(in, 0, turned, false);
+  return nbk_round_into(head->in, 0, turned, false);
 }
 
 NBK_INLINE float nbk_task_input(const nbk_append_plan *plan, int side, nbk_task task,
                                 int64_t column) {
-  const nbk_strided *in = &plan->sides[side].in;
-  const int64_t offset = plan->rope.offset;
-  const int64_t start = nbk_row_start(in, 0, task.token.index, task.head) + offset * in->part.step;
-  return nbk_rotated(&plan->rope, &in->part, start, column - offset,
+  const nbk_head head = nbk_task_head(plan, side, task);
+  return nbk_rotated(&plan->rope, &head, column - head.rope_offset,
                      side == NBK_SIDE_K ? task.token.position : (int64_t)NBK_NO_POSITION);
 }
 
@@ -169,10 +202,8 @@ NBK_INLINE int64_t nbk_query_column(const nbk_rotation *rope, int64_t index) {
 // A lane reads both elements of a pair before it writes either, so q_out may be q.
 NBK_INLINE void nbk_task_query(const nbk_append_plan *plan, nbk_task task) {
   const nbk_rotation *rope = &plan->rope;
-  const nbk_part *in = &rope->q.part;
+  const nbk_head head = nbk_task_query_head(plan, task);
   const nbk_part *out = &rope->q_out.part;
-  const int64_t from =
-      nbk_row_start(&rope->q, 0, task.token.index, task.head) + rope->q_offset * in->step;
   const int64_t to =
       nbk_row_start(&rope->q_out, 0, task.token.index, task.head) + rope->q_offset * out->step;
   for (int64_t pair = task.lane; 2 * pair < rope->q_size; pair += task.lanes) {
@@ -181,8 +212,8 @@ NBK_INLINE void nbk_task_query(const nbk_append_plan *plan, nbk_task task) {
     const int64_t first = nbk_query_column(rope, index);
     const int64_t second =
         nbk_query_column(rope, nbk_min(index + (is_split ? rope->pairs : 1), rope->q_size - 1));
-    const float x = nbk_rotated(rope, in, from, first, task.token.position);
-    const float y = nbk_rotated(rope, in, from, second, task.token.position);
+    const float x = nbk_rotated(rope, &head, first, task.token.position);
+    const float y = nbk_rotated(rope, &head, second, task.token.position);
     nbk_round_into(out, to + first * out->step, x, true);
     nbk_round_into(out, to + second * out->step, y, true);
   }
