@@ -16,6 +16,15 @@ enum { THREAD_REPEATS = 50, FOREIGN_BIT = 1 << 20 };
 static uint32_t predicted_faults;
 static bool is_without_word;
 
+const nbk_view *test_add_input(test_call *call, test_tensor *tensor, nbk_dtype dtype,
+                               test_layout layout) {
+  test_tensor **next = call->inputs;
+  while (*next) ++next;
+  *next = tensor;
+  *tensor = test_tensor_create(dtype, layout);
+  return &tensor->view;
+}
+
 void test_predict_fault(uint32_t bits) { predicted_faults |= bits; }
 
 bool test_poisons(void) { return is_without_word && test_on_gpu(); }

@@ -69,6 +69,10 @@ typedef struct test_call {
   nbk_status (*run)(const struct test_call *call, const nbk_exec *exec);
 } test_call;
 
+// Creates `tensor`, lists it as the call's next input, and returns its view.
+const nbk_view *test_add_input(test_call *call, test_tensor *tensor, nbk_dtype dtype,
+                               test_layout layout);
+
 // For `predict`: the call meets a fault with these NBK_FAULT bits. The harness then checks them in
 // a status word, and also runs the call without one, which the CPU must refuse and a GPU report.
 void test_predict_fault(uint32_t bits);

@@ -39,3 +39,11 @@ test_tensor create_scratch(placement where, uint64_t bytes) {
   test_tensor_upload(&tensor);
   return tensor;
 }
+
+nbk_exec exec_with_workspace(const nbk_exec *given, const test_tensor *scratch) {
+  nbk_exec exec = given ? *given : nbk_exec_on(NULL);
+  const nbk_view *workspace = &scratch->view;
+  if (workspace->data) exec.workspace = (uint8_t *)workspace->data + workspace->offset;
+  exec.workspace_bytes = (uint64_t)workspace->shape[0];
+  return exec;
+}

@@ -23,6 +23,9 @@ test_layout place_vector(placement where, int64_t count);
 // Bytes at an odd address unless DENSE, already on the back end. Any float read from them is NaN.
 test_tensor create_scratch(placement where, uint64_t bytes);
 
+// `given`, or the defaults for NULL, with such bytes or a zeroed tensor as its workspace.
+nbk_exec exec_with_workspace(const nbk_exec *given, const test_tensor *scratch);
+
 // Fills the expected buffer with NaN, or for an odd seed with what is 1e30 in bf16 and f32.
 void surround(test_tensor *tensor, uint64_t seed);
 

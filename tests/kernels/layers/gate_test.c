@@ -1,21 +1,25 @@
 // nbk_gate against its formula in double precision, on the two halves of one tensor.
 #include <float.h>
 
+#include "tests/kernels/common/estimates.h"
 #include "tests/support/op.h"
-#include "tests/support/oracle.h"
 #include "tests/support/random.h"
 #include "tests/support/tolerances.h"
 
 TestSuite(gate, .init = test_require_backend);
 TestSuite(gate_sweep, .init = test_require_backend);
 
-// A case's settings are its activation.
-static const nbk_activation silu = NBK_ACTIVATION_SILU;
-static const nbk_activation gelu = NBK_ACTIVATION_GELU;
+typedef struct gate_settings {
+  nbk_activation activation;
+  float limit;
+} gate_settings;
+
+static const gate_settings silu = {.activation = NBK_ACTIVATION_SILU};
+static const gate_settings gelu = {.activation = NBK_ACTIVATION_GELU};
 
 typedef struct gate {
   op_case which;
-  nbk_activation activation;
+  gate_settings settings;
   test_tensor both, out;
 } gate;
 
@@ -39,6 +43,8 @@ static void fill(const test_call *call, uint64_t *random) {
 static double share(nbk_activation activation, double v) {
   if (activation == NBK_ACTIVATION_NONE) return 1;
   if (activation == NBK_ACTIVATION_SILU) return 1 / (1 + exp(-v));
+  if (activation == NBK_ACTIVATION_SWIGLU_OAI) return 1 / (1 + exp(-1.702 * v));
+  if (activation == NBK_ACTIVATION_RELU2) return fmax(v, 0);
   if (activation == NBK_ACTIVATION_GELU) return (1 + erf(v / sqrt(2))) / 2;
   return (1 + tanh(sqrt(2 / M_PI) * (v + 0.044715 * v * v * v))) / 2;
 }
@@ -46,26 +52,32 @@ static double share(nbk_activation activation, double v) {
 static void predict(const test_call *call) {
   const gate *self = call->parameters;
   const int64_t columns = self->which.columns;
+  const bool is_oai = self->settings.activation == NBK_ACTIVATION_SWIGLU_OAI;
+  const double limit = self->settings.limit > 0 ? self->settings.limit : is_oai ? 7 : INFINITY;
   for (int64_t i = 0; i < self->which.rows * columns; ++i) {
-    const double v = value_at(&self->both.expected, i / columns, i % columns);
-    const double product = v * value_at(&self->both.expected, i / columns, columns + i % columns);
-    const double value = product * share(self->activation, v);
-    const double bound = fabs(product) * ACTIVATION_EPSILONS * FLT_EPSILON;
-    self->out.estimates[i] = (test_estimate){
-        value, product == 0 ? 0 : bound + oracle_spacing(self->which.out, fabs(value) + bound) / 2};
+    const double v = fmin(value_at(&self->both.expected, i / columns, i % columns), limit);
+    const double up = value_at(&self->both.expected, i / columns, columns + i % columns);
+    const double product = v * (fmax(-limit, fmin(up, limit)) + is_oai);
+    const double value = product * share(self->settings.activation, v);
+    const double bound = fmax(fabs(product), fabs(value)) * ACTIVATION_EPSILONS * FLT_EPSILON;
+    self->out.estimates[i] = product == 0
+                                 ? (test_estimate){0, 0}
+                                 : estimate_stored(self->which.out, (test_estimate){value, bound});
   }
 }
 
 static nbk_status run(const test_call *call, const nbk_exec *exec) {
   const gate *self = call->parameters;
   const nbk_view halves[] = {half_of(&self->both.view, 0), half_of(&self->both.view, 1)};
-  return nbk_gate(exec, &self->out.view, &halves[0], &halves[1], self->activation, NULL);
+  const nbk_gate_options options = {sizeof options, .limit = self->settings.limit};
+  return nbk_gate(exec, &self->out.view, &halves[0], &halves[1], self->settings.activation,
+                  options.limit > 0 ? &options : NULL);
 }
 
 static test_call create(void *state, op_case which) {
   gate *self = state;
   *self =
-      (gate){which, *(const nbk_activation *)which.settings,
+      (gate){which, *(const gate_settings *)which.settings,
              test_tensor_create(which.in, place_matrix(which.where, which.rows, 2 * which.columns)),
              test_tensor_create(which.out, place_matrix(which.where, which.rows, which.columns))};
   allocate_estimates(&self->out);
@@ -100,10 +112,11 @@ Test(gate_sweep, empty_and_small_in_every_layout) {
 
 Test(gate_sweep, activations_formats_layouts_and_sizes) {
   const int64_t sizes[] = {0, 1, 7, 8, 16, 100, 576, 2048, 2049, 255, 64};
-  for (int i = 0; i < 144; ++i)
-    check_op(&op,
-             (op_case){i % 5, sizes[i % COUNT_OF(sizes)], float_formats[i % 3],
-                       float_formats[i / 3 % 3], i % PLACEMENTS, &(nbk_activation){i / 9 % 4}});
+  const float limits[] = {0, 2.5F, INFINITY};
+  for (int i = 0; i < 324; ++i)
+    check_op(&op, (op_case){i % 5, sizes[i % COUNT_OF(sizes)], float_formats[i % 3],
+                            float_formats[i / 3 % 3], i % PLACEMENTS,
+                            &(gate_settings){i / 9 % 6, limits[i / 54 % 3]}});
 }
 
 Test(gate, over_either_half_gives_the_same_bits) {
@@ -128,7 +141,9 @@ Test(gate, refusals) {
   create(&self, which);
   const nbk_view *out = &self.out.view;
   const nbk_view in = half_of(&self.both.view, 0);
-  EXPECT_REFUSAL(nbk_gate(NULL, out, &in, &in, 4, NULL), NBK_INVALID, "no activation");
+  EXPECT_REFUSAL(nbk_gate(NULL, out, &in, &in, 6, NULL), NBK_INVALID, "no activation");
+  const nbk_gate_options negative = {sizeof negative, .limit = -2};
+  EXPECT_REFUSAL(nbk_gate(NULL, out, &in, &in, 0, &negative), NBK_INVALID, "limit is -2");
   EXPECT_REFUSAL(nbk_gate(NULL, out, &in, &self.both.view, 0, NULL), NBK_INVALID, "8 along axis 1");
   nbk_view shifted = in;
   ++shifted.offset;

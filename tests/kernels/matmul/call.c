@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "tests/kernels/common/estimates.h"
 #include "tests/support/random.h"
 
 static void fill(const test_call *call, uint64_t *unused) {
@@ -24,11 +25,7 @@ static void fill(const test_call *call, uint64_t *unused) {
 static void predict(const test_call *call) { oracle_matmul(call->parameters); }
 
 nbk_exec matmul_exec(const matmul_call *self, const nbk_exec *given) {
-  nbk_exec exec = given ? *given : nbk_exec_on(NULL);
-  const nbk_view *workspace = &self->workspace.view;
-  if (workspace->data) exec.workspace = (uint8_t *)workspace->data + workspace->offset;
-  exec.workspace_bytes = (uint64_t)workspace->shape[0];
-  return exec;
+  return exec_with_workspace(given, &self->workspace);
 }
 
 nbk_status call_matmul(const matmul_call *self, const nbk_exec *exec, const nbk_view *out,
@@ -57,10 +54,11 @@ static nbk_status run(const test_call *call, const nbk_exec *given) {
 static void write_label(matmul_call *self) {
   static const char *const flags[] = {" bias", " residual", " accumulate", " up",    " up_bias",
                                       " norm", " in-place", " constant",   " vector"};
-  static const char *const activations[] = {"", " silu", " gelu", " gelu_tanh"};
   const matmul_case *which = &self->which;
   char words[128];
-  int used = snprintf(words, sizeof words, "%s", activations[which->activation]);
+  int used = snprintf(words, sizeof words, "%s", activation_word(which->activation));
+  if (which->limit > 0)
+    used += snprintf(words + used, sizeof words - (size_t)used, " limit=%g", (double)which->limit);
   for (int i = 0; i < COUNT_OF(flags); ++i) {
     if (which->flags >> i & 1)
       used += snprintf(words + used, sizeof words - (size_t)used, "%s", flags[i]);
@@ -80,15 +78,6 @@ static test_layout place_rows(const matmul_case *which, placement where, int64_t
                                : place_matrix(where, which->m, columns);
 }
 
-static const nbk_view *add_input(matmul_call *self, test_tensor *tensor, nbk_dtype dtype,
-                                 test_layout layout) {
-  test_tensor **next = self->call.inputs;
-  while (*next) ++next;
-  *next = tensor;
-  *tensor = test_tensor_create(dtype, layout);
-  return &tensor->view;
-}
-
 static void add_options(matmul_call *self) {
   static const nbk_dtype formats[] = {NBK_BF16, NBK_F16, NBK_F32};
   static const float epsilons[] = {1e-5F, 0.75F, 0};
@@ -99,27 +88,31 @@ static void add_options(matmul_call *self) {
       (nbk_matmul_options){.struct_size = sizeof *options,
                            .flags = which->flags & CONSTANT ? NBK_MATMUL_CONSTANT_WEIGHTS : 0,
                            .up = which->flags & UP ? &self->weights[1].weight : NULL,
-                           .activation = which->activation};
+                           .activation = which->activation,
+                           .limit = which->limit};
   const test_layout per_row = place_vector(which->rest_at, which->n);
   if (which->flags & BIAS)
-    options->bias = add_input(self, &self->biases[0], formats[random_int(&random, 0, 2)], per_row);
+    options->bias =
+        test_add_input(&self->call, &self->biases[0], formats[random_int(&random, 0, 2)], per_row);
   if (which->flags & UP_BIAS) {
     options->up_bias =
-        add_input(self, &self->biases[1], formats[random_int(&random, 0, 2)], per_row);
+        test_add_input(&self->call, &self->biases[1], formats[random_int(&random, 0, 2)], per_row);
   }
   if (which->flags & NORM) {
-    options->norm = add_input(self, &self->norm, formats[random_int(&random, 0, 2)],
-                              place_vector(which->rest_at, which->k));
+    options->norm = test_add_input(&self->call, &self->norm, formats[random_int(&random, 0, 2)],
+                                   place_vector(which->rest_at, which->k));
     options->epsilon = epsilons[random_int(&random, 0, 2)];
   }
   self->biases[0].is_constant = self->biases[1].is_constant = self->norm.is_constant =
       which->flags & CONSTANT;
   if (which->flags & ACCUMULATE) {
-    add_input(self, &self->residual, which->out, place_rows(which, which->out_at, which->n));
+    test_add_input(&self->call, &self->residual, which->out,
+                   place_rows(which, which->out_at, which->n));
     options->residual = &self->out.view;
   } else if (which->flags & RESIDUAL) {
-    options->residual = add_input(self, &self->residual, formats[random_int(&random, 0, 2)],
-                                  place_rows(which, which->rest_at, which->n));
+    options->residual =
+        test_add_input(&self->call, &self->residual, formats[random_int(&random, 0, 2)],
+                       place_rows(which, which->rest_at, which->n));
   }
 }
 
@@ -146,13 +139,13 @@ void matmul_call_init(matmul_call *self, matmul_case which) {
   write_label(self);
   add_weight(self, 0, which.scheme);
   if (which.flags & UP) add_weight(self, 1, which.up_scheme ? which.up_scheme : which.scheme);
-  add_input(self, &self->x, which.x, place_rows(&which, which.x_at, which.k));
+  test_add_input(&self->call, &self->x, which.x, place_rows(&which, which.x_at, which.k));
   if (which.x_scales) {
     const int64_t groups = which.x_group[1] ? nbk_div_ceil(which.k, which.x_group[1]) : 1;
-    add_input(self, &self->x_scales, which.x_scales,
-              which.flags & VECTOR
-                  ? place_vector(which.rest_at, groups)
-                  : place_matrix(which.rest_at, which.x_group[0] ? which.m : 1, groups));
+    test_add_input(&self->call, &self->x_scales, which.x_scales,
+                   which.flags & VECTOR
+                       ? place_vector(which.rest_at, groups)
+                       : place_matrix(which.rest_at, which.x_group[0] ? which.m : 1, groups));
   }
   add_options(self);
   self->out = test_tensor_create(which.out, place_rows(&which, which.out_at, which.n));

@@ -40,6 +40,7 @@ typedef struct matmul_case {
   // For x in f8_e4m3, which goes to nbk_matmul_quantized.
   nbk_dtype x_scales;
   int64_t x_group[2];
+  float limit;
 } matmul_case;
 
 // It points into itself, so it stays where it was made. Absent tensors are zeroed.

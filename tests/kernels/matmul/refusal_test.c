@@ -85,7 +85,13 @@ static void refuse_overlaps(void) {
 static void refuse_options(void) {
   REFUSED(options.struct_size = 8, NBK_INVALID, "struct_size");
   REFUSED(options.flags = 2, NBK_UNSUPPORTED, "options->flags is 0x2");
-  REFUSED(options.activation = 4, NBK_INVALID, "options->activation is 4");
+  REFUSED(options.reserved = 1, NBK_INVALID, "options->reserved must be 0");
+  REFUSED(options.limit = -1, NBK_INVALID, "options->limit is -1");
+  REFUSED(options.limit = NAN, NBK_INVALID, "options->limit is nan");
+  REFUSED((options.limit = 1, options.up = NULL), NBK_INVALID, "limit needs both a gate and an up");
+  REFUSED((options.activation = NBK_ACTIVATION_SWIGLU_OAI, options.up = NULL), NBK_INVALID,
+          "SWIGLU_OAI needs both a gate and an up");
+  REFUSED(options.activation = 6, NBK_INVALID, "options->activation is 6");
   REFUSED(options.activation = -1, NBK_INVALID, "options->activation is -1");
   REFUSED(options.epsilon = -1, NBK_INVALID, "options->epsilon is -1");
   REFUSED(options.epsilon = NAN, NBK_INVALID, "options->epsilon is nan");

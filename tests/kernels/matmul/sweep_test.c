@@ -115,6 +115,30 @@ Test(matmul_sweep, every_step) {
   }
 }
 
+// Takes some sums past 7, which is gpt-oss's own limit.
+static void enlarge_x(const nbk_view *x) { fill_floats(x, 4, 1); }
+
+Test(matmul_sweep, every_activation_and_limit) {
+  const int64_t tokens[] = {1, 19, 70, 300};
+  const float limits[] = {0.75F, INFINITY, 0};
+  uint64_t turn = 0;
+  for (int i = 0; i < 2 * COUNT_OF(tokens); ++i) {
+    matmul_case which = {
+        i % 2 ? "plain" : "i4 g128",       tokens[i / 2], 41, 208, i % 3 ? BIAS : 0,
+        .activation = NBK_ACTIVATION_RELU2};
+    check_in_turn(which, &turn);
+    which.flags |= i % 3 ? UP | UP_BIAS | RESIDUAL : UP;
+    for (int j = 0; j < COUNT_OF(limits) * (NBK_ACTIVATION_SWIGLU_OAI + 1); ++j) {
+      which.activation = j / COUNT_OF(limits);
+      which.limit = limits[j % COUNT_OF(limits)];
+      which.edit_x = which.limit == 0.75F ? NULL : enlarge_x;
+      check_in_turn(which, &turn);
+    }
+  }
+  check_matmul((matmul_case){"f32", 3, 41, 208, UP, NBK_ACTIVATION_SWIGLU_OAI, .limit = 0.75F},
+               test_directly);
+}
+
 Test(matmul_sweep, every_placement) {
   uint64_t turn = 0;
   for (int i = 0; i < COUNT_OF(usual); ++i) {
