@@ -23,10 +23,13 @@ static bool load(void *context, nbk_quantized *out, nbk_tensor *backing, const c
   if (index < 0) return FAIL("the checkpoint has no %s", name);
   const nbk_safetensors_entry *entry = &nbk_model_list(self->model)->tensors[index];
   if (entry->rank != rank || memcmp(entry->shape, shape, (size_t)rank * sizeof *shape) != 0) {
-    char columns[32] = "";
-    if (rank == 2) snprintf(columns, sizeof columns, ", %lld", (long long)shape[1]);
-    return FAIL("%s does not have the shape that config.json gives it, [%lld%s]", name,
-                (long long)shape[0], columns);
+    char extents[NBK_MAX_RANK * 24] = "";
+    for (int32_t axis = 0; axis < rank; ++axis) {
+      const size_t end = strlen(extents);
+      snprintf(extents + end, sizeof extents - end, "%s%lld", end ? ", " : "",
+               (long long)shape[axis]);
+    }
+    return FAIL("%s does not have the shape that config.json gives it, [%s]", name, extents);
   }
   self->used[index] = true;
   return succeeded(nbk_model_load(out, backing, self->model, index, 0, shape[0]));
@@ -35,6 +38,10 @@ static bool load(void *context, nbk_quantized *out, nbk_tensor *backing, const c
 static void release(void *context, const char *name) {
   const checkpoint *self = context;
   nbk_model_evict(self->model, nbk_model_find(self->model, name));
+}
+
+static bool has(void *context, const char *name) {
+  return nbk_model_find(((const checkpoint *)context)->model, name) >= 0;
 }
 
 // The suffix may have a dot of its own, as "input_quantizer.amax" does.
@@ -108,7 +115,7 @@ bool llama_checkpoint_open(llama_source *out, const char *folder) {
     return FAIL("out of memory");
   }
   self->model = model;
-  *out = (llama_source){self, load, release, finish};
+  *out = (llama_source){self, load, release, finish, has};
   return true;
 }
 

@@ -1,44 +1,31 @@
 #include "examples/llama/config.h"
 
+#include <float.h>
+#include <math.h>
 #include <nibkern/io/model.h>
 #include <string.h>
 #include <strings.h>
 
+#include "examples/llama/family.h"
 #include "examples/llama/keys.h"
 
-// A model_type, and transformers' defaults for the keys in which the families differ.
-typedef struct family {
-  const char *type;
-  const char *architecture;
-  int64_t vocabulary, mlp_width, kv_heads, max_positions;
-} family;
-
-enum { LLAMA, MISTRAL, MINISTRAL, QWEN2, FAMILIES };
-enum { DEFAULT_WIDTH = 4096, DEFAULT_LAYERS = 32, DEFAULT_HEADS = 32, DEFAULT_WINDOW = 4096 };
-
-static const family families[FAMILIES] = {
-    [LLAMA] = {"llama", "LlamaForCausalLM", 32000, 11008, 0, 2048},
-    [MISTRAL] = {"mistral", "MistralForCausalLM", 32000, 14336, 8, 131072},
-    [MINISTRAL] = {"ministral", "MinistralForCausalLM", 32000, 14336, 8, 131072},
-    [QWEN2] = {"qwen2", "Qwen2ForCausalLM", 151936, 22016, 32, 32768}};
-
-static bool read_family(int *out, const json_t *root) {
+static bool read_family(const llama_family **out, const json_t *root) {
   const json_t *type = nbk_config_get(root, "model_type");
   if (!type) return FAIL("model_type is missing");
-  *out = 0;
-  while (*out < FAMILIES && !nbk_config_is(type, families[*out].type)) ++*out;
-  if (*out == FAMILIES) return llama_refuse_key(root, "model_type");
+  *out = llama_families;
+  while ((*out)->type && !nbk_config_is(type, (*out)->type)) ++*out;
+  if (!(*out)->type) return llama_refuse_key(root, "model_type");
   const json_t *named = json_array_get(nbk_config_get(root, "architectures"), 0);
   // Early conversions spell it "LLaMAForCausalLM".
   return !named ||
          (json_is_string(named) &&
-          strcasecmp(json_string_value(named), families[*out].architecture) == 0) ||
+          strcasecmp(json_string_value(named), (*out)->architecture) == 0) ||
          FAIL("architectures %s is not supported", nbk_config_quote(named).text);
 }
 
 // transformers' own classes for these families ignore every key that is not read here or refused
 // below, and so does the engine. A model's own code may do anything.
-static bool check_settings(const json_t *root) {
+static bool check_settings(const json_t *root, const llama_family *family) {
   const json_t *code = nbk_config_get(root, "auto_map");
   if (nbk_config_get(code, "AutoModelForCausalLM") || nbk_config_get(code, "AutoConfig")) {
     return FAIL(
@@ -46,7 +33,8 @@ static bool check_settings(const json_t *root) {
         "if that code computes what transformers' own class does");
   }
   const json_t *activation = nbk_config_get(root, "hidden_act");
-  if (activation && !nbk_config_is(activation, "silu") && !nbk_config_is(activation, "swish")) {
+  if (activation && !family->experts.activation && !nbk_config_is(activation, "silu") &&
+      !nbk_config_is(activation, "swish")) {
     return llama_refuse_key(root, "hidden_act");
   }
   const json_t *causal = json_object_get(root, "is_causal");
@@ -60,17 +48,24 @@ static bool check_settings(const json_t *root) {
   return true;
 }
 
-static bool read_sizes(llama_config *out, const json_t *root, const family *defaults) {
-  TRY(llama_read_size(&out->layers, root, "num_hidden_layers", DEFAULT_LAYERS));
-  TRY(llama_read_size(&out->width, root, "hidden_size", DEFAULT_WIDTH));
-  TRY(llama_read_size(&out->mlp_width, root, "intermediate_size", defaults->mlp_width));
-  TRY(llama_read_size(&out->heads, root, "num_attention_heads", DEFAULT_HEADS));
-  // Null means one for each query head, even in a family with another default.
-  const bool by_family = defaults->kv_heads && !json_object_get(root, "num_key_value_heads");
+static bool read_switch(bool *out, const json_t *root, llama_switch feature) {
+  *out = feature.value;
+  return !feature.key || llama_read_flag(out, root, feature.key, feature.value);
+}
+
+static bool read_sizes(llama_config *out, const json_t *root, const llama_family *family) {
+  TRY(llama_read_size(&out->layers, root, "num_hidden_layers", family->layers));
+  TRY(llama_read_size(&out->width, root, "hidden_size", family->width));
+  TRY(llama_read_size(&out->mlp_width, root, "intermediate_size", family->mlp_width));
+  TRY(llama_read_size(&out->heads, root, "num_attention_heads", family->heads));
+  // Null means the size that the others imply, even in a family with another default.
+  const bool by_family = family->kv_heads && !json_object_get(root, "num_key_value_heads");
   TRY(llama_read_size(&out->kv_heads, root, "num_key_value_heads",
-                      by_family ? defaults->kv_heads : out->heads));
-  TRY(llama_read_size(&out->head_size, root, "head_dim", out->width / out->heads));
-  TRY(llama_read_size(&out->vocabulary, root, "vocab_size", defaults->vocabulary));
+                      by_family ? family->kv_heads : out->heads));
+  const bool is_fixed = family->head_size && !json_object_get(root, "head_dim");
+  TRY(llama_read_size(&out->head_size, root, "head_dim",
+                      is_fixed ? family->head_size : out->width / out->heads));
+  TRY(llama_read_size(&out->vocabulary, root, "vocab_size", family->vocabulary));
   if (out->layers > LLAMA_MAX_LAYERS) {
     return FAIL("num_hidden_layers is %d, and the limit is %d", (int)out->layers, LLAMA_MAX_LAYERS);
   }
@@ -107,17 +102,26 @@ static bool read_layer_types(llama_config *out, const json_t *types) {
   return true;
 }
 
-static bool read_windows(llama_config *out, const json_t *root, int kind) {
+static bool read_window(llama_config *out, const json_t *root, const llama_family *family) {
   const json_t *window = json_object_get(root, "sliding_window");
-  bool slides = kind != LLAMA || llama_is_set(window);
-  if (kind == QWEN2) TRY(llama_read_flag(&slides, root, "use_sliding_window", false));
+  bool slides;
+  TRY(read_switch(&slides, root, (llama_switch){!family->window_switch, family->window_switch}));
+  out->window_is_limit = family->window_is_limit;
+  if (out->window_is_limit) slides = llama_is_set(window);
   // Null means no window, but a missing key means the default.
-  if (slides && !json_is_null(window)) {
-    TRY(read_span(&out->window, root, "sliding_window", DEFAULT_WINDOW));
-  }
+  if (!slides || json_is_null(window) || (!window && !family->window)) return true;
+  return read_span(&out->window, root, "sliding_window", family->window);
+}
+
+static bool read_sliding_layers(llama_config *out, const json_t *root, llama_sliding_layers rule) {
+  if (rule == LLAMA_SLIDE_ALWAYS) return true;
   const json_t *types = nbk_config_get(root, "layer_types");
   if (types) return read_layer_types(out, types);
-  if (kind != QWEN2 || !out->window) return true;
+  if (rule == LLAMA_SLIDE_BY_DEFAULT || !out->window) return true;
+  if (rule == LLAMA_SLIDE_EVEN_LAYERS) {
+    for (int64_t i = 1; i < out->layers; i += 2) out->full_attention[i] = true;
+    return true;
+  }
   const json_t *full = nbk_config_get(root, "max_window_layers");
   if (full && !json_is_integer(full)) return FAIL("max_window_layers must be an integer");
   for (int64_t i = 0; i < out->layers; ++i)
@@ -125,29 +129,82 @@ static bool read_windows(llama_config *out, const json_t *root, int kind) {
   return true;
 }
 
-static bool read_biases(llama_config *out, const json_t *root, int kind) {
-  out->qkv_bias = kind == QWEN2;
-  if (kind != LLAMA) return true;
-  TRY(llama_read_flag(&out->qkv_bias, root, "attention_bias", false));
-  out->output_bias = out->qkv_bias;
-  return llama_read_flag(&out->mlp_bias, root, "mlp_bias", false);
+static bool read_positions(llama_config *out, json_t *root, const llama_family *family) {
+  if (family->rope_parameters && !nbk_config_get(root, "rope_parameters") &&
+      json_object_set_new(root, "rope_parameters", json_loads(family->rope_parameters, 0, NULL))) {
+    return FAIL("out of memory");
+  }
+  TRY(read_span(&out->max_positions, root, "max_position_embeddings", family->max_positions));
+  return llama_read_rope(&out->rope, &out->max_positions, root, family->theta);
 }
 
-static bool read_root(llama_config *out, const json_t *root) {
-  int kind;
-  *out = (llama_config){0};
-  TRY(read_family(&kind, root));
-  TRY(check_settings(root));
-  TRY(read_sizes(out, root, &families[kind]));
-  TRY(read_windows(out, root, kind));
-  out->window_is_limit = kind == LLAMA;
-  TRY(read_biases(out, root, kind));
-  TRY(read_span(&out->max_positions, root, "max_position_embeddings",
-                families[kind].max_positions));
-  TRY(llama_read_rope(&out->rope, &out->max_positions, root));
+static bool read_dense_layers(llama_config *out, const json_t *root) {
+  int64_t step;
+  TRY(llama_read_size(&step, root, "decoder_sparse_step", 1));
+  for (int64_t i = 0; i < out->layers; ++i) out->experts.dense[i] = (i + 1) % step != 0;
+  const json_t *listed = nbk_config_get(root, "mlp_only_layers");
+  bool is_valid = !listed || json_is_array(listed);
+  for (size_t i = 0; is_valid && i < json_array_size(listed); ++i) {
+    is_valid = json_is_integer(json_array_get(listed, i));
+    const json_int_t layer = json_integer_value(json_array_get(listed, i));
+    if (layer >= 0 && layer < out->layers) out->experts.dense[layer] = true;
+  }
+  return is_valid || FAIL("mlp_only_layers must be a list of integers");
+}
+
+static bool read_routing(llama_expert_config *out, const json_t *root, const char *count_key,
+                         const llama_family_experts *family) {
+  TRY(llama_read_size(&out->count, root, count_key, family->count));
+  TRY(llama_read_size(&out->top_k, root, "num_experts_per_tok", family->top_k));
+  if (out->count > LLAMA_MAX_EXPERTS) {
+    return FAIL("%s is %d, and the limit is %d", count_key, (int)out->count, LLAMA_MAX_EXPERTS);
+  }
+  if (out->top_k > nbk_min(out->count, LLAMA_MAX_TOP_K)) {
+    return FAIL("num_experts_per_tok is %d, and may pass neither %s, %d, nor %d", (int)out->top_k,
+                count_key, (int)out->count, LLAMA_MAX_TOP_K);
+  }
+  return read_switch(&out->renormalizes, root, family->renormalizes);
+}
+
+static bool read_experts(llama_config *out, const json_t *root,
+                         const llama_family_experts *family) {
+  llama_expert_config *experts = &out->experts;
+  if (family->count == 0) return true;
+  const char *key = family->count_keys[nbk_config_get(root, family->count_keys[1]) != NULL];
+  const json_t *count = nbk_config_get(root, key);
+  if (family->has_dense_layers && json_is_integer(count) && !llama_is_set(count)) return true;
+  *experts = (llama_expert_config){.width = out->mlp_width,
+                                   .activation = family->activation,
+                                   .layout = family->layout,
+                                   .has_biases = family->has_biases};
+  TRY(read_routing(experts, root, key, family));
+  if (family->width)
+    TRY(llama_read_size(&experts->width, root, "moe_intermediate_size", family->width));
+  double limit = 0;
+  if (family->limit > 0) TRY(llama_read_number(&limit, root, "swiglu_limit", family->limit));
+  // A limit that rounded to 0 would mean the activation's own.
+  if (limit > 0) experts->limit = (float)fmin(fmax(limit, FLT_MIN), FLT_MAX);
+  if (family->has_dense_layers) TRY(read_dense_layers(out, root));
+  if (!memchr(experts->dense, true, (size_t)out->layers)) out->mlp_width = 0;
+  return true;
+}
+
+static bool read_root(llama_config *out, json_t *root) {
+  const llama_family *family;
+  TRY(read_family(&family, root));
+  *out = (llama_config){.qk_norm = family->qk_norm, .sinks = family->sinks};
+  TRY(check_settings(root, family));
+  TRY(read_sizes(out, root, family));
+  TRY(read_window(out, root, family));
+  TRY(read_sliding_layers(out, root, family->sliding_layers));
+  TRY(read_switch(&out->qkv_bias, root, family->qkv_bias));
+  TRY(read_switch(&out->output_bias, root, family->output_bias));
+  TRY(read_switch(&out->mlp_bias, root, family->mlp_bias));
+  TRY(read_positions(out, root, family));
+  TRY(read_experts(out, root, &family->experts));
   TRY(llama_read_flag(&out->tied, root, "tie_word_embeddings", false));
   const json_t *given = nbk_config_get(root, "rms_norm_eps");
-  double epsilon = 1e-6;
+  double epsilon = family->epsilon;
   if (given && !(nbk_config_number(&epsilon, given) && epsilon >= 0 && epsilon <= 1)) {
     return llama_refuse_key(root, "rms_norm_eps");
   }

@@ -1,4 +1,4 @@
-// The shape and settings of a Llama-family model.
+// The shape and settings of a model.
 #ifndef EXAMPLES_LLAMA_CONFIG_H
 #define EXAMPLES_LLAMA_CONFIG_H
 
@@ -6,12 +6,30 @@
 
 #include "examples/llama/rope.h"
 
-enum { LLAMA_MAX_LAYERS = 1024 };
+enum { LLAMA_MAX_LAYERS = 1024, LLAMA_MAX_EXPERTS = 1024, LLAMA_MAX_TOP_K = 64 };
+
+// The names and forms that a family's routers and experts may be stored in. experts.c lists them.
+typedef enum llama_expert_layout {
+  LLAMA_EXPERTS_APART_OR_JOINED,
+  LLAMA_EXPERTS_INTERLEAVED
+} llama_expert_layout;
+
+typedef struct llama_expert_config {
+  int64_t count;  // 0 if every layer has an MLP.
+  int64_t top_k;
+  int64_t width;
+  nbk_activation activation;  // By default SiLU.
+  float limit;
+  llama_expert_layout layout;
+  bool renormalizes;             // The chosen experts' weights add up to 1.
+  bool has_biases;               // As has the router.
+  bool dense[LLAMA_MAX_LAYERS];  // The layers that have an MLP all the same.
+} llama_expert_config;
 
 typedef struct llama_config {
   int64_t layers;
   int64_t width;
-  int64_t mlp_width;
+  int64_t mlp_width;  // 0 if every layer has experts.
   int64_t heads;
   int64_t kv_heads;
   int64_t head_size;
@@ -26,11 +44,18 @@ typedef struct llama_config {
   bool qkv_bias;
   bool output_bias;
   bool mlp_bias;
+  bool qk_norm;  // Each head of Q and K is normalised before RoPE.
+  bool sinks;
   // transformers applies a Llama's window to its cache but not to its mask, so a context that
   // passes the window has no one right result.
   bool window_is_limit;
   bool full_attention[LLAMA_MAX_LAYERS];  // The layers that ignore the window.
+  llama_expert_config experts;
 } llama_config;
+
+static inline bool llama_has_experts(const llama_config *config, int64_t layer) {
+  return config->experts.count > 0 && !config->experts.dense[layer];
+}
 
 // Reads a Hugging Face folder's config.json as transformers does, and refuses what the engine
 // would compute wrongly. If it ties the head, the weights have the last word on that.

@@ -31,7 +31,7 @@ struct llama_engine {
   int32_t *free_pages;
   int64_t free_count;
   int64_t next_id;
-  int64_t output_count;  // Of the last step.
+  llama_pass last_pass;
 };
 
 static bool in_range(const char *name, int64_t value, int64_t low, int64_t high) {
@@ -278,7 +278,7 @@ static llama_output take_token(sequence *one, int32_t token) {
 
 bool llama_step(llama_engine *engine, llama_output *outputs, int64_t *count) {
   const llama_model *model = &engine->model;
-  *count = engine->output_count = 0;
+  *count = engine->last_pass.outputs = 0;
   if (model->has_failed) return FAIL("an earlier step failed");
   if (engine->active == 0) return true;
 
@@ -292,16 +292,23 @@ bool llama_step(llama_engine *engine, llama_output *outputs, int64_t *count) {
   for (int64_t i = 0; i < pass.outputs; ++i) {
     if (outputs[i].finished) llama_cancel(engine, outputs[i].request);
   }
-  *count = engine->output_count = pass.outputs;
+  engine->last_pass = pass;
+  *count = pass.outputs;
   return true;
 }
 
 bool llama_read_logits(const llama_engine *engine, int64_t index, float *out) {
   const llama_model *model = &engine->model;
-  TRY(in_range("the output's index", index, 0, engine->output_count - 1));
+  TRY(in_range("the output's index", index, 0, engine->last_pass.outputs - 1));
   const nbk_view row = nbk_view_range(model->logits, 0, index, 1);
   nbk_view host;
   TRY_NBK(nbk_view_init(&host, out, NBK_F32, nbk_cpu(), 2, row.shape, NULL));
   TRY_NBK(nbk_copy(&model->exec, &host, &row));
   return succeeded(nbk_synchronize(model->options.device, model->exec.stream));
+}
+
+bool llama_read_experts(const llama_engine *engine, int64_t index, int32_t *out) {
+  if (engine->model.config.experts.count == 0) return FAIL("the model has no experts");
+  TRY(in_range("the output's index", index, 0, engine->last_pass.outputs - 1));
+  return llama_model_experts(&engine->model, engine->last_pass, index, out);
 }

@@ -1,4 +1,4 @@
-// Generates tokens from a Llama-family model, for requests that join and leave a running batch.
+// Generates tokens from a model, for requests that join and leave a running batch.
 // A request's logits have the same bits however its prompt is cut and whatever else is in the
 // batch, with up to two ranks. One thread uses an engine.
 #ifndef EXAMPLES_LLAMA_ENGINE_H
@@ -58,5 +58,9 @@ bool llama_replace_token(llama_engine *engine, int64_t id, int32_t token);
 
 // Copies to the host the logits behind outputs[index] of the last step.
 bool llama_read_logits(const llama_engine *engine, int64_t index, float *out);
+
+// Copies to the host the experts that the token before outputs[index] took: [layers, top k], best
+// first, and -1 in a layer that has none.
+bool llama_read_experts(const llama_engine *engine, int64_t index, int32_t *out);
 
 #endif  // EXAMPLES_LLAMA_ENGINE_H

@@ -2,21 +2,7 @@
 #ifndef EXAMPLES_LLAMA_MATRIX_H
 #define EXAMPLES_LLAMA_MATRIX_H
 
-#include "examples/llama/pool.h"
-
-typedef struct llama_placement {
-  const nbk_exec *exec;
-  nbk_device device;
-  nbk_dtype dtype;   // Of the activations.
-  llama_pool *pool;  // Owns the results.
-} llama_placement;
-
-// What to make of a plain matrix. Zeroed, it stays plain.
-typedef struct llama_scheme {
-  nbk_dtype codes;     // f8_e4m3 or i8, with a scale for each row, or i4.
-  int64_t group_size;  // These two are for i4.
-  bool symmetric;
-} llama_scheme;
+#include "examples/llama/convert.h"
 
 // Whether `next` can follow the rows of `first` in one matrix, with no change to a value.
 bool llama_can_join(const nbk_quantized *first, const nbk_quantized *next);
@@ -26,7 +12,7 @@ bool llama_can_join(const nbk_quantized *first, const nbk_quantized *next);
 bool llama_place_matrix(const llama_placement *place, nbk_weight *out, const nbk_quantized *parts,
                         int count, llama_scheme scheme);
 
-// The same for plain vectors, which keep their format. No magnitude may pass `limit`.
+// The same for plain tensors of any rank, which keep their format. No magnitude may pass `limit`.
 bool llama_place_vector(const llama_placement *place, nbk_view *out, const nbk_quantized *parts,
                         int count, float limit);
 

@@ -69,6 +69,18 @@ static bool await_results(const llama_model *model) {
   return status == 0 || FAIL("the device's status is %d", status);
 }
 
+static bool create_routing(llama_model *model) {
+  llama_pool *pool = &model->pool;
+  const llama_expert_config *experts = &model->config.experts;
+  const nbk_device device = model->options.device;
+  const int64_t rows = model->options.chunk;
+  TRY(ALLOCATE(pool, &model->router_logits, NBK_F32, device, rows, experts->count));
+  TRY(ALLOCATE(pool, &model->expert_weights, NBK_F32, device, rows, experts->top_k));
+  TRY(ALLOCATE(pool, &model->expert_ids, NBK_I32, device, model->config.layers, rows,
+               experts->top_k));
+  return succeeded(nbk_fill_constant(&model->exec, &model->expert_ids, -1));
+}
+
 static bool create_activations(llama_model *model) {
   llama_pool *pool = &model->pool;
   const llama_config *config = &model->config;
@@ -178,6 +190,7 @@ bool llama_model_open(llama_model *model, const llama_source *source) {
   const llama_placement place = {&model->exec, options->device, model->config.dtype, &model->pool};
   TRY(llama_load_weights(&model->weights, &whole, source, &place, options));
   TRY(create_activations(model));
+  if (model->config.experts.count > 0) TRY(create_routing(model));
   TRY(create_caches(model));
   TRY(create_rope(model));
   TRY(create_workspace(model));
@@ -206,4 +219,20 @@ bool llama_model_run(const llama_model *model, llama_pass pass) {
     TRY(enqueue(&(work){model, pass}));
   }
   return await_results(model);
+}
+
+bool llama_model_experts(const llama_model *model, llama_pass pass, int64_t output, int32_t *out) {
+  const int64_t last = model->config.layers - 1;
+  const int64_t shape[] = {last + 1, 1, model->config.experts.top_k};
+  const int64_t token = llama_inputs_in(&model->host_inputs, pass).query_starts[output + 1] - 1;
+  nbk_view host;
+  TRY_NBK(nbk_view_init(&host, out, NBK_I32, nbk_cpu(), 3, shape, NULL));
+  const nbk_view in_all = nbk_view_range(model->expert_ids, 1, token, 1);
+  TRY_NBK(nbk_copy(&model->exec, &host, &in_all));
+  // The last layer has a row for each output, not for each token.
+  const nbk_view in_last =
+      nbk_view_range(nbk_view_range(model->expert_ids, 0, last, 1), 1, output, 1);
+  host = nbk_view_range(host, 0, last, 1);
+  TRY_NBK(nbk_copy(&model->exec, &host, &in_last));
+  return succeeded(nbk_synchronize(model->options.device, model->exec.stream));
 }

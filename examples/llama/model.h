@@ -18,7 +18,9 @@ typedef struct llama_model {
   void *(*graphs)[2];      // By batch size less one, and by choice. NULL on the CPU.
   nbk_view rope;           // [positions, head size]: cosines, then sines.
   nbk_view hidden, qkv, attended, gated, logits;
-  nbk_view partial;  // With a team: this rank's term of the next hidden state, in f32.
+  nbk_view router_logits, expert_weights;
+  nbk_view expert_ids;  // [layers, chunk, top k]
+  nbk_view partial;     // With a team: this rank's term of the next hidden state, in f32.
 
   // A step makes one copy each way. The inputs are llama_inputs, and the results are the status
   // word and then the tokens.
@@ -33,6 +35,9 @@ void llama_model_close(llama_model *model);
 
 // Runs a pass on `host_inputs`, and waits until `chosen` has a token for each output.
 bool llama_model_run(const llama_model *model, llama_pass pass);
+
+// Copies to the host the [layers, top k] experts behind an output of the pass that ran last.
+bool llama_model_experts(const llama_model *model, llama_pass pass, int64_t output, int32_t *out);
 
 // Queues a pass. The launches of a decode depend on `pass` alone, so they can be captured.
 bool llama_forward(const llama_model *model, llama_pass pass);

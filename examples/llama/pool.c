@@ -10,14 +10,34 @@ struct llama_block {
   struct llama_block *next;
 };
 
+static void move_first(struct llama_block **to, struct llama_block **from) {
+  struct llama_block *block = *from;
+  *from = block->next;
+  block->next = *to;
+  *to = block;
+}
+
+static bool fits(const nbk_view *view, nbk_dtype dtype, nbk_device device, int32_t rank,
+                 const int64_t *shape) {
+  return view->dtype == dtype && view->device.kind == device.kind &&
+         view->device.index == device.index && view->rank == rank &&
+         memcmp(view->shape, shape, (size_t)rank * sizeof *shape) == 0;
+}
+
 bool llama_allocate(llama_pool *pool, nbk_view *out, nbk_dtype dtype, nbk_device device,
                     int32_t rank, const int64_t *shape) {
-  struct llama_block *block = calloc(1, sizeof *block);
-  if (!block) return FAIL("out of memory");
-  block->next = pool->blocks;
-  pool->blocks = block;
-  TRY_NBK(nbk_tensor_create(&block->tensor, dtype, device, rank, shape, NULL));
-  *out = block->tensor.view;
+  struct llama_block **spare = &pool->spares;
+  while (*spare && !fits(&(*spare)->tensor.view, dtype, device, rank, shape))
+    spare = &(*spare)->next;
+  if (*spare) {
+    move_first(&pool->blocks, spare);
+  } else {
+    struct llama_block *block = calloc(1, sizeof *block);
+    if (!block) return FAIL("out of memory");
+    move_first(&pool->blocks, &block);
+    TRY_NBK(nbk_tensor_create(&pool->blocks->tensor, dtype, device, rank, shape, NULL));
+  }
+  *out = pool->blocks->tensor.view;
   return true;
 }
 
@@ -37,18 +57,19 @@ void *llama_allocate_array(llama_pool *pool, int64_t count, int64_t item_bytes) 
 }
 
 void llama_pool_move(llama_pool *to, llama_pool *from) {
-  while (from->blocks) {
-    struct llama_block *block = from->blocks;
-    from->blocks = block->next;
-    block->next = to->blocks;
-    to->blocks = block;
-  }
+  while (from->blocks) move_first(&to->blocks, &from->blocks);
+  while (from->spares) move_first(&to->blocks, &from->spares);
+}
+
+void llama_pool_recycle(llama_pool *pool) {
+  while (pool->blocks) move_first(&pool->spares, &pool->blocks);
 }
 
 void llama_pool_free(llama_pool *pool) {
-  while (pool->blocks) {
-    struct llama_block *block = pool->blocks;
-    pool->blocks = block->next;
+  llama_pool_recycle(pool);
+  while (pool->spares) {
+    struct llama_block *block = pool->spares;
+    pool->spares = block->next;
     nbk_tensor_destroy(&block->tensor);
     free(block);
   }

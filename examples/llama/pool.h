@@ -7,6 +7,7 @@
 // A zeroed pool is empty.
 typedef struct llama_pool {
   struct llama_block *blocks;
+  struct llama_block *spares;
 } llama_pool;
 
 bool llama_allocate(llama_pool *pool, nbk_view *out, nbk_dtype dtype, nbk_device device,
@@ -24,6 +25,10 @@ void *llama_allocate_array(llama_pool *pool, int64_t count, int64_t item_bytes);
 
 // Gives all that `from` holds to `to`.
 void llama_pool_move(llama_pool *to, llama_pool *from);
+
+// Lets later allocations of the same format and shape take the pool's memory again. Work on one
+// stream may do that without waiting, where freeing would wait for the device.
+void llama_pool_recycle(llama_pool *pool);
 
 void llama_pool_free(llama_pool *pool);
 

@@ -70,7 +70,8 @@ static bool read_scaling(llama_rope *out, int64_t *max_positions, const json_t *
 // transformers 5 writes rope_parameters, with theta inside. Earlier ones write rope_scaling, with
 // theta beside it, and the earliest call its rope_type "type". rope_scaling wins unless it is
 // empty.
-bool llama_read_rope(llama_rope *out, int64_t *max_positions, const json_t *root) {
+bool llama_read_rope(llama_rope *out, int64_t *max_positions, const json_t *root,
+                     double default_theta) {
   const char *key =
       llama_is_set(nbk_config_get(root, "rope_scaling")) ? "rope_scaling" : "rope_parameters";
   const json_t *settings = nbk_config_get(root, key);
@@ -85,7 +86,8 @@ bool llama_read_rope(llama_rope *out, int64_t *max_positions, const json_t *root
   TRY(llama_read_number(&fraction, holder, key, 1));
   if (fraction != 1) return llama_refuse_key(holder, key);
   key = "rope_theta";
-  TRY(llama_read_number(&out->theta, nbk_config_get(settings, key) ? settings : root, key, 10000));
+  TRY(llama_read_number(&out->theta, nbk_config_get(settings, key) ? settings : root, key,
+                        default_theta));
   return read_scaling(out, max_positions, root, settings);
 }
 

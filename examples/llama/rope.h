@@ -26,7 +26,8 @@ typedef struct llama_rope {
 
 // Reads them from config.json's root, and raises `max_positions` to the context that scaling gives.
 struct json_t;
-bool llama_read_rope(llama_rope *out, int64_t *max_positions, const struct json_t *root);
+bool llama_read_rope(llama_rope *out, int64_t *max_positions, const struct json_t *root,
+                     double default_theta);
 
 // out[positions][head_size]: cosines, then sines.
 void llama_rope_table(float *out, const llama_rope *rope, int64_t positions, int64_t head_size);

@@ -31,7 +31,7 @@ static bool keep_share(int64_t *count, int64_t size, int64_t unit, const llama_t
 
 bool llama_shard_config(llama_config *config, const llama_team *team) {
   const int32_t ranks = team->ranks;
-  if (config->heads < ranks || config->mlp_width < ranks) {
+  if (config->heads < ranks || (config->mlp_width > 0 && config->mlp_width < ranks)) {
     return FAIL("%d ranks are more than num_attention_heads, %d, or intermediate_size, %d", ranks,
                 (int)config->heads, (int)config->mlp_width);
   }
@@ -39,20 +39,22 @@ bool llama_shard_config(llama_config *config, const llama_team *team) {
     return FAIL("%d ranks must be at most num_key_value_heads, %d, or a multiple of it", ranks,
                 (int)config->kv_heads);
   }
+  if (config->experts.count > 0 && config->experts.count < ranks) {
+    return FAIL("%d ranks are more than the %d experts", ranks, (int)config->experts.count);
+  }
   const llama_units units = llama_units_of(config, ranks);
   return keep_share(&config->heads, config->head_size, units.query, team) &&
          keep_share(&config->kv_heads, config->head_size, units.kv, team) &&
-         keep_share(&config->mlp_width, 1, units.mlp, team);
+         (config->mlp_width == 0 || keep_share(&config->mlp_width, 1, units.mlp, team));
 }
 
-// The other ranks have no checkpoint, so rank 0 tells them the tensor's formats and shapes.
-static bool share_description(const llama_placement *place, const llama_team *team,
-                              nbk_quantized *tensor) {
+bool llama_share_bytes(const llama_placement *place, const llama_team *team, void *data,
+                       int64_t bytes) {
   nbk_view host, device;
-  TRY(ALLOCATE(place->pool, &device, NBK_U8, place->device, sizeof *tensor));
-  TRY_NBK(nbk_view_init(&host, tensor, NBK_U8, nbk_cpu(), 1, device.shape, NULL));
+  TRY(ALLOCATE(place->pool, &device, NBK_U8, place->device, bytes));
+  TRY_NBK(nbk_view_init(&host, data, NBK_U8, nbk_cpu(), 1, device.shape, NULL));
   TRY_NBK(nbk_copy(place->exec, &device, &host));
-  TRY(team->broadcast(team->context, place->exec->stream, device.data, sizeof *tensor));
+  TRY(team->broadcast(team->context, place->exec->stream, device.data, bytes));
   // A copy to unpinned memory would wait for the broadcast with no deadline.
   TRY(team->wait(team->context, place->exec->stream));
   TRY_NBK(nbk_copy(place->exec, &host, &device));
@@ -77,18 +79,33 @@ static bool shrink_groups(const llama_placement *place, nbk_quantized *shard) {
   return true;
 }
 
-bool llama_take_shard(const llama_placement *place, const llama_team *team, nbk_quantized *tensor,
-                      int32_t axis, int64_t unit) {
-  TRY(share_description(place, team, tensor));
-  const nbk_split split = unit > 0 ? split_of(axis, unit) : split_of(0, tensor->codes.shape[0]);
+static bool scatter(const llama_placement *place, const llama_team *team, nbk_quantized *tensor,
+                    const nbk_split *split) {
   nbk_quantized shard = {.struct_size = sizeof shard};
-  TRY_NBK(nbk_shard_describe(&shard, NULL, tensor, &split, team->rank, team->ranks));
+  TRY_NBK(nbk_shard_describe(&shard, NULL, tensor, split, team->rank, team->ranks));
   for (int i = 0; i < NBK_QUANTIZED_PARTS; ++i) {
     nbk_view *part = nbk_quantized_part(&shard, i);
     if (nbk_view_is_present(part)) TRY(llama_allocate_padded(place->pool, part, place->device));
   }
-  TRY(team->scatter(team->context, place->exec->stream, &shard, tensor, &split));
+  TRY(team->scatter(team->context, place->exec->stream, &shard, tensor, split));
   *tensor = shard;
-  return split.axis == 0 || !nbk_view_is_present(&shard.group_index) ||
+  return true;
+}
+
+bool llama_take_shard(const llama_placement *place, const llama_team *team, nbk_quantized *tensor,
+                      int32_t axis, int64_t unit) {
+  // The other ranks have no checkpoint, so rank 0 tells them the tensor's formats and shapes.
+  TRY(llama_share_bytes(place, team, tensor, sizeof *tensor));
+  const nbk_split split = unit > 0 ? split_of(axis, unit) : split_of(0, tensor->codes.shape[0]);
+  TRY(scatter(place, team, tensor, &split));
+  return split.axis == 0 || !nbk_view_is_present(&tensor->group_index) ||
          shrink_groups(place, tensor);
+}
+
+bool llama_send_matrix(const llama_placement *place, const llama_team *team, nbk_quantized *matrix,
+                       int32_t owner) {
+  int64_t *rows = llama_allocate_array(place->pool, team->ranks, sizeof *rows);
+  TRY(rows && llama_share_bytes(place, team, matrix, sizeof *matrix));
+  rows[owner] = matrix->codes.shape[0];
+  return scatter(place, team, matrix, &(nbk_split){sizeof(nbk_split), .sizes = rows});
 }

@@ -15,6 +15,9 @@ typedef struct llama_source {
   void (*release)(void *context, const char *name);
   // Optional: the engine has asked for all that it needs. False refuses the model.
   bool (*finish)(void *context);
+  // Optional: whether there is such a weight. Experts have several forms, which this tells apart.
+  // Without it they are asked for one by one, or as in an MXFP4 gpt-oss.
+  bool (*has)(void *context, const char *name);
 } llama_source;
 
 // The weights of a Hugging Face folder. It refuses an adapter, and tensors that the engine leaves

@@ -2,25 +2,31 @@
 #ifndef EXAMPLES_LLAMA_WEIGHTS_H
 #define EXAMPLES_LLAMA_WEIGHTS_H
 
-#include "examples/llama/config.h"
-#include "examples/llama/matrix.h"
-#include "examples/llama/options.h"
-#include "examples/llama/source.h"
+#include "examples/llama/experts.h"
 
-typedef struct llama_linear {
-  nbk_weight weight;
-  nbk_view bias;  // Zeroed if there is none.
-} llama_linear;
-
-typedef struct llama_layer {
-  nbk_view attention_norm;
+// Views that a family lacks are zeroed.
+typedef struct llama_attention {
   llama_linear qkv[3];
   int qkv_count;  // 1 if Q, K and V are joined, and otherwise 3.
+  nbk_view q_norm, k_norm;
+  nbk_view sinks;
   llama_linear output;
-  nbk_view mlp_norm;
+} llama_attention;
+
+typedef struct llama_mlp {
   llama_linear gate;
   llama_linear up;
   llama_linear down;
+} llama_mlp;
+
+typedef struct llama_layer {
+  nbk_view attention_norm;
+  llama_attention attention;
+  nbk_view mlp_norm;
+  union {  // As llama_has_experts says.
+    llama_mlp mlp;
+    llama_experts experts;
+  };
 } llama_layer;
 
 typedef struct llama_weights {
