@@ -5,6 +5,7 @@
 #include "examples/llama/team_nccl.h"
 #include "tests/comm/ranks.h"
 #include "tests/models/llama_agreement.h"
+#include "tests/models/llama_families.h"
 #include "tests/models/tiny_llama.h"
 #include "tests/support/files.h"
 #include "tests/tools/program.h"
@@ -28,6 +29,21 @@ static void expect_agreement(int32_t ranks) {
     if (which->ranks != ranks) continue;
     REQUIRE(agrees_with_one_rank(which, self.device, &team), "%s, rank %d: %s", which->name,
             self.rank, llama_error());
+  }
+  REQUIRE_TRUE(llama_nccl_close(&team));
+}
+
+// Ranks that take turns on one GPU are slow, so this has only the models as they are stored.
+Test(comm_llama, families_agree_with_one_and_with_transformers) {
+  member self;
+  llama_team team;
+  if (!become_rank(&self, 2, false)) return;
+  join_team(&team, &self, 0);
+  const llama_options options = {self.device, .team = &team};
+  for (const family_case *which = family_cases; which->family; ++which) {
+    if (strcmp(which->run, "stored") != 0) continue;
+    REQUIRE(agrees_with_transformers(which, ".", NULL, options, NULL), "%s, rank %d: %s",
+            which->family, self.rank, llama_error());
   }
   REQUIRE_TRUE(llama_nccl_close(&team));
 }

@@ -45,6 +45,7 @@ LLAMA3_ROPE = {
 SMALL_MODELS: dict[str, dict[str, Any]] = {
     "mistral": {**SMALL, "model_type": "mistral", "sliding_window": 24},
     "qwen2": {**SMALL, "model_type": "qwen2", "tie_word_embeddings": True},
+    "qwen3": {**SMALL, "model_type": "qwen3", "head_dim": 64},
     "llama3-rope": {**SMALL, "model_type": "llama", "rope_parameters": LLAMA3_ROPE},
 }
 # Keys that config.json gets as they stand here, since transformers would rewrite them on saving.
@@ -104,16 +105,16 @@ class Run(NamedTuple):
     logits: torch.Tensor
 
 
-def write_random_model(folder: Path, settings: dict[str, Any], device: str) -> None:
+def random_model(settings: dict[str, Any], device: str) -> transformers.PreTrainedModel:
     config = transformers.AutoConfig.for_model(**settings)
     with torch.device(device):
         model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.float32)
     # transformers starts biases at 0 and norms at 1, which would hide mistakes in both. Larger
     # matrices would make a deep model chaotic, and bf16's error then allows anything.
     for name, parameter in model.named_parameters():
-        spread = 1.1 * parameter.shape[1] ** -0.5 if parameter.dim() == 2 else 0.3
+        spread = 1.1 * parameter.shape[-1] ** -0.5 if parameter.dim() >= 2 else 0.3
         parameter.data.normal_(1.0 if "norm" in name else 0.0, spread)
-    model.to(torch.bfloat16).save_pretrained(folder)
+    return model.to(torch.bfloat16)
 
 
 def run_engine(
@@ -173,7 +174,7 @@ def check_random(args: argparse.Namespace, name: str) -> list[bool]:
     torch.manual_seed(0)
     prompt = torch.randint(settings["vocab_size"], (args.prompt_length,)).tolist()
     with tempfile.TemporaryDirectory() as scratch:
-        write_random_model(Path(scratch, name), settings, args.device)
+        random_model(settings, args.device).save_pretrained(Path(scratch, name))
         config = Path(scratch, name, "config.json")
         config.write_text(json.dumps(json.loads(config.read_text()) | edits))
         return check_folder(args, Path(scratch, name), prompt)

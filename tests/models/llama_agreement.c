@@ -1,7 +1,5 @@
 #include "tests/models/llama_agreement.h"
 
-#include <math.h>
-
 #include "tests/support/tolerances.h"
 
 enum { REQUESTS = 3, STEPS = 4, LONGEST_PROMPT = 19 };
@@ -17,6 +15,12 @@ const ranks_case agreement_cases[] = {
      .storage = {NBK_U4, {1, 64}, .zero_points = true, .act_order = true}},
     {"blocks", 2, 128, 8, 8, 384, .storage = {NBK_F8_E4M3, .group = {128, 128}}},
     {"NVFP4", 2, 64, 4, 2, 256, .storage = {NBK_F4_E2M1, {1, 16}, .tensor_scale = true}},
+    {"act-order experts", 2, 64, 4, 2, 96, .experts = 3,
+     .storage = {NBK_U4, {1, 32}, .zero_points = true, .act_order = true}},
+    {"NVFP4 experts", 2, 64, 4, 2, 48, .experts = 2,
+     .storage = {NBK_F4_E2M1, {1, 16}, .tensor_scale = true}},
+    {"five experts among three", 3, 64, 9, 3, 40, .experts = 5,
+     .storage = {NBK_F8_E4M3, .group = {0, 0}}},
     {"three ranks", 3, 64, 9, 3, 384, .weights = NBK_I8},
     {"int4 among three", 3, 64, 9, 3, 384, .weights = NBK_I4},
     {"shared KV heads, with uneven query heads", 4, 64, 6, 2, .mlp_width = 384},
@@ -24,8 +28,9 @@ const ranks_case agreement_cases[] = {
 
 bool open_ranks_case(llama_engine **out, const ranks_case *which, nbk_device device,
                      const llama_team *team) {
-  const llama_config config =
+  llama_config config =
       random_llama_config(which->width, which->heads, which->kv_heads, which->mlp_width);
+  config.experts = (llama_expert_config){which->experts, which->experts, .width = which->mlp_width};
   const llama_source source = random_llama_source(&which->storage);
   const llama_options options = {.device = device,
                                  .weights = which->weights,
@@ -79,14 +84,10 @@ static bool run_case(transcript *out, const ranks_case *which, nbk_device device
 }
 
 static bool compare_step(const float *together, const float *alone, int32_t greedy_token) {
-  double errors = 0;
-  double squares = 0;
-  for (int i = 0; i < RANDOM_VOCABULARY; ++i) {
-    errors += pow(together[i] - alone[i], 2);
-    squares += pow(alone[i], 2);
-    if (greedy_token >= 0 && together[i] > together[greedy_token]) return FAIL("it is not greedy");
+  for (int i = 0; greedy_token >= 0 && i < RANDOM_VOCABULARY; ++i) {
+    if (together[i] > together[greedy_token]) return FAIL("it is not greedy");
   }
-  const double error = sqrt(errors / squares);
+  const double error = random_llama_error(together, alone);
   return error < LLAMA_LOGITS_RANKS || FAIL("the error is %g", error);
 }
 

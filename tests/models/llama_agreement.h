@@ -11,6 +11,8 @@ typedef struct ranks_case {
   int64_t width, heads, kv_heads, mlp_width;
   nbk_dtype weights;
   random_storage storage;
+  // In place of each MLP. Every token takes them all, so that no near tie can part the results.
+  int64_t experts;
 } ranks_case;
 
 // Ends at one with no name.

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "tests/models/llama_agreement.h"
+#include "tests/models/llama_families.h"
 #include "tests/support/expect.h"
 
 enum { MOST_RANKS = 8, ERROR_BYTES = 512 };
@@ -21,7 +22,8 @@ typedef struct member {
   llama_team team;
   meeting *meeting;
   const ranks_case *which;
-  int64_t meetings_left;  // Until this rank fails. Negative for never.
+  const family_case *family;  // If not NULL, `which` has only the count of ranks.
+  int64_t meetings_left;      // Until this rank fails. Negative for never.
   char error[ERROR_BYTES];
 } member;
 
@@ -106,14 +108,16 @@ static void abandon(void *context) {
 
 static void *run_rank(void *context) {
   member *self = context;
-  if (!agrees_with_one_rank(self->which, nbk_cpu(), &self->team)) {
-    snprintf(self->error, sizeof self->error, "%s", llama_error());
-  }
+  const llama_options options = {nbk_cpu(), .team = &self->team};
+  const bool ok = self->family ? agrees_with_transformers(self->family, ".", NULL, options, NULL)
+                               : agrees_with_one_rank(self->which, nbk_cpu(), &self->team);
+  if (!ok) snprintf(self->error, sizeof self->error, "%s", llama_error());
   return NULL;
 }
 
 // The last rank fails after `meetings`, unless that is negative.
-static void run_ranks(member *members, const ranks_case *which, int64_t meetings) {
+static void run_ranks(member *members, const ranks_case *which, const family_case *family,
+                      int64_t meetings) {
   meeting all = {.lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER};
   pthread_t threads[MOST_RANKS];
   for (int32_t rank = 0; rank < which->ranks; ++rank) {
@@ -121,6 +125,7 @@ static void run_ranks(member *members, const ranks_case *which, int64_t meetings
     *one = (member){{one, rank, which->ranks, scatter, broadcast, sum, wait_for, abandon},
                     &all,
                     which,
+                    family,
                     .meetings_left = rank == which->ranks - 1 ? meetings : -1};
     REQUIRE(pthread_create(&threads[rank], NULL, run_rank, one) == 0, "cannot start a thread");
   }
@@ -132,9 +137,22 @@ TestSuite(llama_ranks, .timeout = 200);
 Test(llama_ranks, agree_with_one) {
   member members[MOST_RANKS];
   for (const ranks_case *which = agreement_cases; which->name; ++which) {
-    run_ranks(members, which, -1);
+    run_ranks(members, which, NULL, -1);
     for (int32_t rank = 0; rank < which->ranks; ++rank) {
       cr_expect(!*members[rank].error, "%s, rank %d: %s", which->name, rank, members[rank].error);
+    }
+  }
+}
+
+Test(llama_ranks, families_agree_with_one_and_with_transformers) {
+  member members[MOST_RANKS];
+  for (const family_case *which = family_cases; which->family; ++which) {
+    for (int32_t ranks = 2; ranks <= which->most_ranks; ranks *= 2) {
+      run_ranks(members, &(ranks_case){.ranks = ranks}, which, -1);
+      for (int32_t rank = 0; rank < ranks; ++rank) {
+        cr_expect(!*members[rank].error, "%s, %s, rank %d of %d: %s", which->family, which->run,
+                  rank, ranks, members[rank].error);
+      }
     }
   }
 }
@@ -144,14 +162,16 @@ Test(llama_ranks, refusals) {
   const ranks_case cases[] = {
       {"4 ranks are more than num_attention_heads, 3", 4, 64, 3, 1, .mlp_width = 256},
       {"intermediate_size, 3", 4, 64, 4, 4, .mlp_width = 3},
+      {"4 ranks are more than the 3 experts", 4, 64, 4, 4, 64, .experts = 3},
       {"at most num_key_value_heads, 3, or a multiple", 4, 64, 9, 3, .mlp_width = 512},
       {"layers.0.self_attn.o_proj.weight among 3 ranks", 3, 64, 9, 3, 384,
        .storage = {NBK_I4, .group = {1, 128}}},
       {"at 192, inside a group", 2, 64, 12, 6, 256, .storage = {NBK_F8_E4M3, .group = {128, 128}}},
-      {"q_proj.weight is already quantized", 2, 64, 4, 2, 256, NBK_I8, {NBK_I8, .group = {1}}}};
+      {"q_proj.weight is already quantized", 2, 64, 4, 2, 256, NBK_I8,
+       .storage = {NBK_I8, .group = {1}}}};
   for (const ranks_case *which = cases; which < cases + COUNT_OF(cases); ++which) {
     member members[MOST_RANKS];
-    run_ranks(members, which, -1);
+    run_ranks(members, which, NULL, -1);
     cr_expect(strstr(members[0].error, which->name), "wanted \"%s\", got: %s", which->name,
               members[0].error);
     for (int32_t rank = 1; rank < which->ranks; ++rank) cr_expect(*members[rank].error);
@@ -163,7 +183,7 @@ Test(llama_ranks, a_rank_that_fails_ends_the_others) {
   // From the first weight to the first decode steps.
   for (int64_t meetings = 0; meetings < 110; meetings += 7) {
     member members[MOST_RANKS];
-    run_ranks(members, &agreement_cases[0], meetings);
+    run_ranks(members, &agreement_cases[0], NULL, meetings);
     cr_expect(strstr(members[0].error, "a rank has left"), "%s", members[0].error);
     cr_expect(strstr(members[1].error, "on purpose"), "%s", members[1].error);
     in_steps += !strstr(members[1].error, "among 2 ranks");

@@ -121,15 +121,19 @@ static void expect_the_bits_of_decoding(llama_engine *engine, text *self, int64_
   }
 }
 
-// On a GPU the text is long enough for the matmul's and attention's kernels for prompts, and for
-// attention to split it. There are three layers, since the last one attends as a decode does.
-static void expect_the_same_bits(llama_options options, int64_t head_size, int64_t window) {
-  text self = {.length = test_on_gpu() ? 2500 : 150, .random = 1};
+// There are three layers, since the last one attends as a decode does.
+static llama_config model_with_heads_of(int64_t head_size) {
   llama_config config =
       test_on_gpu() ? random_llama_config(256, 8, 2, 384) : random_llama_config(64, 2, 1, 64);
   config.layers = 3;
   config.head_size = head_size;
-  config.window = window;
+  return config;
+}
+
+// On a GPU the text is long enough for the matmul's and attention's kernels for prompts, and for
+// attention to split it.
+static void expect_the_same_bits(llama_options options, llama_config config) {
+  text self = {.length = test_on_gpu() ? 2500 : 150, .random = 1};
   config.max_positions = self.length + 1;
   self.tokens = calloc((size_t)self.length, sizeof *self.tokens);
   self.logits = calloc((size_t)self.length, sizeof *self.logits);
@@ -157,21 +161,45 @@ static void expect_the_same_bits(llama_options options, int64_t head_size, int64
 }
 
 Test(llama_schedule, same_bits_with_a_bf16_cache) {
-  expect_the_same_bits((llama_options){0}, 128, 0);
-  expect_the_same_bits((llama_options){.weights = NBK_I4}, 64, 0);
+  expect_the_same_bits((llama_options){0}, model_with_heads_of(128));
+  expect_the_same_bits((llama_options){.weights = NBK_I4}, model_with_heads_of(64));
 }
 
 Test(llama_schedule, same_bits_with_an_fp8_cache) {
-  expect_the_same_bits((llama_options){.kv = NBK_F8_E4M3}, 64, 0);
+  expect_the_same_bits((llama_options){.kv = NBK_F8_E4M3}, model_with_heads_of(64));
   expect_the_same_bits((llama_options){.kv = NBK_F8_E4M3, .weights = NBK_I4, .symmetric = true},
-                       128, 0);
+                       model_with_heads_of(128));
 }
 
 Test(llama_schedule, same_bits_with_an_int4_cache) {
-  expect_the_same_bits((llama_options){.kv = NBK_U4}, 128, 0);
-  expect_the_same_bits((llama_options){.kv = NBK_U4, .weights = NBK_I4}, 64, 0);
+  expect_the_same_bits((llama_options){.kv = NBK_U4}, model_with_heads_of(128));
+  expect_the_same_bits((llama_options){.kv = NBK_U4, .weights = NBK_I4}, model_with_heads_of(64));
 }
 
 Test(llama_schedule, same_bits_with_a_window) {
-  expect_the_same_bits((llama_options){.activations = NBK_F16}, 64, test_on_gpu() ? 700 : 50);
+  llama_config config = model_with_heads_of(64);
+  config.window = test_on_gpu() ? 700 : 50;
+  expect_the_same_bits((llama_options){.activations = NBK_F16}, config);
+}
+
+Test(llama_schedule, same_bits_with_experts_as_in_qwen3) {
+  llama_config config = model_with_heads_of(128);
+  config.qk_norm = true;
+  config.experts = (llama_expert_config){test_on_gpu() ? 32 : 6, .top_k = 3,
+                                         .width = config.width / 2, .renormalizes = true};
+  expect_the_same_bits((llama_options){.weights = NBK_I4, .symmetric = true}, config);
+}
+
+Test(llama_schedule, same_bits_with_experts_as_in_gpt_oss) {
+  llama_config config = model_with_heads_of(64);
+  config.sinks = config.full_attention[1] = true;
+  config.window = 24;
+  config.experts = (llama_expert_config){5,
+                                         .top_k = 2,
+                                         .width = config.width * 3 / 4,
+                                         .activation = NBK_ACTIVATION_SWIGLU_OAI,
+                                         .layout = LLAMA_EXPERTS_INTERLEAVED,
+                                         .renormalizes = true,
+                                         .has_biases = true};
+  expect_the_same_bits((llama_options){0}, config);
 }

@@ -67,8 +67,8 @@ static bool quantize(nbk_quantized *out, const random_storage *storage, char *ro
 static bool load(void *context, nbk_quantized *out, nbk_tensor *backing, const char *name,
                  int32_t rank, const int64_t *shape) {
   const random_storage *storage = context;
-  const int64_t columns = rank == 2 ? shape[1] : 1;
-  const int64_t count = shape[0] * columns;
+  const int64_t columns = rank > 1 ? shape[rank - 1] : 1;
+  const int64_t count = shape[0] * (rank == 3 ? shape[1] : 1) * columns;
   // Twice the values' own room is enough for their quantized form too.
   TRY_NBK(nbk_tensor_create(backing, NBK_F32, nbk_cpu(), 1, (int64_t[]){2 * count}, NULL));
   float *values = memset(backing->view.data, 0, (size_t)nbk_view_bytes(&backing->view));
@@ -76,15 +76,30 @@ static bool load(void *context, nbk_quantized *out, nbk_tensor *backing, const c
   for (const char *at = name; *at; ++at) random = random * 131 + (uint8_t)*at;
   for (int64_t i = 0; i < count; ++i) {
     // Magnitudes differ along rows and columns, so that a scale from the wrong group shows.
-    const float size = rank == 2 ? (float)(1 + (i / columns + i % columns / 32) % 3) : 1;
+    const float size = rank > 1 ? (float)(1 + (i / columns + i % columns / 32) % 3) : 1;
     const float unit = (float)random_int(&random, -64, 64) / 128;
     values[i] = strstr(name, "norm") ? 1 + unit : unit * size / sqrtf((float)columns);
   }
   TRY_NBK(nbk_view_init(&out->codes, values, NBK_F32, nbk_cpu(), rank, shape, NULL));
-  return !storage->codes || !strstr(name, "proj.weight") ||
-         quantize(out, storage, (char *)(values + count));
+  if (!storage->codes || !strstr(name, "proj.weight")) return true;
+  const nbk_quantized plain = *out;
+  TRY(quantize(out, storage, (char *)(values + count)));
+  if (!storage->is_dequantized) return true;
+  TRY_NBK(nbk_dequantize(NULL, &plain.codes, out, NULL));
+  *out = plain;
+  return true;
 }
 
 llama_source random_llama_source(const random_storage *storage) {
   return (llama_source){.context = (void *)storage, .load = load};
+}
+
+double random_llama_error(const float *logits, const float *others) {
+  double errors = 0;
+  double squares = 0;
+  for (int i = 0; i < RANDOM_VOCABULARY; ++i) {
+    errors += pow(logits[i] - others[i], 2);
+    squares += pow(others[i], 2);
+  }
+  return sqrt(errors / squares);
 }

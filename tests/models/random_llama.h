@@ -11,6 +11,7 @@ typedef struct random_storage {
   bool zero_points;
   bool tensor_scale;
   bool act_order;
+  bool is_dequantized;  // The source gives those matrices' values instead, in f32.
 } random_storage;
 
 // Two layers with heads of 32, and every bias.
@@ -20,5 +21,8 @@ llama_config random_llama_config(int64_t width, int64_t heads, int64_t kv_heads,
 llama_source random_llama_source(const random_storage *storage);
 
 enum { RANDOM_VOCABULARY = 67 };
+
+// ||logits - others|| / ||others||
+double random_llama_error(const float *logits, const float *others);
 
 #endif  // TESTS_MODELS_RANDOM_LLAMA_H
