@@ -4,9 +4,10 @@
 #include <string.h>
 
 #include "bench/bench.h"
+#include "bench/random_model.h"
 #include "examples/llama/engine.h"
 
-enum { UNTIMED_STEPS = 32, UNTIMED_PROMPTS = 2, VOCABULARY = 128256 };
+enum { UNTIMED_STEPS = 32, UNTIMED_PROMPTS = 2 };
 
 #define MODEL(layers_, width_, mlp, head, is_tied) \
   {.layers = (layers_),                            \
@@ -15,7 +16,7 @@ enum { UNTIMED_STEPS = 32, UNTIMED_PROMPTS = 2, VOCABULARY = 128256 };
    .heads = 32,                                    \
    .kv_heads = 8,                                  \
    .head_size = (head),                            \
-   .vocabulary = VOCABULARY,                       \
+   .vocabulary = 128256,                           \
    .max_positions = 1 << 17,                       \
    .dtype = NBK_BF16,                              \
    .epsilon = 1e-5F,                               \
@@ -24,10 +25,46 @@ enum { UNTIMED_STEPS = 32, UNTIMED_PROMPTS = 2, VOCABULARY = 128256 };
 
 static const llama_config model_1b = MODEL(16, 2048, 8192, 64, true);
 static const llama_config model_8b = MODEL(32, 4096, 14336, 128, false);
+static const llama_config qwen3_30b = {
+    .layers = 48,
+    .width = 2048,
+    .heads = 32,
+    .kv_heads = 4,
+    .head_size = 128,
+    .vocabulary = 151936,
+    .max_positions = 40960,
+    .dtype = NBK_BF16,
+    .epsilon = 1e-6F,
+    .rope = {.theta = 1e6},
+    .qk_norm = true,
+    .experts = {.count = 128, .top_k = 8, .width = 768, .renormalizes = true}};
+static const llama_config gpt_oss_20b = {
+    .layers = 24,
+    .width = 2880,
+    .heads = 64,
+    .kv_heads = 8,
+    .head_size = 64,
+    .vocabulary = 201088,
+    .max_positions = 1 << 17,
+    .window = 128,
+    .dtype = NBK_BF16,
+    .epsilon = 1e-5F,
+    .rope = {.theta = 15e4},
+    .qkv_bias = true,
+    .output_bias = true,
+    .sinks = true,
+    .full_attention = {0, 1, 0, 1, 0, 1, 0, 1, 0, 1, 0, 1, 0, 1, 0, 1, 0, 1, 0, 1, 0, 1, 0, 1},
+    .experts = {.count = 32,
+                .top_k = 4,
+                .width = 2880,
+                .activation = NBK_ACTIVATION_SWIGLU_OAI,
+                .layout = LLAMA_EXPERTS_INTERLEAVED,
+                .renormalizes = true,
+                .has_biases = true}};
 
 typedef struct parameters {
   const llama_config *config;
-  nbk_dtype weights;
+  nbk_dtype weights;  // MXFP4's codes are for the experts alone, and the rest is bf16.
   nbk_dtype kv;
   int64_t batch;
   int64_t context;  // Of the last timed step, or the length of a prompt.
@@ -46,29 +83,21 @@ static void require_engine(bool ok) {
   exit(EXIT_FAILURE);
 }
 
-static bool load_random(void *seed, nbk_quantized *out, nbk_tensor *backing, const char *name,
-                        int32_t rank, const int64_t *shape) {
-  (void)name;
-  const nbk_fill_options options = {sizeof options, .seed = ++*(uint64_t *)seed};
-  require(nbk_tensor_create(backing, NBK_BF16, nbk_cuda(0), rank, shape, NULL));
-  require(nbk_fill_normal(NULL, &backing->view, rank == 1, 0.01, &options));
-  require(nbk_synchronize(nbk_cuda(0), NULL));
-  *out = (nbk_quantized){.struct_size = sizeof *out, .codes = backing->view};
-  return true;
-}
-
 static llama_engine *open_engine(const parameters *which, uint32_t exec_flags) {
+  const bool is_mxfp4 = which->weights == NBK_F4_E2M1;
+  const nbk_dtype format = is_mxfp4 ? NBK_DTYPE_NONE : which->weights;
   const llama_options options = {.device = nbk_cuda(0),
-                                 .weights = which->weights,
+                                 .weights = format,
                                  .kv = which->kv,
                                  .max_batch = which->batch,
                                  .max_length = which->context + 2,
                                  .no_overlap = !(exec_flags & NBK_EXEC_OVERLAP),
                                  // The figures are for groups of 128, in the head too.
-                                 .head = which->weights,
+                                 .head = format,
                                  .symmetric = which->weights == NBK_I4};
-  uint64_t seed = 0;
-  const llama_source source = {.context = &seed, .load = load_random};
+  random_model model = {options.device, .has_experts = which->config->experts.count > 0,
+                        .is_mxfp4 = is_mxfp4};
+  const llama_source source = random_model_source(&model);
   llama_engine *engine;
   require_engine(llama_open(&engine, which->config, &source, &options));
   return engine;
@@ -89,7 +118,8 @@ static int64_t step_until_output(llama_engine *engine, llama_output *outputs) {
 // Another way to the logits of the last step, which takes other kernels and must give their bits.
 static bool matches_rerun(const state *self, llama_engine *engine, int64_t prompt_length) {
   const parameters *which = &self->which;
-  const size_t bytes = VOCABULARY * sizeof(float);
+  const int64_t vocabulary = which->config->vocabulary;
+  const size_t bytes = (size_t)vocabulary * sizeof(float);
   float *logits = allocate(bytes);
   llama_output output;
   const int64_t id =
@@ -102,7 +132,7 @@ static bool matches_rerun(const state *self, llama_engine *engine, int64_t promp
   require_engine(llama_read_logits(engine, 0, logits));
   bool matches = true;
   for (int64_t i = 0; i < which->batch; ++i) {
-    if (memcmp((const void *)(self->logits + i * VOCABULARY), (const void *)logits, bytes) == 0)
+    if (memcmp((const void *)(self->logits + i * vocabulary), (const void *)logits, bytes) == 0)
       continue;
     fprintf(stderr, "bench: request %d has other logits from a prompt than from a decode step\n",
             (int)i);
@@ -115,12 +145,13 @@ static bool matches_rerun(const state *self, llama_engine *engine, int64_t promp
 // The second run has no launch overlap, and must give the bits of the first.
 static void check_last_step(state *self, llama_engine *engine, const llama_output *outputs,
                             int64_t rerun_prompt_length) {
-  const size_t bytes = (size_t)self->which.batch * VOCABULARY * sizeof(float);
+  const int64_t vocabulary = self->which.config->vocabulary;
+  const size_t bytes = (size_t)(self->which.batch * vocabulary) * sizeof(float);
   float *logits = allocate(bytes);
   for (int64_t request = 0; request < self->which.batch; ++request) {
-    float *row = logits + request * VOCABULARY;
+    float *row = logits + request * vocabulary;
     require_engine(llama_read_logits(engine, request, row));
-    for (int i = 0; i < VOCABULARY; ++i) self->is_correct &= row[i] <= row[outputs[request].token];
+    for (int i = 0; i < vocabulary; ++i) self->is_correct &= row[i] <= row[outputs[request].token];
   }
   if (self->logits) {
     self->is_correct &= memcmp((const void *)logits, (const void *)self->logits, bytes) == 0;
@@ -131,11 +162,37 @@ static void check_last_step(state *self, llama_engine *engine, const llama_outpu
   }
 }
 
+// Of the choices of experts after the first `distance`, in rows of top_k, the share that the row
+// `distance` before has too.
+static double repeated_share(const int32_t *ids, int64_t count, int64_t top_k, int64_t distance) {
+  int64_t repeated = 0;
+  for (int64_t i = distance; i < count; ++i) {
+    const int32_t *earlier = ids + (i - distance) / top_k * top_k;
+    for (int64_t j = 0; j < top_k; ++j) repeated += earlier[j] == ids[i];
+  }
+  return (double)repeated / (double)(count - distance);
+}
+
+// ids[REPEATS, layers, top k] may repeat an expert at most twice as often as chance would.
+static bool routing_varies(const llama_config *config, const int32_t *ids) {
+  const int64_t top_k = config->experts.top_k;
+  const int64_t count = REPEATS * config->layers * top_k;
+  const double chance = (double)top_k / (double)config->experts.count;
+  const double of_step = repeated_share(ids, count, top_k, config->layers * top_k);
+  const double of_layer = repeated_share(ids, count, top_k, top_k);
+  if (of_step <= 2 * chance && of_layer <= 2 * chance) return true;
+  fprintf(stderr, "bench: %.0f%% of the experts are the last step's, and %.0f%% the last layer's\n",
+          100 * of_step, 100 * of_layer);
+  return false;
+}
+
 static double time_steps(void *context, uint32_t exec_flags) {
   state *self = context;
   const parameters *which = &self->which;
   llama_engine *engine = open_engine(which, exec_flags);
   llama_output *outputs = allocate((size_t)which->batch * sizeof *outputs);
+  const int64_t choices = which->config->layers * which->config->experts.top_k;
+  int32_t *experts = choices > 0 ? allocate((size_t)(REPEATS * choices) * sizeof *experts) : NULL;
   double times[REPEATS];
   const int64_t first_length = which->context - UNTIMED_STEPS - REPEATS - which->batch + 2;
   for (int64_t length = first_length; length <= which->context; ++length) {
@@ -150,13 +207,16 @@ static double time_steps(void *context, uint32_t exec_flags) {
     if (left < REPEATS) {
       times[left] = us;
       self->is_correct &= count == which->batch;
+      if (experts) require_engine(llama_read_experts(engine, 0, experts + left * choices));
     }
     // A random model soon repeats one token, which would hide a stale cache.
     for (int64_t i = 0; i < count && left > 0; ++i)
       require_engine(llama_replace_token(engine, outputs[i].request, self->tokens[length]));
   }
   check_last_step(self, engine, outputs, which->context);
+  if (experts) self->is_correct &= routing_varies(which->config, experts);
   llama_close(engine);
+  free(experts);
   free(outputs);
   return median(times, REPEATS);
 }
@@ -186,25 +246,38 @@ static void release(void *context) {
   free(context);
 }
 
-// The matrices and the cache, with their scales.
-static int64_t bytes_read(const parameters *which) {
+// With their scales.
+static int64_t matrix_bytes(int64_t weights, nbk_dtype format) {
+  if (format == NBK_F4_E2M1) return weights / 2 + weights / 32;
+  return format == NBK_I4 ? weights / 2 + weights / 64 : weights * 2;
+}
+
+// The matrices, with so many of each layer's experts, and the cache.
+static int64_t bytes_read(const parameters *which, int64_t experts) {
   const llama_config *config = which->config;
   const int64_t heads = 2 * (config->heads + config->kv_heads);
   const int64_t rows = config->layers * (heads * config->head_size + 3 * config->mlp_width);
-  const int64_t weights = (rows + VOCABULARY) * config->width;
+  const int64_t expert_rows = config->layers * experts * 3 * config->experts.width;
+  const nbk_dtype dense = which->weights == NBK_F4_E2M1 ? NBK_BF16 : which->weights;
   const int64_t param_bytes = which->kv == NBK_BF16 ? 0 : which->kv == NBK_U4 ? 4 : 2;
   const int64_t head_bytes = config->head_size * nbk_dtype_bits(which->kv) / 8 + param_bytes;
-  return (which->weights == NBK_I4 ? weights / 2 + weights / 64 : weights * 2) +
-         which->batch * which->context * config->layers * 2 * config->kv_heads * head_bytes;
+  int64_t tokens = 0;
+  for (int64_t i = 0; i < config->layers; ++i)
+    tokens += config->window && !config->full_attention[i] ? config->window : which->context;
+  return matrix_bytes((rows + config->vocabulary) * config->width, dense) +
+         matrix_bytes(expert_rows * config->width, which->weights) +
+         matrix_bytes(config->layers * config->experts.count * config->width, NBK_BF16) +
+         which->batch * tokens * 2 * config->kv_heads * head_bytes;
 }
 
 static bench_job prepare(const bench_case *which) {
   state *self = allocate(sizeof *self);
   *self = (state){*(const parameters *)which->parameters, .is_correct = true};
-  self->tokens = allocate(VOCABULARY * sizeof *self->tokens);
-  shuffle(self->tokens, VOCABULARY, 1);
+  const int64_t vocabulary = self->which.config->vocabulary;
+  self->tokens = allocate((size_t)vocabulary * sizeof *self->tokens);
+  shuffle(self->tokens, vocabulary, 1);
   return (bench_job){.state = self,
-                     .bytes = bytes_read(&self->which),
+                     .bytes = bytes_read(&self->which, self->which.config->experts.top_k),
                      .is_correct = is_correct,
                      .release = release,
                      .time = time_steps};
@@ -212,6 +285,8 @@ static bench_job prepare(const bench_case *which) {
 
 static bench_job prepare_prompt(const bench_case *which) {
   bench_job job = prepare(which);
+  const parameters *prompt = which->parameters;
+  job.bytes = bytes_read(prompt, prompt->config->experts.count);
   job.time = time_prompts;
   return job;
 }
@@ -235,9 +310,15 @@ static const bench_case cases[] = {
     CASE("step/1B/int4", &model_1b, NBK_I4, NBK_BF16, 1, 1024),
     CASE("step/8B/bf16", &model_8b, NBK_BF16, NBK_BF16, 1, 1024),
     CASE("step/8B/int4", &model_8b, NBK_I4, NBK_BF16, 1, 1024),
+    CASE("step/qwen3-30b-a3b/bf16", &qwen3_30b, NBK_BF16, NBK_BF16, 1, 1024),
+    CASE("step/qwen3-30b-a3b/int4", &qwen3_30b, NBK_I4, NBK_BF16, 1, 1024),
+    CASE("step/gpt-oss-20b/mxfp4", &gpt_oss_20b, NBK_F4_E2M1, NBK_BF16, 1, 1024),
     PROMPT_CASE("prompt/1B/bf16", &model_1b, NBK_BF16),
     PROMPT_CASE("prompt/8B/bf16", &model_8b, NBK_BF16),
     PROMPT_CASE("prompt/8B/int4", &model_8b, NBK_I4),
+    PROMPT_CASE("other/prompt/qwen3-30b-a3b/bf16", &qwen3_30b, NBK_BF16),
+    PROMPT_CASE("other/prompt/qwen3-30b-a3b/int4", &qwen3_30b, NBK_I4),
+    PROMPT_CASE("other/prompt/gpt-oss-20b/mxfp4", &gpt_oss_20b, NBK_F4_E2M1),
     OTHER_CASES("1B/bf16", &model_1b, NBK_BF16),
     OTHER_CASES("1B/int4", &model_1b, NBK_I4),
     OTHER_CASES("8B/bf16", &model_8b, NBK_BF16),
