@@ -5,8 +5,21 @@
 #include "bench/bench.h"
 
 enum { HEADS = 8, Q_HEADS = 32, HEAD_SIZE = 128, PAGE_SIZE = 16, MOST_SETS = 2048, SAMPLES = 17 };
-enum { INPUT, DATA, SCALES, ZERO_POINTS, SLOTS, PAGES, LENGTH, ANGLES, POSITIONS, OUT, TENSORS };
-typedef enum operation { APPEND, APPEND_WITH_ROPE, GATHER, COPY } operation;
+enum {
+  INPUT,
+  DATA,
+  SCALES,
+  ZERO_POINTS,
+  SLOTS,
+  PAGES,
+  LENGTH,
+  ANGLES,
+  POSITIONS,
+  NORM,
+  OUT,
+  TENSORS
+};
+typedef enum operation { APPEND, APPEND_WITH_ROPE, APPEND_WITH_NORMS, GATHER, COPY } operation;
 
 typedef struct parameters {
   operation timed;
@@ -24,6 +37,11 @@ typedef struct state {
 } state;
 
 static const float tensor_scale = 0.011F;
+static const float epsilon = 1e-6F;
+
+static bool has_rope(operation timed) {
+  return timed == APPEND_WITH_ROPE || timed == APPEND_WITH_NORMS;
+}
 
 static nbk_view of_set(const state *self, int tensor, int set) {
   return view_at(&self->tensors[tensor].view, 0, set);
@@ -38,10 +56,14 @@ static void append(void *given, const nbk_exec *exec, int set) {
   const nbk_view slots = of_set(self, SLOTS, set);
   nbk_rope rope = {sizeof rope, 0, self->tensors[POSITIONS].view, of_set(self, ANGLES, 0),
                    .sin = of_set(self, ANGLES, 1)};
-  const bool rotates = self->which.timed == APPEND_WITH_ROPE;
+  const bool rotates = has_rope(self->which.timed);
   if (rotates) rope.q = rope.q_out = nbk_view_range(fused, 1, fused.shape[1] - Q_HEADS, Q_HEADS);
-  const nbk_cache_append_options options = {sizeof options, NBK_APPEND_CONSTANT_INDICES,
-                                            .rope = rotates ? &rope : NULL};
+  nbk_cache_append_options options = {sizeof options, NBK_APPEND_CONSTANT_INDICES,
+                                      .rope = rotates ? &rope : NULL};
+  if (self->which.timed == APPEND_WITH_NORMS) {
+    options.q_norm = options.k_norm = &self->tensors[NORM].view;
+    options.epsilon = epsilon;
+  }
   require(nbk_cache_append(exec, &self->caches[0], &self->caches[1], &k, &v, &slots, &options));
 }
 
@@ -86,12 +108,33 @@ static void round_trip_rotated(const nbk_view *k) {
   require(nbk_cache_gather(NULL, &out, &cache, &table, NULL));
 }
 
+// Replaces a token's K with what the CPU's append stores of it in a bf16 cache.
+static void normalise(const state *self, const nbk_view *k) {
+  const int32_t slot = 0;
+  const int64_t shape[] = {1, 1, HEADS, HEAD_SIZE};
+  nbk_tensor weights = copy_to(nbk_cpu(), &self->tensors[NORM].view);
+  nbk_tensor given = copy_to(nbk_cpu(), k);
+  nbk_cache cache = {.struct_size = sizeof cache};
+  nbk_view in;
+  nbk_view slots;
+  require(nbk_view_reshape(&cache.data, k, 4, shape));
+  require(nbk_view_reshape(&in, &given.view, 3, shape + 1));
+  require(nbk_view_init(&slots, &slot, NBK_I32, nbk_cpu(), 1, shape, NULL));
+  const nbk_cache_append_options options = {sizeof options, .k_norm = &weights.view,
+                                            .epsilon = epsilon};
+  require(nbk_cache_append(NULL, &cache, NULL, &in, NULL, &slots, &options));
+  nbk_tensor_destroy(&given);
+  nbk_tensor_destroy(&weights);
+}
+
 static bool matches(const state *self, int set, int64_t token) {
   const nbk_view fused = nbk_view_range(of_set(self, INPUT, set), 1, 0, INT64_C(2) * HEADS);
   const nbk_view out = of_set(self, OUT, set);
   const nbk_view views[] = {view_at(&fused, 0, token), view_at(&out, 1, token)};
   nbk_tensor wanted = copy_to(nbk_cpu(), &views[0]);
   nbk_tensor got = copy_to(nbk_cpu(), &views[1]);
+  const nbk_view k = nbk_view_range(wanted.view, 0, 0, HEADS);
+  if (self->which.timed == APPEND_WITH_NORMS) normalise(self, &k);
   uint8_t codes[2 * HEADS * HEAD_SIZE];
   uint16_t params[2][2 * HEADS];
   const bool is_shifted = self->which.format == NBK_U4;
@@ -109,7 +152,6 @@ static bool matches(const state *self, int set, int64_t token) {
   require(nbk_dequantize(NULL, &wanted.view, &q, NULL));
   if (self->which.k_flags & NBK_CACHE_HADAMARD) {
     const nbk_view given = nbk_view_range(views[0], 0, 0, HEADS);
-    const nbk_view k = nbk_view_range(wanted.view, 0, 0, HEADS);
     nbk_tensor keys = copy_to(nbk_cpu(), &given);
     round_trip_rotated(&keys.view);
     require(nbk_cast(NULL, &k, &keys.view, NULL));
@@ -192,7 +234,7 @@ static void create_cache(state *self) {
 static bench_job prepare(const bench_case *given) {
   state *self = allocate(sizeof *self);
   const parameters which = self->which = *(const parameters *)given->parameters;
-  const int64_t heads = 2 * HEADS + (which.timed == APPEND_WITH_ROPE ? Q_HEADS : 0);
+  const int64_t heads = 2 * HEADS + (has_rope(which.timed) ? Q_HEADS : 0);
   const int64_t plain = which.tokens * HEADS * HEAD_SIZE * 4;
   const int64_t stored =
       plain * nbk_dtype_bits(which.format) / 16 + (which.format == NBK_U4 ? plain / 64 : 0);
@@ -210,6 +252,8 @@ static bench_job prepare(const bench_case *given) {
   const nbk_view cosines =
       view_at(create(self, ANGLES, NBK_F32, 3, (int64_t[]){2, which.tokens, HEAD_SIZE / 2}), 0, 0);
   require(nbk_fill_constant(NULL, &cosines, 1));
+  require(nbk_fill_uniform(NULL, create(self, NORM, NBK_BF16, 1, (int64_t[]){HEAD_SIZE}), 1.2, 1.3,
+                           NULL));
   create_indices(self);
   create_cache(self);
   for (int set = 0; which.timed >= GATHER && set < self->sets; ++set) {
@@ -217,7 +261,7 @@ static bench_job prepare(const bench_case *given) {
     if (which.timed == GATHER) copy(self, NULL, set);
   }
   bench_job job = {self, self->sets, plain + stored, append, is_correct, release, NULL};
-  if (which.timed == APPEND_WITH_ROPE) job.bytes += which.tokens * (Q_HEADS + 1) * HEAD_SIZE * 4;
+  if (has_rope(which.timed)) job.bytes += which.tokens * (Q_HEADS + 1) * HEAD_SIZE * 4;
   if (which.timed == GATHER) job.run = gather;
   if (which.timed == COPY)
     job = (bench_job){self, self->sets, 2 * stored, copy, is_correct, release, NULL};
@@ -234,6 +278,8 @@ static const bench_case cases[] = {
     CASE("append/f8_e4m3/t16384", APPEND, NBK_F8_E4M3, 16384, 0),
     CASE("append/f8_e4m3/rope/t1", APPEND_WITH_ROPE, NBK_F8_E4M3, 1, 0),
     CASE("append/f8_e4m3/rope/t16384", APPEND_WITH_ROPE, NBK_F8_E4M3, 16384, 0),
+    CASE("append/f8_e4m3/norms/t1", APPEND_WITH_NORMS, NBK_F8_E4M3, 1, 0),
+    CASE("append/f8_e4m3/norms/t16384", APPEND_WITH_NORMS, NBK_F8_E4M3, 16384, 0),
     CASE("append/int4/t1", APPEND, NBK_U4, 1, 0),
     CASE("append/int4/t16384", APPEND, NBK_U4, 16384, 0),
     CASE("append/int4/hadamard/t1", APPEND, NBK_U4, 1, NBK_CACHE_HADAMARD),

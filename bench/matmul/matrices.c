@@ -90,6 +90,18 @@ static nbk_quantized matrix_at(const matrices *self, int index) {
   return assemble(self->scheme->group[0], self->scheme->group[1], parts, self->shared);
 }
 
+nbk_quantized stacked_matrices(const matrices *self, int first, int count) {
+  nbk_view parts[PARTS] = {0};
+  for (int part = 0; part < PARTS; ++part) {
+    if (self->parts[part].view.dtype)
+      parts[part] = nbk_view_range(self->parts[part].view, 0, first, count);
+  }
+  nbk_quantized stacked =
+      assemble(self->scheme->scales ? 1 : 0, self->scheme->group[0], parts, self->shared);
+  stacked.group[2] = self->scheme->group[1];
+  return stacked;
+}
+
 matrices create_matrices(const matrix_scheme *scheme, nbk_device device, int count, int64_t rows,
                          int64_t columns) {
   matrices self = {.scheme = scheme,

@@ -36,6 +36,9 @@ matrices create_matrices(const matrix_scheme *scheme, nbk_device device, int cou
                          int64_t columns);
 void destroy_matrices(matrices *self);
 
+// `count` matrices from `first` on, as one tensor of rank 3.
+nbk_quantized stacked_matrices(const matrices *self, int first, int count);
+
 void make_weight(const matrices *self, const nbk_exec *exec, int index);
 
 // One of `samples` rows, from the first to the last, that fall at varied places in a tile.
