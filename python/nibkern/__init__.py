@@ -18,8 +18,10 @@ from ._fill import fill_bits, fill_constant, fill_integers, fill_normal, fill_un
 from ._formats import NF4_LEVELS, Dtype
 from ._matmul import Activation, matmul, matmul_workspace
 from ._model_ops import argmax, argmax_workspace, embed, gate, rms_norm, sample
+from ._moe import moe, moe_workspace
 from ._quantize import Quantized, ScaleRule, dequantize, quantize, quantize_workspace
 from ._runtime import check_faults, cuda_architectures, synchronize, version, warm_up
+from ._stack import Stack, StackPart, stack_pack, stack_size
 from ._streams import Stream
 from ._view import Tensor, View
 from ._weight import Weight, weight_dequantize, weight_pack, weight_packed_size
@@ -39,6 +41,8 @@ __all__ = [
     "Rope",
     "Rounding",
     "ScaleRule",
+    "Stack",
+    "StackPart",
     "Status",
     "Stream",
     "Tensor",
@@ -65,10 +69,14 @@ __all__ = [
     "gate",
     "matmul",
     "matmul_workspace",
+    "moe",
+    "moe_workspace",
     "quantize",
     "quantize_workspace",
     "rms_norm",
     "sample",
+    "stack_pack",
+    "stack_size",
     "synchronize",
     "version",
     "warm_up",

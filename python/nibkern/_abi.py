@@ -37,7 +37,15 @@ ENUMS = {
     "NBK_OVERFLOW": {"default": 0, "saturate": 1, "nonfinite": 2},
     "NBK_ROUND": {"nearest_even": 0, "toward_zero": 1},
     "NBK_SCALE": {"default": 0, "supplied": 1, "round_up": 2, "full_range": 3},
-    "NBK_ACTIVATION": {"none": 0, "silu": 1, "gelu": 2, "gelu_tanh": 3},
+    "NBK_ACTIVATION": {
+        "none": 0,
+        "silu": 1,
+        "gelu": 2,
+        "gelu_tanh": 3,
+        "relu2": 4,
+        "swiglu_oai": 5,
+    },
+    "NBK_STACK": {"whole": 0, "gate": 1, "up": 2, "joined": 3, "interleaved": 4},
 }
 
 Extents = c_int64 * NBK_MAX_RANK
@@ -113,6 +121,15 @@ class nbk_weight(Structure):
     _fields_ = [("rows", c_int64), ("columns", c_int64), ("opaque", c_uint64 * 254)]
 
 
+class nbk_stack(Structure):
+    _fields_ = [
+        ("experts", c_int64),
+        ("rows", c_int64),
+        ("columns", c_int64),
+        ("opaque", c_uint64 * 253),
+    ]
+
+
 class nbk_cache(Structure):
     _fields_ = [
         *_HEADER,
@@ -173,6 +190,30 @@ class nbk_matmul_options(Structure):
         ("norm", _view),
         ("epsilon", c_float),
         ("activation", c_int32),
+        ("limit", c_float),
+        ("reserved", c_uint32),
+    ]
+
+
+class nbk_stack_options(Structure):
+    _fields_ = [*_HEADER, ("part", c_int32), ("reserved", c_uint32)]
+
+
+class nbk_moe_options(Structure):
+    _fields_ = [
+        *_HEADER,
+        ("gate_bias", _view),
+        ("up_bias", _view),
+        ("down_bias", _view),
+        ("residual", _view),
+        ("norm", _view),
+        ("shared_gate", _view),
+        ("epsilon", c_float),
+        ("limit", c_float),
+        ("activation", c_int32),
+        ("shared_experts", c_int32),
+        ("first_expert", c_int32),
+        ("all_experts", c_int32),
     ]
 
 
@@ -231,7 +272,7 @@ class nbk_embed_options(Structure):
 
 
 class nbk_gate_options(Structure):
-    _fields_ = _HEADER
+    _fields_ = [*_HEADER, ("limit", c_float)]
 
 
 class nbk_argmax_options(Structure):
@@ -252,6 +293,9 @@ _fill = POINTER(nbk_fill_options)
 _quantize = POINTER(nbk_quantize_options)
 _dequantize = POINTER(nbk_dequantize_options)
 _matmul = POINTER(nbk_matmul_options)
+_stack = POINTER(nbk_stack)
+_stacking = POINTER(nbk_stack_options)
+_moe = POINTER(nbk_moe_options)
 _append = POINTER(nbk_cache_append_options)
 _copy_pages = POINTER(nbk_cache_copy_pages_options)
 _attention = POINTER(nbk_attention_options)
@@ -289,6 +333,11 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "nbk_matmul": (_status, _exec, _view, _view, _weight, _matmul),
     "nbk_matmul_quantized": (_status, _exec, _view, _quantized, _weight, _matmul),
     "nbk_matmul_workspace": (_status, _bytes, c_int64, _weight, _matmul),
+    "nbk_stack_size": (_status, _bytes, c_int64, _quantized, nbk_device, _stacking),
+    "nbk_stack_init": (_status, _stack, _view, c_int64, _quantized, _stacking),
+    "nbk_stack_pack": (_status, _exec, _stack, c_int64, _quantized, _stacking),
+    "nbk_moe": (_status, _exec, _view, _view, _view, _view, _stack, _stack, _moe),
+    "nbk_moe_workspace": (_status, _bytes, c_int64, c_int64, _stack, _stack, _moe),
     "nbk_cache_append": (_status, _exec, _cache, _cache, _view, _view, _view, _append),
     "nbk_cache_gather": (_status, _exec, _view, _cache, _table, POINTER(nbk_cache_gather_options)),
     "nbk_cache_copy_pages": (_status, _exec, _cache, _cache, _view, _view, _copy_pages),

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Container
-from ctypes import POINTER, c_uint32, cast, pointer, sizeof
+from ctypes import POINTER, addressof, c_uint32, cast, create_string_buffer, pointer, sizeof
 from typing import Any
 
 from . import _abi as abi
@@ -118,6 +118,7 @@ class Call:
         device_status: Tensor | None = None,
         workspace: Tensor | None = None,
         workspace_bytes: Callable[[], int] | None = None,
+        cpu_needs_workspace: bool = False,
     ) -> None:
         if self._gpu is not None:
             raise_faults(self._gpu)
@@ -132,6 +133,9 @@ class Call:
         if workspace_bytes and self._gpu is not None and (size := workspace_bytes()):
             self._run_with_memory(op, arguments, self._gpu, size)
             return
+        if workspace_bytes and cpu_needs_workspace and self._gpu is None:
+            memory = create_string_buffer(workspace_bytes())
+            self._exec.workspace, self._exec.workspace_bytes = addressof(memory), len(memory)
         check(op(self._exec, *arguments))
 
     def _run_with_memory(

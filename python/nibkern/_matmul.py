@@ -16,7 +16,7 @@ from ._tracing import eager
 from ._view import Tensor, as_view
 from ._weight import Weight
 
-Activation = Literal["none", "silu", "gelu", "gelu_tanh"]
+Activation = Literal["none", "silu", "gelu", "gelu_tanh", "relu2", "swiglu_oai"]
 
 
 def _check_x(x: abi.nbk_view, is_quantized: bool, weight: Weight) -> None:
@@ -62,6 +62,7 @@ def matmul(
     norm: Tensor | None = None,
     epsilon: float | None = None,
     activation: Activation = "none",
+    limit: float | None = None,
     constant_weights: bool = False,
     workspace: Tensor | None = None,
     device_status: Tensor | None = None,
@@ -71,6 +72,7 @@ def matmul(
     """out = activation(x @ weight.T + bias) * (x @ up.T + up_bias) + residual.
 
     x is [M, K] or [K], of f16 or bf16. With `norm` and `epsilon`, x first goes through rms_norm.
+    `limit` caps the gate, and both signs of up. By default only swiglu_oai has one, of 7.
     `constant_weights` promises that no work in flight writes the weights or the norm.
 
     x may be a Quantized of f8_e4m3 if the weight is one too; there is then no `norm`.
@@ -98,6 +100,7 @@ def matmul(
         norm=call.optional("norm", norm),
         epsilon=0 if epsilon is None else single("epsilon", epsilon),
         activation=choice("activation", activation, "NBK_ACTIVATION"),
+        limit=0 if limit is None else single("limit", limit),
     )
     if up is not None:
         call.operand("up", up, Weight)

@@ -75,10 +75,11 @@ def gate(
     activation: Activation,
     /,
     *,
+    limit: float | None = None,
     stream: Stream | None = None,
     overlap: bool = False,
 ) -> None:
-    """out = activation(gate) * up, all [rows, columns]."""
+    """out = activation(gate) * up, all [rows, columns]. `limit` is as in matmul."""
     call = Call(stream, overlap)
     call.run(
         lib.nbk_gate,
@@ -86,7 +87,7 @@ def gate(
         call.view("gate", gate),
         call.view("up", up),
         choice("activation", activation, "NBK_ACTIVATION"),
-        None,
+        abi.sized(abi.nbk_gate_options, limit=0 if limit is None else single("limit", limit)),
     )
 
 

@@ -10,7 +10,7 @@ from ._library import lib, query_bytes
 from ._scalars import choice, flag, per_axis
 from ._streams import Stream
 from ._tracing import eager
-from ._view import Tensor, as_views, structs_of
+from ._view import Tensor, as_view, as_views, structs_of
 
 ScaleRule = Literal["default", "supplied", "round_up", "full_range"]
 
@@ -63,6 +63,22 @@ class Quantized(Operand):
             group=abi.Extents(*(() if group is None else per_axis("group", group, rank))),
             **structs_of(self._views),
         )
+
+
+def described_for_packing(name: str, tensor: Tensor | Quantized) -> abi.nbk_quantized:
+    """A plain tensor is codes and nothing else. This is for a function that is no op."""
+    if isinstance(tensor, Quantized):
+        struct_of(name, tensor, Quantized)
+        return tensor._struct
+    return abi.sized(abi.nbk_quantized, codes=as_view(name, tensor)._struct)
+
+
+def read_for_packing(call: Call, name: str, tensor: Tensor | Quantized) -> abi.nbk_quantized:
+    """The same for an op's input."""
+    if isinstance(tensor, Quantized):
+        call.operand(name, tensor, Quantized)
+        return tensor._struct
+    return abi.sized(abi.nbk_quantized, codes=call.view(name, tensor))
 
 
 def _quantize_options(rule: ScaleRule, supplied_tensor_scale: bool) -> abi.nbk_quantize_options:

@@ -6,7 +6,7 @@ from ._call import Call, Operand, struct_of
 from ._cast import Overflow
 from ._layout import shape_of
 from ._library import check, lib, query_bytes
-from ._quantize import Quantized, dequantize_options
+from ._quantize import Quantized, dequantize_options, described_for_packing, read_for_packing
 from ._scalars import flag, parse_device
 from ._streams import Stream
 from ._tracing import eager
@@ -70,11 +70,7 @@ def weight_packed_size(
     matrix: Tensor | Quantized, device: object, /, *, many_rows: bool = False
 ) -> int:
     """The bytes of the buffer for packing `matrix` on a device, which is named as for warm_up."""
-    if isinstance(matrix, Quantized):
-        source = struct_of("matrix", matrix, Quantized)
-    else:
-        source = abi.sized(abi.nbk_quantized, codes=as_view("matrix", matrix)._struct)
-    source, options = _as_matrix(source), _pack_options(many_rows)
+    source, options = _as_matrix(described_for_packing("matrix", matrix)), _pack_options(many_rows)
     return query_bytes(lib.nbk_weight_packed_size, source, parse_device(device), options)
 
 
@@ -98,11 +94,7 @@ def weight_pack(
     weight._struct = abi.nbk_weight()
     weight._views = {"buffer": as_view("buffer", buffer)}
     target = call.view("buffer", weight._views["buffer"], written=True)
-    if isinstance(matrix, Quantized):
-        call.operand("matrix", matrix, Quantized)
-        source = matrix._struct
-    else:
-        source = abi.sized(abi.nbk_quantized, codes=call.view("matrix", matrix))
+    source = read_for_packing(call, "matrix", matrix)
     weight._shape = shape_of(source.codes)
     call.run(
         lib.nbk_weight_pack,

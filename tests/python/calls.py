@@ -69,6 +69,14 @@ def packed(t):
     return nk.weight_pack(t.read("weight.buffer", size, dtype=torch.uint8), matrix)
 
 
+def stack(make, name, part="whole"):
+    experts = torch.ones(2, 16 if part == "whole" else 32, 16).half()
+    size = nk.stack_size(2, experts, experts.device, part=part)
+    result = nk.Stack(make(f"{name}.buffer", size, dtype=torch.uint8), 2, experts, part=part)
+    nk.stack_pack(result, 0, experts, part=part)
+    return result
+
+
 def rope(t):
     angles = t.read("rope.cos", 1, 8, dtype=F32), t.read("rope.sin", 1, 8, dtype=F32)
     q, q_out = t.read("rope.q", 1, 1, 16), t.out("rope.q_out", 1, 1, 16)
@@ -119,6 +127,21 @@ BUILDERS = {
         nk.matmul,
         [t.out("out", 2, 1, 16), t.read("x", 2, 1, 16), t.weight("weight", 2)],
         {name: t.read(name, 2, 16) for name in ("bias", "up_bias")} | {"up": t.weight("up", 2)},
+    ),
+    "stack_pack": lambda t: (
+        nk.stack_pack,
+        [stack(t.out, "stack"), 1, t.read("matrices", 16, 16)],
+        t.status(),
+    ),
+    "moe": lambda t: (
+        nk.moe,
+        [t.out("out", 1, 16), t.read("x", 1, 16), t.read("ids", like=ints([0]))]
+        + [t.read("weights", 1, 1), stack(t.read, "up", "joined"), stack(t.read, "down")],
+        {name: t.read(name, 2, 16) for name in ("gate_bias", "up_bias", "down_bias")}
+        | {"residual": t.read("residual", 1, 16), "norm": t.read("norm", 16), "epsilon": 1e-5}
+        | {"shared_gate": t.read("shared_gate", 1), "shared_experts": 1}
+        | t.status()
+        | t.workspace(),
     ),
     "cache_append": lambda t: (
         nk.cache_append,

@@ -3,8 +3,26 @@ import re
 
 import pytest
 import torch
+import torch.nn.functional as F
 
 import nibkern as nk
+
+ACTIVATIONS = {
+    "none": lambda x: x,
+    "silu": F.silu,
+    "gelu": F.gelu,
+    "gelu_tanh": lambda x: F.gelu(x, approximate="tanh"),
+    "relu2": lambda x: F.relu(x).square(),
+    "swiglu_oai": lambda x: x * torch.sigmoid(1.702 * x),
+}
+
+
+def gated(
+    activation: str, gate: torch.Tensor, up: torch.Tensor, limit: float | None = None
+) -> torch.Tensor:
+    is_oai = activation == "swiglu_oai"
+    limit = limit or (7 if is_oai else torch.inf)
+    return ACTIVATIONS[activation](gate.clamp(max=limit)) * (up.clamp(-limit, limit) + is_oai)
 
 
 @contextlib.contextmanager

@@ -135,7 +135,12 @@ def public_headers():
 def test_every_op_has_a_function():
     kernels = "".join(text for path, text in public_headers().items() if "kernels/" in path)
     ops = set(re.findall(r"NBK_API \w+ nbk_(\w+)\(", kernels))
-    assert ops - set(nk.__all__) == {"weight_init", "weight_init_quantized", "matmul_quantized"}
+    assert ops - set(nk.__all__) == {
+        "weight_init",
+        "weight_init_quantized",
+        "matmul_quantized",
+        "stack_init",
+    }
 
 
 def test_no_flag_or_enum_member_is_left_out():
@@ -146,6 +151,6 @@ def test_no_flag_or_enum_member_is_left_out():
 
 
 def test_the_annotations_list_what_is_accepted():
-    literals = nk.Overflow, nk.Rounding, nk.ScaleRule, nk.Activation, nk.Dtype
+    literals = nk.Overflow, nk.Rounding, nk.ScaleRule, nk.Activation, nk.StackPart, nk.Dtype
     for literal, names in zip(literals, [*_abi.ENUMS.values(), _formats.IDS], strict=True):
         assert typing.get_args(literal) == tuple(names)

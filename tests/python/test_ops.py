@@ -2,17 +2,19 @@
 
 import pytest
 import torch
-import torch.nn.functional as F
 
 import nibkern as nk
-from support import assert_close, halves, ints, nans, nibbles, refused, values_of
-
-ACTIVATIONS = {
-    "none": lambda x: x,
-    "silu": F.silu,
-    "gelu": F.gelu,
-    "gelu_tanh": lambda x: F.gelu(x, approximate="tanh"),
-}
+from support import (
+    ACTIVATIONS,
+    assert_close,
+    gated,
+    halves,
+    ints,
+    nans,
+    nibbles,
+    refused,
+    values_of,
+)
 
 
 def test_version():
@@ -175,18 +177,19 @@ def normalised(x, weight, epsilon):
     return x.double() * weight.double() * (x.double().square().mean(-1, True) + epsilon).rsqrt()
 
 
+@pytest.mark.parametrize("limit", [None, 0.5])
 @pytest.mark.parametrize("activation", ACTIVATIONS)
-def test_matmul_every_option(device, activation):
+def test_matmul_every_option(device, activation, limit):
     x, first, up, norm = halves(5, 64), halves(24, 64) / 8, halves(24, 64) / 8, halves(64)
     bias, up_bias, residual = halves(24), halves(24), halves(5, 24)
     nk.rms_norm(h := torch.empty_like(x), x, norm, 0.5)
     h = h.double()
-    want = ACTIVATIONS[activation](h @ first.double().T + bias) * (h @ up.double().T + up_bias)
+    want = gated(activation, h @ first.double().T + bias, h @ up.double().T + up_bias, limit)
     weight, options = nk.Weight(first), {"up": nk.Weight(up), "norm": norm}
     exact = torch.empty(nk.matmul_workspace(5, weight, **options), dtype=torch.uint8)
     options |= {"bias": bias, "up_bias": up_bias, "residual": residual, "activation": activation}
     for more in {}, {"workspace": exact, "constant_weights": True}:
-        nk.matmul(out := nans(5, 24), x, weight, epsilon=0.5, **options, **more)
+        nk.matmul(out := nans(5, 24), x, weight, epsilon=0.5, limit=limit, **options, **more)
         assert_close(out, want + residual, bits=16)
 
 
@@ -204,11 +207,12 @@ def test_rms_norm(device):
     assert_close(out, normalised(total, weight, 0.25), bits=16)
 
 
+@pytest.mark.parametrize("limit", [None, 0.5, torch.inf])
 @pytest.mark.parametrize("activation", ACTIVATIONS)
-def test_gate(device, activation):
-    gate, up = torch.randn(3, 80).chunk(2, dim=1)
-    nk.gate(out := nans(3, 40), gate, up, activation)
-    assert_close(out, ACTIVATIONS[activation](gate.double()) * up, bits=16)
+def test_gate(device, activation, limit):
+    gate, up = (5 * torch.randn(3, 80)).chunk(2, dim=1)
+    nk.gate(out := nans(3, 40), gate, up, activation, limit=limit)
+    assert_close(out, gated(activation, gate.double(), up.double(), limit), bits=16)
 
 
 def test_argmax(device):
