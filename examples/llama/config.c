@@ -6,7 +6,6 @@
 #include <string.h>
 #include <strings.h>
 
-#include "examples/llama/family.h"
 #include "examples/llama/keys.h"
 
 static bool read_family(const llama_family **out, const json_t *root) {
@@ -145,9 +144,9 @@ static bool read_dense_layers(llama_config *out, const json_t *root) {
   const json_t *listed = nbk_config_get(root, "mlp_only_layers");
   bool is_valid = !listed || json_is_array(listed);
   for (size_t i = 0; is_valid && i < json_array_size(listed); ++i) {
-    is_valid = json_is_integer(json_array_get(listed, i));
-    const json_int_t layer = json_integer_value(json_array_get(listed, i));
-    if (layer >= 0 && layer < out->layers) out->experts.dense[layer] = true;
+    double layer = 0;
+    is_valid = nbk_config_number(&layer, json_array_get(listed, i)) && layer == floor(layer);
+    if (layer >= 0 && layer < (double)out->layers) out->experts.dense[(int)layer] = true;
   }
   return is_valid || FAIL("mlp_only_layers must be a list of integers");
 }

@@ -4,15 +4,10 @@
 
 #include <nibkern.h>
 
+#include "examples/llama/family.h"
 #include "examples/llama/rope.h"
 
 enum { LLAMA_MAX_LAYERS = 1024, LLAMA_MAX_EXPERTS = 1024, LLAMA_MAX_TOP_K = 64 };
-
-// The names and forms that a family's routers and experts may be stored in. experts.c lists them.
-typedef enum llama_expert_layout {
-  LLAMA_EXPERTS_APART_OR_JOINED,
-  LLAMA_EXPERTS_INTERLEAVED
-} llama_expert_layout;
 
 typedef struct llama_expert_config {
   int64_t count;  // 0 if every layer has an MLP.

@@ -2,7 +2,7 @@
 #ifndef EXAMPLES_LLAMA_FAMILY_H
 #define EXAMPLES_LLAMA_FAMILY_H
 
-#include "examples/llama/config.h"
+#include <nibkern.h>
 
 // A feature that a key of config.json turns on or off. With no key, `value` always holds.
 typedef struct llama_switch {
@@ -17,6 +17,12 @@ typedef enum llama_sliding_layers {
   LLAMA_SLIDE_EVEN_LAYERS,
   LLAMA_SLIDE_ALWAYS
 } llama_sliding_layers;
+
+// The names and forms that a family's routers and experts may be stored in. experts.c lists them.
+typedef enum llama_expert_layout {
+  LLAMA_EXPERTS_APART_OR_JOINED,
+  LLAMA_EXPERTS_INTERLEAVED
+} llama_expert_layout;
 
 typedef struct llama_family_experts {
   int64_t count;              // 0 in a family that has none.

@@ -156,8 +156,9 @@ bool agrees_with_transformers(const family_case *which, const char *root, const 
                               llama_options options, family_errors *errors) {
   char stored[PATH_MAX];
   llama_config config;
-  reference wanted;
-  transcript got, alone;
+  reference wanted = {0};
+  transcript got = {0};
+  transcript alone = {0};
   family_errors unwanted[2];
   snprintf(stored, sizeof stored, "%s/" FAMILIES "/%s", root, which->family);
   if (!folder) folder = stored;

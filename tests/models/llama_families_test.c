@@ -108,7 +108,7 @@ Test(llama_families, keys_that_change_nothing) {
       {"mixtral", "'num_local_experts': 8, 'num_experts': 4"},
       {"mixtral_stacked", "'layer_types': ['full_attention', 'full_attention']"},
       {"qwen3_moe", "'num_experts': 9, 'sliding_window': 4, 'mlp_only_layers': [-1, 3, 3, 2000]"},
-      {"qwen3_moe", "'decoder_sparse_step': 1, 'mlp_only_layers': [3, 0, 2]"},
+      {"qwen3_moe", "'decoder_sparse_step': 1, 'mlp_only_layers': [3, 0, 2.0]"},
       {"gpt_oss",
        "'rope_parameters': null, 'rope_scaling': null, 'layer_types': null, "
        "'hidden_act': 'gelu', 'experts_per_token': 1, 'swiglu_limit': 7.0"},
@@ -205,7 +205,7 @@ static void spoil(const char *name, int64_t element, uint16_t bits) {
   for (int64_t i = 0; i < contents->tensor_count; ++i) {
     if ((const char *)contents->tensors[i].data < start) start = contents->tensors[i].data;
   }
-  const int64_t bytes = nbk_dtype_bits(tensor.dtype) / 8;
+  const int64_t bytes = nbk_dtype_bits(tensor.dtype) == 8 ? 1 : 2;
   const int64_t offset = (const char *)tensor.data - start + element * bytes;
   nbk_safetensors_close(checkpoint);
   FILE *file = fopen(path, "r+b");
