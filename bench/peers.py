@@ -8,12 +8,12 @@ from collections.abc import Callable, Iterable
 
 import torch
 
-from peer_ops import attention, elementwise, matmul, step, vllm_attention
+from peer_ops import attention, elementwise, matmul, moe, step, vllm_attention
 from peer_ops.timing import Result
 
 # A case may be in several modules.
 MEASURES: dict[str, list[Callable[[str], Iterable[Result]]]] = {}
-for module in elementwise, matmul, attention, vllm_attention, step:
+for module in elementwise, matmul, moe, attention, vllm_attention, step:
     for case in module.CASES:
         MEASURES.setdefault(case, []).append(module.measure)
 

@@ -33,14 +33,17 @@ def make_layer(scheme: Int4Scheme, matrix: Int4Matrix) -> Any:
     return layer
 
 
-def tuning_for(layer: Any, tokens: int) -> str:
-    """One entry of the heuristics' table, since Humming compiles every entry that it is given."""
+def tuning_for(layer: Any, gemm_type: str, tokens: int) -> dict[str, Any]:
     from humming.config import GemmType
     from humming.tune import get_heuristics_config
 
-    table = get_heuristics_config(layer.humming_config, gemm_type=GemmType("dense"), **COMPUTE)
-    entry = next(entry for above, up_to, entry in table if above < tokens <= up_to)
-    return json.dumps([[0, 1 << 30, entry]])
+    table = get_heuristics_config(layer.humming_config, gemm_type=GemmType(gemm_type), **COMPUTE)
+    return dict(next(entry for above, up_to, entry in table if above < tokens <= up_to))
+
+
+def as_table(tuning: dict[str, Any]) -> str:
+    """One entry of the heuristics' table, since Humming compiles every entry that it is given."""
+    return json.dumps([[0, 1 << 30, tuning]])
 
 
 def prepare_humming(scheme: Int4Scheme, x: Tensor, sets: int, rows: int) -> PreparedMatmul:
@@ -55,7 +58,7 @@ def prepare_humming(scheme: Int4Scheme, x: Tensor, sets: int, rows: int) -> Prep
     options = {
         "locks": layer.locks,
         "compute_config": json.dumps({**COMPUTE, "gemm_type": "dense"}),
-        "tuning_config": tuning_for(layer, x.shape[0]),
+        "tuning_config": as_table(tuning_for(layer, "dense", x.shape[0])),
     }
     out = x.new_empty(sets, x.shape[0], rows)
 
