@@ -38,6 +38,17 @@ const transfer_case transfer_cases[] = {
      .split = {.axis = 1, .alignment = 2}},
     {"every part by row", {CODES = NBK_U2, NBK_F8_E4M3, 0, 0, NBK_F32, NBK_I32, NBK_F32}, 2,
      {7, 32}, {1, 16}, .out = PADDED},
+    {"experts by expert", PLAIN(NBK_BF16, 0), 3, .shape = {5, 6, 8}, .chunk_bytes = 256},
+    {"MXFP4 experts by expert, given sizes", {CODES = NBK_F4_E2M1, NBK_F8_E8M0}, 3, {19, 2, 64}, {1, 1, 32},
+     .has_sizes = true, .on_host = true},
+    {"MXFP4 experts, interleaved rows", {CODES = NBK_F4_E2M1, NBK_F8_E8M0}, 3, {2, 192, 32}, {1, 1, 32},
+     .split = {.axis = 1, .alignment = 64}},
+    {"MXFP4 experts by column", {CODES = NBK_F4_E2M1, NBK_F8_E8M0}, 3, {3, 4, 160}, {1, 1, 32},
+     .split = {.axis = 2, .alignment = 32}, .chunk_bytes = 256},
+    {"int4 experts by column", {CODES = NBK_U4, NBK_F16, NBK_U4}, 3, {2, 3, 72}, {1, 1, 16},
+     .split = {.axis = 2, .alignment = 16}, .in = PADDED},
+    {"fp8 experts, joined rows", {CODES = NBK_F8_E4M3, NBK_F32}, 3, {3, 24, 9}, {1, 4, 4},
+     .split = {.axis = 1, .alignment = 4, .section_count = 2, .sections = {12, 12}}},
     {NULL},
 };
 // clang-format on
