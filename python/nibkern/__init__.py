@@ -20,6 +20,7 @@ from ._matmul import Activation, matmul, matmul_workspace
 from ._model_ops import argmax, argmax_workspace, embed, gate, rms_norm, sample
 from ._moe import moe, moe_workspace
 from ._quantize import Quantized, ScaleRule, dequantize, quantize, quantize_workspace
+from ._route import RouteScore, route
 from ._runtime import check_faults, cuda_architectures, synchronize, version, warm_up
 from ._stack import Stack, StackPart, stack_pack, stack_size
 from ._streams import Stream
@@ -40,6 +41,7 @@ __all__ = [
     "Quantized",
     "Rope",
     "Rounding",
+    "RouteScore",
     "ScaleRule",
     "Stack",
     "StackPart",
@@ -74,6 +76,7 @@ __all__ = [
     "quantize",
     "quantize_workspace",
     "rms_norm",
+    "route",
     "sample",
     "stack_pack",
     "stack_size",

@@ -25,6 +25,9 @@ NBK_QUANTIZED_DIVIDES = 1
 NBK_QUANTIZE_SUPPLIED_TENSOR_SCALE = 1
 NBK_PACK_MANY_ROWS = 1
 NBK_MATMUL_CONSTANT_WEIGHTS = 1
+NBK_ROUTE_RENORMALIZE = 1
+NBK_ROUTE_GROUP_BEST_TWO = 2
+NBK_ROUTE_GIVEN_IDS = 4
 NBK_CACHE_HADAMARD = 1
 NBK_ROPE_INTERLEAVED = 1
 NBK_APPEND_CONSTANT_INDICES = 1
@@ -46,6 +49,7 @@ ENUMS = {
         "swiglu_oai": 5,
     },
     "NBK_STACK": {"whole": 0, "gate": 1, "up": 2, "joined": 3, "interleaved": 4},
+    "NBK_ROUTE": {"softmax": 0, "sigmoid": 1, "sqrt_softplus": 2},
 }
 
 Extents = c_int64 * NBK_MAX_RANK
@@ -195,6 +199,18 @@ class nbk_matmul_options(Structure):
     ]
 
 
+class nbk_route_options(Structure):
+    _fields_ = [
+        *_HEADER,
+        ("selection_bias", _view),
+        ("expert_scales", _view),
+        ("score", c_int32),
+        ("scale", c_float),
+        ("groups", c_int32),
+        ("kept_groups", c_int32),
+    ]
+
+
 class nbk_stack_options(Structure):
     _fields_ = [*_HEADER, ("part", c_int32), ("reserved", c_uint32)]
 
@@ -333,6 +349,7 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "nbk_matmul": (_status, _exec, _view, _view, _weight, _matmul),
     "nbk_matmul_quantized": (_status, _exec, _view, _quantized, _weight, _matmul),
     "nbk_matmul_workspace": (_status, _bytes, c_int64, _weight, _matmul),
+    "nbk_route": (_status, _exec, _view, _view, _view, POINTER(nbk_route_options)),
     "nbk_stack_size": (_status, _bytes, c_int64, _quantized, nbk_device, _stacking),
     "nbk_stack_init": (_status, _stack, _view, c_int64, _quantized, _stacking),
     "nbk_stack_pack": (_status, _exec, _stack, c_int64, _quantized, _stacking),

@@ -128,6 +128,16 @@ BUILDERS = {
         [t.out("out", 2, 1, 16), t.read("x", 2, 1, 16), t.weight("weight", 2)],
         {name: t.read(name, 2, 16) for name in ("bias", "up_bias")} | {"up": t.weight("up", 2)},
     ),
+    "route": lambda t: (
+        nk.route,
+        [t.out("ids", like=ints([0])), t.out("weights", 1, 1), t.read("logits", 1, 2)],
+        {name: t.read(name, 2) for name in ("selection_bias", "expert_scales")} | t.status(),
+    ),
+    "route: given ids": lambda t: (
+        nk.route,
+        [t.read("ids", like=ints([0])), t.out("weights", 1, 1), t.read("logits", 1, 2)],
+        {"given_ids": True},
+    ),
     "stack_pack": lambda t: (
         nk.stack_pack,
         [stack(t.out, "stack"), 1, t.read("matrices", 16, 16)],
@@ -147,7 +157,8 @@ BUILDERS = {
         nk.cache_append,
         [t.cache("k_cache", t.out), t.cache("v_cache", t.out)]
         + [t.read("k", 1, 1, 16), t.read("v", 1, 1, 16), t.indices("slots", 0)],
-        {"rope": rope(t), **t.status()},
+        {name: t.read(name, 16) for name in ("q_norm", "k_norm")}
+        | {"rope": rope(t), "epsilon": 1e-5, **t.status()},
     ),
     "cache_gather": lambda t: (
         nk.cache_gather,

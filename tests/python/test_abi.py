@@ -151,6 +151,8 @@ def test_no_flag_or_enum_member_is_left_out():
 
 
 def test_the_annotations_list_what_is_accepted():
-    literals = nk.Overflow, nk.Rounding, nk.ScaleRule, nk.Activation, nk.StackPart, nk.Dtype
-    for literal, names in zip(literals, [*_abi.ENUMS.values(), _formats.IDS], strict=True):
+    literals = nk.Overflow, nk.Rounding, nk.ScaleRule, nk.Activation, nk.StackPart, nk.RouteScore
+    for literal, names in zip(
+        [*literals, nk.Dtype], [*_abi.ENUMS.values(), _formats.IDS], strict=True
+    ):
         assert typing.get_args(literal) == tuple(names)
