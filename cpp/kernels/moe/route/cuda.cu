@@ -170,8 +170,12 @@ __device__ __forceinline__ void choose_ids(const Params &params, const Floats<kO
 #pragma unroll
   for (int slot = 0; slot < kSlots; ++slot) {
     if (!token.is_live || ids[slot] < 0) continue;
-    write_element(nbk_address_in(&plan.ids, token.index, slot * kWarp + lane_index()), 0,
-                  nbk_id_bits(&plan), static_cast<uint64_t>(ids[slot]));
+    uint8_t *address = nbk_address_in(&plan.ids, token.index, slot * kWarp + lane_index());
+    if (plan.ids.has_packets && plan.ids.dtype == NBK_I32) {
+      *reinterpret_cast<int32_t *>(address) = ids[slot];
+    } else {
+      write_element(address, 0, nbk_id_bits(&plan), static_cast<uint64_t>(ids[slot]));
+    }
   }
 }
 
@@ -233,10 +237,39 @@ __device__ __forceinline__ void write_weights(const nbk_route_plan &plan, const 
   }
 }
 
+// Most models' router, on the usual views. It has a kernel of its own, because for one token the
+// jumps over the other options' code would take longer than the work.
+bool is_plain(const nbk_route_plan &plan) {
+  const auto is_aligned = [](const nbk_rows &rows) {
+    const auto bits =
+        reinterpret_cast<uintptr_t>(rows.data) | static_cast<uintptr_t>(rows.row_bytes);
+    return rows.column_bytes == 4 && bits % 4 == 0;
+  };
+  return plan.score == NBK_ROUTE_SOFTMAX && plan.renormalises && !plan.selection_bias.data &&
+         !plan.expert_scales.data && plan.groups == 0 && !plan.has_given_ids &&
+         plan.logits.has_packets && plan.ids.dtype == NBK_I32 && is_aligned(plan.ids) &&
+         plan.weights.dtype == NBK_F32 && is_aligned(plan.weights);
+}
+
+// Tells the compiler what is_plain found.
+__device__ __forceinline__ void assume_plain(nbk_route_plan &plan) {
+  plan.score = NBK_ROUTE_SOFTMAX;
+  plan.renormalises = true;
+  plan.selection_bias.data = plan.expert_scales.data = nullptr;
+  plan.groups = 0;
+  plan.sums_best_two = plan.has_given_ids = false;
+  plan.ids.dtype = NBK_I32;
+  plan.weights.dtype = NBK_F32;
+  // The outputs are written in packets of one element.
+  plan.logits.has_packets = plan.ids.has_packets = plan.weights.has_packets = true;
+}
+
 // A lane has kOwned experts, and kSlots choices.
-template <int kOwned, int kSlots>
+template <int kOwned, int kSlots, bool kIsPlain>
 __global__ void __launch_bounds__(kMostWarps *kWarp)
-    route_tokens(const __grid_constant__ Params params) {
+    route_tokens(const __grid_constant__ Params given) {
+  Params params = given;
+  if constexpr (kIsPlain) assume_plain(params.plan);
   const nbk_route_plan &plan = params.plan;
   allow_next_kernel();
   const int64_t index = params.first_token + int64_t{blockIdx.x} * kMostWarps + warp_index();
@@ -265,7 +298,7 @@ __global__ void __launch_bounds__(kMostWarps *kWarp)
 }
 
 struct Config {
-  Kernel<Params> kernel;
+  Kernel<Params> kernels[2];  // By is_plain.
   int experts;
   int choices;
   int group_bytes;  // For each warp.
@@ -273,7 +306,9 @@ struct Config {
 
 template <int kOwned, int kSlots = 1>
 constexpr Config config_of() {
-  return {route_tokens<kOwned, kSlots>, kOwned * kWarp, kSlots * kWarp,
+  return {{route_tokens<kOwned, kSlots, false>, route_tokens<kOwned, kSlots, true>},
+          kOwned * kWarp,
+          kSlots * kWarp,
           sizeof(GroupMemory<kOwned * kWarp>)};
 }
 
@@ -296,13 +331,15 @@ nbk_status nbk_route_cuda(const nbk_route_plan *plan, const nbk_launch_context *
   constexpr int64_t kMostTokens = int64_t{INT32_MAX} * kMostWarps;
   for (int64_t done = 0; done < plan->tokens; done += kMostTokens) {
     const int64_t blocks = nbk_div_ceil(nbk_min(plan->tokens - done, kMostTokens), kMostWarps);
-    NBK_TRY(launch(*context, config->kernel, blocks, warps * kWarp, Params{*plan, done, group_size},
-                   shared_bytes));
+    NBK_TRY(launch(*context, config->kernels[is_plain(*plan)], blocks, warps * kWarp,
+                   Params{*plan, done, group_size}, shared_bytes));
   }
   return NBK_OK;
 }
 
 nbk_status nbk_route_cuda_load(nbk_queue queue) {
-  for (const auto &config : nbk::route::kConfigs) NBK_TRY(nbk::preload(queue, config.kernel));
+  for (const auto &config : nbk::route::kConfigs) {
+    for (const auto kernel : config.kernels) NBK_TRY(nbk::preload(queue, kernel));
+  }
   return NBK_OK;
 }

@@ -302,6 +302,18 @@ Test(route_sweep, options_formats_and_sizes) {
   }
 }
 
+// A GPU has kernels for these options and formats alone.
+Test(route, renormalised_softmax_of_each_size) {
+  const int sizes[][2] = {{8, 2},   {32, 32},  {40, 3},    {128, 8}, {130, 5},
+                          {256, 8}, {512, 10}, {1000, 33}, {64, 64}};
+  for (int i = 0; i < 2 * COUNT_OF(sizes); ++i) {
+    const settings own = {{sizes[i / 2][1], .flags = RENORMALIZE},
+                          .flaw = i % 4 == 3 ? NAN_LOGIT : SOUND};
+    check_op(&op, (op_case){KINDS, sizes[i / 2][0], float_formats[i % 3], NBK_F32,
+                            i % 2 ? PADDED : DENSE, &own});
+  }
+}
+
 Test(route_sweep, many_tokens_and_no_choices) {
   check_op(&op, (op_case){4099, 8, NBK_BF16, NBK_F32, DENSE, &(settings){.how = families[3].how}});
   check_op(&op, (op_case){3, 8, NBK_BF16, NBK_F32, DENSE, &(settings){.how.choices = 0}});
