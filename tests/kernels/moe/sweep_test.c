@@ -78,13 +78,15 @@ Test(moe_sweep, tiny_and_odd) {
 
 // A GPU sizes its work tiles by the rows, and by how many experts have tokens.
 Test(moe_sweep, every_number_of_row_tiles) {
+  const int32_t experts[] = {8, 140, 300};
   uint64_t turn = 0;
-  for (int tiles = 1; tiles <= 34; tiles += test_on_gpu() ? 1 : 34) {
-    for (int i = 0; i < 3; ++i) {
-      const int32_t experts[] = {8, 140, 300};
-      check_in_turn((moe_case){tiles % 2 ? "i4 g32" : "plain", experts[i] / 4, 8, experts[i], 32,
-                               8 * tiles - i, 16 * tiles - i, .flags = AT_ONCE},
-                    &turn);
+  for (int tiles = 1; tiles <= 34; tiles += test_on_gpu() ? 1 : 16) {
+    for (int i = 0; i < 2 * COUNT_OF(experts); ++i) {
+      const bool is_up = i % 2;
+      check_in_turn(
+          (moe_case){tiles % 2 ? "i4 g32" : "plain", experts[i / 2] / 4, 8, experts[i / 2], 16,
+                     is_up ? 8 * tiles - i : 16, is_up ? 16 : 16 * tiles - i, .flags = AT_ONCE},
+          &turn);
     }
   }
 }
