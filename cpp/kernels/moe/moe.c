@@ -149,7 +149,9 @@ static nbk_status add_options(nbk_operands *operands, const request *self, int64
 
 static nbk_status add_routing(nbk_operands *operands, const nbk_view *ids, const nbk_view *weights,
                               int64_t tokens) {
-  if (!ids && !weights) return NBK_OK;
+  if (!ids)
+    return weights ? NBK_FAIL(NBK_INVALID, operands->op, "ids is NULL, but weights is not")
+                   : NBK_OK;
   NBK_TRY(nbk_add_operand(operands, ids,
                           (nbk_role){NULL, "ids", NBK_HOLDS_INDICES, 2, {tokens, -1}, false}));
   const nbk_role role = {NULL, "weights", NBK_HOLDS_FLOATS, 2, {tokens, ids->shape[1]}, false};

@@ -2,7 +2,7 @@
 #ifndef CPP_KERNELS_MOE_STACK_DESC_H
 #define CPP_KERNELS_MOE_STACK_DESC_H
 
-#include <nibkern/kernels/moe/stack/stack.h>
+#include <nibkern/kernels/common/stack.h>
 
 #include "cpp/kernels/moe/stack/layout.h"
 
