@@ -2,10 +2,8 @@
 #ifndef CPP_KERNELS_MOE_ROUTE_PLAN_H
 #define CPP_KERNELS_MOE_ROUTE_PLAN_H
 
-#include <nibkern/kernels/moe/route/route.h>
-
 #include "cpp/kernels/common/host/context.h"
-#include "cpp/kernels/common/host/rows.h"
+#include "cpp/kernels/common/math/row_floats.h"
 
 NBK_BEGIN_C
 
@@ -22,13 +20,23 @@ typedef struct nbk_route_plan {
   int32_t choices;
   int32_t groups;  // 0 if none is left out.
   int32_t kept_groups;
-  nbk_route_score score;
+  int32_t score;  // An nbk_route_score.
   float scale;
   bool renormalises;
   bool sums_best_two;
   bool has_given_ids;
   nbk_faults faults;
 } nbk_route_plan;
+
+NBK_INLINE int32_t nbk_id_bits(const nbk_route_plan *plan) {
+  return plan->ids.dtype == NBK_I32 ? 32 : 64;
+}
+
+NBK_INLINE int64_t nbk_given_id(const nbk_route_plan *plan, int64_t token, int32_t choice) {
+  const uint8_t *address = nbk_address_in(&plan->ids, token, choice);
+  return plan->ids.dtype == NBK_I32 ? (int32_t)nbk_read_element(address, 0, 32)
+                                    : (int64_t)nbk_read_element(address, 0, 64);
+}
 
 void nbk_route_cpu(const nbk_route_plan *plan);
 nbk_status nbk_route_cuda(const nbk_route_plan *plan, const nbk_launch_context *context);

@@ -1,8 +1,9 @@
 #include <inttypes.h>
+#include <math.h>
 #include <nibkern/kernels/moe/route/route.h>
 
 #include "cpp/kernels/common/host/operands.h"
-#include "cpp/kernels/moe/route/steps.h"
+#include "cpp/kernels/moe/route/plan.h"
 
 enum {
   FIRST_OPTIONS_SIZE = 40,

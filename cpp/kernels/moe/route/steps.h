@@ -3,9 +3,9 @@
 #define CPP_KERNELS_MOE_ROUTE_STEPS_H
 
 #include <float.h>
+#include <nibkern/kernels/moe/route/route.h>
 
 #include "cpp/kernels/common/math/logit_key.h"
-#include "cpp/kernels/common/math/row_floats.h"
 #include "cpp/kernels/moe/route/plan.h"
 
 // Below the key of any logit: an expert that is taken, or whose group is left out.
@@ -59,16 +59,6 @@ NBK_INLINE bool nbk_keeps_group(const nbk_route_plan *plan, const uint32_t *keys
   for (int32_t other = 0; other < plan->groups; ++other)
     ahead += keys[other] > keys[group] || (keys[other] == keys[group] && other < group);
   return ahead < plan->kept_groups;
-}
-
-NBK_INLINE int32_t nbk_id_bits(const nbk_route_plan *plan) {
-  return plan->ids.dtype == NBK_I32 ? 32 : 64;
-}
-
-NBK_INLINE int64_t nbk_given_id(const nbk_route_plan *plan, int64_t token, int32_t choice) {
-  const uint8_t *address = nbk_address_in(&plan->ids, token, choice);
-  return plan->ids.dtype == NBK_I32 ? (int32_t)nbk_read_element(address, 0, 32)
-                                    : (int64_t)nbk_read_element(address, 0, 64);
 }
 
 #endif  // CPP_KERNELS_MOE_ROUTE_STEPS_H
