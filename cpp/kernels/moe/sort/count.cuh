@@ -100,6 +100,7 @@ __device__ __forceinline__ uint32_t inclusive_scan(uint32_t value) {
 // For the whole block, which then needs a __syncthreads: where each expert's rows start.
 __device__ __forceinline__ void find_starts(const Params &params) {
   const int unit = params.config.has_wgmma ? NBK_SWIZZLE_ROWS : 1;
+  const int own_warp = warp_index();
   uint32_t carried = 0;
 #pragma unroll 1
   for (int first = 0; first <= params.experts; first += kThreads) {
@@ -117,11 +118,11 @@ __device__ __forceinline__ void find_starts(const Params &params) {
     const uint32_t own = Extents::of(tokens + unit - 1 & -unit, token_blocks);
     const uint32_t through = inclusive_scan(own);
     if (first > 0) __syncthreads();
-    if (lane_index() == kWarp - 1) word(params.at.warp_totals, warp_index()) = through;
+    if (lane_index() == kWarp - 1) word(params.at.warp_totals, own_warp) = through;
     __syncthreads();
     const uint32_t total = lane_index() < kWarps ? word(params.at.warp_totals, lane_index()) : 0;
     const uint32_t start =
-        carried + __reduce_add_sync(~0U, lane_index() < warp_index() ? total : 0) + through - own;
+        carried + __reduce_add_sync(~0U, lane_index() < own_warp ? total : 0) + through - own;
     carried += __reduce_add_sync(~0U, total);
     if (expert <= params.experts) word(params.at.starts, expert) = start;
     if (expert >= params.experts) continue;
