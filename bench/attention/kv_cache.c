@@ -1,24 +1,8 @@
 // Times the cache's ops on 8 heads of 128 in shuffled pages of 16. One round trip checks any of
 // them: append, copy the pages, gather the copies, and compare with nbk_quantize on the CPU.
-#include <stdlib.h>
+#include "bench/attention/cache_sets.h"
 
-#include "bench/bench.h"
-
-enum { HEADS = 8, Q_HEADS = 32, HEAD_SIZE = 128, PAGE_SIZE = 16, MOST_SETS = 2048, SAMPLES = 17 };
-enum {
-  INPUT,
-  DATA,
-  SCALES,
-  ZERO_POINTS,
-  SLOTS,
-  PAGES,
-  LENGTH,
-  ANGLES,
-  POSITIONS,
-  NORM,
-  OUT,
-  TENSORS
-};
+enum { HEADS = 8, Q_HEADS = 32, HEAD_SIZE = 128, PAGE_SIZE = 16 };
 typedef enum operation { APPEND, APPEND_WITH_ROPE, APPEND_WITH_NORMS, GATHER, COPY } operation;
 
 typedef struct parameters {
@@ -28,14 +12,6 @@ typedef struct parameters {
   uint32_t k_flags;
 } parameters;
 
-typedef struct state {
-  parameters which;
-  int sets;
-  int64_t pages;  // Of one set. The cache has twice those of all sets, to hold the copies.
-  nbk_tensor tensors[TENSORS];
-  nbk_cache caches[2];
-} state;
-
 static const float tensor_scale = 0.011F;
 static const float epsilon = 1e-6F;
 
@@ -43,24 +19,21 @@ static bool has_rope(operation timed) {
   return timed == APPEND_WITH_ROPE || timed == APPEND_WITH_NORMS;
 }
 
-static nbk_view of_set(const state *self, int tensor, int set) {
-  return view_at(&self->tensors[tensor].view, 0, set);
-}
-
 // The input's heads are those of K, V and, with RoPE, Q.
 static void append(void *given, const nbk_exec *exec, int set) {
-  const state *self = given;
-  const nbk_view fused = of_set(self, INPUT, set);
+  const cache_sets *self = given;
+  const parameters *which = self->parameters;
+  const nbk_view fused = cache_set_view(self, INPUT, set);
   const nbk_view k = nbk_view_range(fused, 1, 0, HEADS);
   const nbk_view v = nbk_view_range(fused, 1, HEADS, HEADS);
-  const nbk_view slots = of_set(self, SLOTS, set);
-  nbk_rope rope = {sizeof rope, 0, self->tensors[POSITIONS].view, of_set(self, ANGLES, 0),
-                   .sin = of_set(self, ANGLES, 1)};
-  const bool rotates = has_rope(self->which.timed);
+  const nbk_view slots = cache_set_view(self, SLOTS, set);
+  nbk_rope rope = {sizeof rope, 0, self->tensors[POSITIONS].view, cache_set_view(self, ANGLES, 0),
+                   .sin = cache_set_view(self, ANGLES, 1)};
+  const bool rotates = has_rope(which->timed);
   if (rotates) rope.q = rope.q_out = nbk_view_range(fused, 1, fused.shape[1] - Q_HEADS, Q_HEADS);
   nbk_cache_append_options options = {sizeof options, NBK_APPEND_CONSTANT_INDICES,
                                       .rope = rotates ? &rope : NULL};
-  if (self->which.timed == APPEND_WITH_NORMS) {
+  if (which->timed == APPEND_WITH_NORMS) {
     options.q_norm = options.k_norm = &self->tensors[NORM].view;
     options.epsilon = epsilon;
   }
@@ -68,20 +41,18 @@ static void append(void *given, const nbk_exec *exec, int set) {
 }
 
 static void copy(void *given, const nbk_exec *exec, int set) {
-  const state *self = given;
-  const nbk_view from = of_set(self, PAGES, set);
-  const nbk_view to = of_set(self, PAGES, self->sets + set);
+  const cache_sets *self = given;
+  const nbk_view from = cache_set_view(self, PAGES, set);
+  const nbk_view to = cache_set_view(self, PAGES, self->count + set);
   for (int i = 0; i < 2; ++i)
     require(nbk_cache_copy_pages(exec, &self->caches[i], &self->caches[i], &to, &from, NULL));
 }
 
 static void gather(void *given, const nbk_exec *exec, int set) {
-  const state *self = given;
-  const nbk_page_table table = {sizeof table, 0,
-                                nbk_view_range(self->tensors[PAGES].view, 0, self->sets + set, 1),
-                                .lengths = self->tensors[LENGTH].view};
+  const cache_sets *self = given;
+  const nbk_page_table table = cache_set_table(self, self->count + set);
   for (int i = 0; i < 2; ++i) {
-    const nbk_view out = nbk_view_range(of_set(self, OUT, set), 0, i, 1);
+    const nbk_view out = nbk_view_range(cache_set_view(self, OUT, set), 0, i, 1);
     require(nbk_cache_gather(exec, &out, &self->caches[i], &table, NULL));
   }
 }
@@ -109,7 +80,7 @@ static void round_trip_rotated(const nbk_view *k) {
 }
 
 // Replaces a token's K with what the CPU's append stores of it in a bf16 cache.
-static void normalise(const state *self, const nbk_view *k) {
+static void normalise(const cache_sets *self, const nbk_view *k) {
   const int32_t slot = 0;
   const int64_t shape[] = {1, 1, HEADS, HEAD_SIZE};
   nbk_tensor weights = copy_to(nbk_cpu(), &self->tensors[NORM].view);
@@ -127,20 +98,23 @@ static void normalise(const state *self, const nbk_view *k) {
   nbk_tensor_destroy(&weights);
 }
 
-static bool matches(const state *self, int set, int64_t token) {
-  const nbk_view fused = nbk_view_range(of_set(self, INPUT, set), 1, 0, INT64_C(2) * HEADS);
-  const nbk_view out = of_set(self, OUT, set);
+static bool matches(cache_sets *self, int set, int64_t token) {
+  const parameters *which = self->parameters;
+  if (which->timed < GATHER) copy(self, NULL, set);
+  if (which->timed != GATHER) gather(self, NULL, set);
+  const nbk_view fused = nbk_view_range(cache_set_view(self, INPUT, set), 1, 0, INT64_C(2) * HEADS);
+  const nbk_view out = cache_set_view(self, OUT, set);
   const nbk_view views[] = {view_at(&fused, 0, token), view_at(&out, 1, token)};
   nbk_tensor wanted = copy_to(nbk_cpu(), &views[0]);
   nbk_tensor got = copy_to(nbk_cpu(), &views[1]);
   const nbk_view k = nbk_view_range(wanted.view, 0, 0, HEADS);
-  if (self->which.timed == APPEND_WITH_NORMS) normalise(self, &k);
+  if (which->timed == APPEND_WITH_NORMS) normalise(self, &k);
   uint8_t codes[2 * HEADS * HEAD_SIZE];
   uint16_t params[2][2 * HEADS];
-  const bool is_shifted = self->which.format == NBK_U4;
+  const bool is_shifted = which->format == NBK_U4;
   const int64_t groups[] = {is_shifted ? 2 * HEADS : 1, 1};
   nbk_quantized q = {sizeof q, .group = {is_shifted}};
-  require(nbk_view_init(&q.codes, codes, self->which.format, nbk_cpu(), 2, views[0].shape, NULL));
+  require(nbk_view_init(&q.codes, codes, which->format, nbk_cpu(), 2, views[0].shape, NULL));
   require(nbk_view_init(&q.scales, &tensor_scale, NBK_F32, nbk_cpu(), 2, groups, NULL));
   if (is_shifted) {
     require(nbk_view_init(&q.scales, params[0], NBK_F16, nbk_cpu(), 2, groups, NULL));
@@ -150,7 +124,7 @@ static bool matches(const state *self, int set, int64_t token) {
                                         is_shifted ? NBK_SCALE_DEFAULT : NBK_SCALE_SUPPLIED};
   require(nbk_quantize(NULL, &q, &wanted.view, &options));
   require(nbk_dequantize(NULL, &wanted.view, &q, NULL));
-  if (self->which.k_flags & NBK_CACHE_HADAMARD) {
+  if (which->k_flags & NBK_CACHE_HADAMARD) {
     const nbk_view given = nbk_view_range(views[0], 0, 0, HEADS);
     nbk_tensor keys = copy_to(nbk_cpu(), &given);
     round_trip_rotated(&keys.view);
@@ -168,103 +142,57 @@ static bool matches(const state *self, int set, int64_t token) {
   return same;
 }
 
-static bool is_correct(void *given) {
-  const state *self = given;
-  bool correct = true;
-  for (int i = 0; i < SAMPLES; ++i) {
-    const int set = i * (self->sets - 1) / (SAMPLES - 1);
-    if (self->which.timed < GATHER) copy(given, NULL, set);
-    if (self->which.timed != GATHER) gather(given, NULL, set);
-    correct &= matches(self, set, i * (self->which.tokens - 1) / (SAMPLES - 1));
-  }
-  return correct;
-}
+static bool is_correct(void *given) { return samples_match(given, matches); }
 
-static void release(void *given) {
-  state *self = given;
-  for (int i = 0; i < TENSORS; ++i) nbk_tensor_destroy(&self->tensors[i]);
-  free(self);
-}
-
-static const nbk_view *create(state *self, int tensor, nbk_dtype dtype, int32_t rank,
-                              const int64_t *shape) {
-  require(nbk_tensor_create(&self->tensors[tensor], dtype, nbk_cuda(0), rank, shape, NULL));
-  require(nbk_fill_constant(NULL, &self->tensors[tensor].view, 0));
-  return &self->tensors[tensor].view;
-}
-
-static void create_indices(state *self) {
-  const int64_t tokens = self->which.tokens;
-  const int64_t count = self->pages * self->sets * 2;
-  int32_t *pages = allocate((size_t)count * sizeof *pages);
-  int32_t *slots = allocate((size_t)(self->sets * tokens) * sizeof *slots);
-  int32_t *positions = allocate((size_t)tokens * sizeof *positions);
-  shuffle(pages, count, 1);
-  for (int64_t i = 0; i < self->sets * tokens; ++i) {
-    const int32_t token = positions[i % tokens] = (int32_t)(i % tokens);
-    slots[i] = pages[i / tokens * self->pages + token / PAGE_SIZE] * PAGE_SIZE + token % PAGE_SIZE;
-  }
-  self->tensors[PAGES] =
-      upload_indices(nbk_cuda(0), pages, 2, (int64_t[]){INT64_C(2) * self->sets, self->pages});
-  self->tensors[SLOTS] = upload_indices(nbk_cuda(0), slots, 2, (int64_t[]){self->sets, tokens});
-  self->tensors[POSITIONS] = upload_indices(nbk_cuda(0), positions, 1, &tokens);
-  require(
-      nbk_fill_constant(NULL, create(self, LENGTH, NBK_I32, 1, (int64_t[]){1}), (double)tokens));
-}
-
-static void create_cache(state *self) {
-  int64_t shape[] = {2, self->pages * self->sets * 2, PAGE_SIZE, HEADS, HEAD_SIZE};
-  const bool is_shifted = self->which.format == NBK_U4;
-  create(self, DATA, self->which.format, 5, shape);
+static void create_cache(cache_sets *self) {
+  const parameters *which = self->parameters;
+  int64_t shape[] = {2, self->pages * self->count * 2, PAGE_SIZE, HEADS, HEAD_SIZE};
+  const bool is_shifted = which->format == NBK_U4;
+  add_to_cache_sets(self, DATA, which->format, 5, shape);
   shape[4] = 1;
   if (is_shifted) {
-    create(self, SCALES, NBK_F16, 5, shape);
-    create(self, ZERO_POINTS, NBK_F16, 5, shape);
+    add_to_cache_sets(self, SCALES, NBK_F16, 5, shape);
+    add_to_cache_sets(self, ZERO_POINTS, NBK_F16, 5, shape);
   } else {
-    require(nbk_fill_constant(NULL, create(self, SCALES, NBK_F32, 1, shape), tensor_scale));
+    require(
+        nbk_fill_constant(NULL, add_to_cache_sets(self, SCALES, NBK_F32, 1, shape), tensor_scale));
   }
   for (int i = 0; i < 2; ++i) {
-    self->caches[i] = (nbk_cache){sizeof(nbk_cache), .data = of_set(self, DATA, i),
-                                  .scales = of_set(self, SCALES, i)};
-    if (is_shifted) self->caches[i].zero_points = of_set(self, ZERO_POINTS, i);
+    self->caches[i] = (nbk_cache){sizeof(nbk_cache), .data = cache_set_view(self, DATA, i),
+                                  .scales = cache_set_view(self, SCALES, i)};
+    if (is_shifted) self->caches[i].zero_points = cache_set_view(self, ZERO_POINTS, i);
   }
-  self->caches[0].flags = self->which.k_flags;
+  self->caches[0].flags = which->k_flags;
 }
 
 static bench_job prepare(const bench_case *given) {
-  state *self = allocate(sizeof *self);
-  const parameters which = self->which = *(const parameters *)given->parameters;
+  const parameters which = *(const parameters *)given->parameters;
   const int64_t heads = 2 * HEADS + (has_rope(which.timed) ? Q_HEADS : 0);
   const int64_t plain = which.tokens * HEADS * HEAD_SIZE * 4;
   const int64_t stored =
       plain * nbk_dtype_bits(which.format) / 16 + (which.format == NBK_U4 ? plain / 64 : 0);
-  // One token is too little for any graph to cycle through COLD_BYTES of them, so the timer
-  // clears L2 between replays instead.
-  self->sets =
-      (int)nbk_min(nbk_div_ceil(COLD_BYTES, which.timed < GATHER ? plain : stored), MOST_SETS);
-  self->pages = nbk_div_ceil(which.tokens, PAGE_SIZE);
-  require(nbk_fill_normal(
-      NULL,
-      create(self, INPUT, NBK_BF16, 4, (int64_t[]){self->sets, which.tokens, heads, HEAD_SIZE}), 0,
-      1, NULL));
-  create(self, OUT, NBK_BF16, 5, (int64_t[]){self->sets, 2, which.tokens, HEADS, HEAD_SIZE});
-  // Every angle is 0, which costs the same and leaves Q as it was for the next replay.
-  const nbk_view cosines =
-      view_at(create(self, ANGLES, NBK_F32, 3, (int64_t[]){2, which.tokens, HEAD_SIZE / 2}), 0, 0);
-  require(nbk_fill_constant(NULL, &cosines, 1));
-  require(nbk_fill_uniform(NULL, create(self, NORM, NBK_BF16, 1, (int64_t[]){HEAD_SIZE}), 1.2, 1.3,
-                           NULL));
-  create_indices(self);
+  // The cache has twice the pages of all sets, to hold the copies.
+  cache_sets *self = create_cache_sets(given, (cache_sizes){which.tokens, PAGE_SIZE, 2, HEAD_SIZE,
+                                                            which.timed < GATHER ? plain : stored});
+  require(
+      nbk_fill_normal(NULL,
+                      add_to_cache_sets(self, INPUT, NBK_BF16, 4,
+                                        (int64_t[]){self->count, which.tokens, heads, HEAD_SIZE}),
+                      0, 1, NULL));
+  add_to_cache_sets(self, OUT, NBK_BF16, 5,
+                    (int64_t[]){self->count, 2, which.tokens, HEADS, HEAD_SIZE});
+  require(nbk_fill_uniform(NULL, add_to_cache_sets(self, NORM, NBK_BF16, 1, (int64_t[]){HEAD_SIZE}),
+                           1.2, 1.3, NULL));
   create_cache(self);
-  for (int set = 0; which.timed >= GATHER && set < self->sets; ++set) {
+  for (int set = 0; which.timed >= GATHER && set < self->count; ++set) {
     append(self, NULL, set);
     if (which.timed == GATHER) copy(self, NULL, set);
   }
-  bench_job job = {self, self->sets, plain + stored, append, is_correct, release, NULL};
+  bench_job job = {self, self->count, plain + stored, append, is_correct, release_cache_sets, NULL};
   if (has_rope(which.timed)) job.bytes += which.tokens * (Q_HEADS + 1) * HEAD_SIZE * 4;
   if (which.timed == GATHER) job.run = gather;
   if (which.timed == COPY)
-    job = (bench_job){self, self->sets, 2 * stored, copy, is_correct, release, NULL};
+    job = (bench_job){self, self->count, 2 * stored, copy, is_correct, release_cache_sets, NULL};
   return job;
 }
 
