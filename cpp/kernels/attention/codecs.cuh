@@ -35,8 +35,16 @@ __device__ __forceinline__ void widen(uint32_t word, uint32_t flip, QuantParams 
     pairs[0] = Integers::bytes<0>(word ^ flip, quant_params.zeros);
     pairs[1] = Integers::bytes<1>(word ^ flip, quant_params.zeros);
   } else if constexpr (kCodec == Codec::kE4m3) {
+#if __CUDA_ARCH__ >= 890
+    // In one statement, the upper half needs no shift.
+    asm("{.reg .b16 low, high; mov.b32 {low, high}, %2; cvt.rn.f16x2.e4m3x2 %0, low; "
+        "cvt.rn.f16x2.e4m3x2 %1, high;}"
+        : "=r"(pairs[0]), "=r"(pairs[1])
+        : "r"(word));
+#else
     pairs[0] = widen_e4m3<NBK_F16>(word);
     pairs[1] = widen_e4m3<NBK_F16>(word >> 16);
+#endif
   } else if constexpr (kCodec == Codec::kE5m2) {
     pairs[0] = __byte_perm(word, 0, 0x1404);
     pairs[1] = __byte_perm(word, 0, 0x3424);

@@ -40,8 +40,9 @@ struct RowWriter {
             out.part.format.dtype, total == 0 ? 0 : __fmul_rn(fold.earlier, __frcp_rn(total))};
   }
 
-  // sums(i) is the pair at column first + offset(i), which is even.
-  template <int kPairs, class Sums, class Offset>
+  // sums(i) is the pair at column first + offset(i), which is even. With kHasOctets, the whole
+  // warp calls this, and each quad has consecutive octets of a row, as mma leaves them.
+  template <int kPairs, bool kHasOctets = false, class Sums, class Offset>
   __device__ __forceinline__ void write(const Params &params, Sums sums, int first,
                                         Offset offset) const {
     // Or the compiler works out every column ahead of the mainloop, and spills them.
@@ -51,7 +52,14 @@ struct RowWriter {
 #pragma unroll
     for (int i = 0; i < kPairs; ++i)
       largest = fmaxf(largest, fmaxf(fabsf(sums(i).x), fabsf(sums(i).y)));
-    if (params.has_aligned_out && (dtype == NBK_F32 || largest * share <= largest_of(dtype))) {
+    const bool fits = dtype == NBK_F32 || largest * share <= largest_of(dtype) || left <= 0;
+    if constexpr (kHasOctets) {
+      if (params.has_out_pieces && __all_sync(~0U, fits)) {
+        if (dtype == NBK_BF16) return write_octets<NBK_BF16, kPairs>(params, sums, first);
+        return write_octets<NBK_F16, kPairs>(params, sums, first);
+      }
+    }
+    if (params.has_aligned_out && fits) {
       with_float_format(dtype, [&](auto id) NBK_INLINE_LAMBDA {
         constexpr int kBytes = nbk_dtype_bits(id.value) / 8;
         uint8_t *own = to + int64_t{first} * kBytes;
@@ -90,6 +98,23 @@ struct RowWriter {
     return packet;
   }
 
+  // Stores of one pair would each fill half a sector, and take twice the time of the swaps.
+  template <nbk_dtype kOut, int kPairs, class Sums>
+  __device__ __forceinline__ void write_octets(const Params &params, Sums sums, int first) const {
+    first = (first & -kOctet) + lane_index() % 4 * kOctet;
+#pragma unroll
+    for (int pair = 0; pair < kPairs; pair += 4) {
+      uint32_t words[4];
+#pragma unroll
+      for (int i = 0; i < 4; ++i) words[i] = pack<kOut>(scaled(sums(pair + i))).words[0];
+      transpose_quad(words);
+      const int column = first + pair * kOctet;
+      if (column < static_cast<int>(params.plan.v.head_size))
+        *reinterpret_cast<uint4 *>(to + int64_t{column} * 2) = {words[0], words[1], words[2],
+                                                                words[3]};
+    }
+  }
+
   // Rounding the probabilities can take the mean of finite values just past the largest one.
   __device__ __forceinline__ float saturated(float value) const {
     const bool is_past = fabsf(value) > largest_of(dtype) && fabsf(value) <= FLT_MAX;
@@ -112,7 +137,8 @@ struct RowWriter {
 
 // A lane's two rows over the segments of a work tile so far. `sums` are in the order of in_half.
 // kept(i) is the place for four of them, which may be in registers or in memory.
-template <int kCount>
+// With one half, the second row is left out.
+template <int kCount, int kHalves = 2>
 class Totals {
  public:
   __device__ __forceinline__ void clear() { has_earlier_ = false; }
@@ -121,10 +147,11 @@ class Totals {
   template <class Kept>
   __device__ __forceinline__ void fold(const Params &params, const OnlineSoftmax (&softmax)[2],
                                        float head_scale, float (&sums)[kCount], Kept kept) {
-    const float totals[] = {quad_sum(softmax[0].total), quad_sum(softmax[1].total)};
+    const float totals[] = {quad_sum(softmax[0].total),
+                            kHalves > 1 ? quad_sum(softmax[1].total) : 0};
     if (!params.kv[1].is_bf16) {
 #pragma unroll
-      for (int half = 0; half < 2; ++half) {
+      for (int half = 0; half < kHalves; ++half) {
         const float loss = __fmul_rn(softmax[half].loss() * params.kv[1].inverse_unit, head_scale);
 #pragma unroll
         for (int i = 0; i < kCount / 2; ++i)
@@ -133,14 +160,14 @@ class Totals {
     }
     if (!has_earlier_) {
 #pragma unroll
-      for (int half = 0; half < 2; ++half) {
+      for (int half = 0; half < kHalves; ++half) {
         row_max_[half] = softmax[half].row_max;
         total_[half] = totals[half];
       }
       return;
     }
     const Fold folds[] = {Fold::of(row_max_[0], softmax[0].row_max),
-                          Fold::of(row_max_[1], softmax[1].row_max)};
+                          Fold::of(row_max_[kHalves - 1], softmax[kHalves - 1].row_max)};
 #pragma unroll
     for (int i = 0; i < kCount; i += 4) {
       const float4 earlier = kept(i / 4);
@@ -150,7 +177,7 @@ class Totals {
       sums[i + 3] = folds[1](earlier.w, sums[i + 3]);
     }
 #pragma unroll
-    for (int half = 0; half < 2; ++half) {
+    for (int half = 0; half < kHalves; ++half) {
       row_max_[half] = folds[half].row_max;
       total_[half] = folds[half](total_[half], totals[half]);
     }
@@ -173,37 +200,42 @@ class Totals {
     has_earlier_ = false;
     const nbk_kv_splits splits = work.splits;
     if (work.writes_splits && place.row == 0 && place.leads) params.splits[work.request] = splits;
-    const int rows = splits.count && work.begin >= work.end ? 0 : min(work.rows, place.row + 16);
+    const int rows = splits.count && work.begin >= work.end ? 0 : work.rows;
     const int first_partial = work.partial + partial_at(params, splits, position);
 #pragma unroll 1
-    for (int index = place.row; index < rows; index += 8) {
+    for (int half = 0; half < kHalves; ++half) {
+      const int index = place.row + 8 * half;
+      const bool is_live = index < rows;
       const auto pair = [&](int i) { return float2{sums[4 * i], sums[4 * i + 1]}; };
-      if (splits.count) {
+      if (!__any_sync(~0U, splits.count)) {
+        const Row row = Row::of(params, work, index);
+        const float sink = work.is_poisoned ? kPoison : sink_of(params, row.head);
+        const RowWriter writer = RowWriter::of(params, row.token, row.head, row_max_[0], total_[0],
+                                               sink, is_live && place.leads);
+        writer.write<kCount / 4, Place::kHasOctets>(params, pair,
+                                                    is_live ? place.column : NBK_LARGEST_VALUE,
+                                                    [](int i) { return Place::offset(i); });
+      } else if (is_live) {
         const int partial = first_partial + index * splits.count;
         if (place.leads) params.partial_scales[partial] = {row_max_[0], total_[0]};
         float *to = params.partial_sums + int64_t{partial} * params.value_size + place.column;
 #pragma unroll
         for (int i = 0; i < kCount / 4; ++i)
           *reinterpret_cast<float2 *>(to + Place::offset(i)) = pair(i);
-      } else {
-        const Row row = Row::of(params, work, index);
-        const float sink = work.is_poisoned ? kPoison : sink_of(params, row.head);
-        RowWriter::of(params, row.token, row.head, row_max_[0], total_[0], sink, place.leads)
-            .template write<kCount / 4>(params, pair, place.column,
-                                        [](int i) { return Place::offset(i); });
       }
+      if (!__any_sync(~0U, index + 8 < rows)) break;
       // Registers have no run-time index, so the second half moves up.
 #pragma unroll
       for (int i = 0; i < kCount / 2; ++i) sums[in_half(0, i)] = sums[in_half(1, i)];
-      row_max_[0] = row_max_[1];
-      total_[0] = total_[1];
+      row_max_[0] = row_max_[kHalves - 1];
+      total_[0] = total_[kHalves - 1];
     }
     __syncwarp();
   }
 
  private:
-  float row_max_[2];
-  float total_[2];
+  float row_max_[kHalves];
+  float total_[kHalves];
   bool has_earlier_;
 };
 

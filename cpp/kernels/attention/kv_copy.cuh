@@ -43,6 +43,7 @@ struct Token {
   Slot slot;
   int head;
   uint32_t missing;  // A bit for each of the warp's tokens whose page the cache lacks.
+  bool is_whole;     // Whether all of the warp's tokens are loaded.
 };
 
 // Making one starts the load of a token's page, which nothing waits for until `slot`.
@@ -74,7 +75,8 @@ class PageLookup {
   __device__ __forceinline__ Token token(const Params &params, const WorkTile &work) const {
     const uint32_t missing = __ballot_sync(~0U, is_wanted_ && slot(params).page < 0);
     if (missing) nbk_report_fault(params.plan.table.faults, NBK_BAD_PAGE);
-    return {slot(params), work.head, missing & (~0U >> (kWarp - kWarpTokens))};
+    return {slot(params), work.head, missing & (~0U >> (kWarp - kWarpTokens)),
+            __ballot_sync(~0U, slot(params).page >= 0) == ~0U};
   }
 
  private:
@@ -97,6 +99,22 @@ class HeadCopy {
       // NOLINTNEXTLINE(performance-no-int-to-ptr): a shuffle takes only numbers.
       from_[turn] = reinterpret_cast<const uint8_t *>(head) + int64_t{piece()} * kPiece;
     }
+  }
+
+  // The same from an offset in pieces, which takes half the shuffles. K's and V's share those.
+  using Offsets = uint32_t[kWarpTokens * Layout::kPanelPieces / kWarp];
+
+  __device__ __forceinline__ static void spread(uint32_t own, Offsets &offsets) {
+#pragma unroll
+    for (int turn = 0; turn < kTurns; ++turn)
+      offsets[turn] = __shfl_sync(~0U, own, token() + turn * kTogether) + piece();
+  }
+
+  __device__ __forceinline__ HeadCopy(const Array &array, const Offsets &offsets, uint32_t present)
+      : present_(present) {
+#pragma unroll
+    for (int turn = 0; turn < kTurns; ++turn)
+      from_[turn] = SharedSteps<kPiece>::at(array, offsets[turn]);
   }
 
   // Fills `pieces` of each row. Tokens that are left out, and what is past the end of a head,

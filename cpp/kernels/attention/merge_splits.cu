@@ -7,18 +7,26 @@ namespace nbk::attention {
 namespace {
 
 // Few rows may have many partials, and a call waits for them. Many rows need many warps instead.
-template <bool kHasFewRows>
-struct Config {
+template <bool kHasFew, int kLoaded>
+struct MergeConfig {
+  static constexpr bool kHasFewRows = kHasFew;
   static constexpr int kWarps = kHasFewRows ? 1 : 4;
   static constexpr int kPairs = kHasFewRows ? 1 : 2;  // Of a lane.
   static constexpr int kSlice = 2 * kPairs * kWarp;
-  static constexpr int kDepth = kHasFewRows ? 64 : 8;  // The partials that are loaded together.
+  static constexpr int kDepth = kLoaded;  // The partials that are loaded together.
+  // Many blocks with shared memory would leave it in scraps, too small for the next call's blocks.
+  static constexpr bool kUsesShared = kHasFewRows;
 };
+
+using ManyRows = MergeConfig<false, 10>;
+using FewRows = MergeConfig<true, 64>;
+using FewLongRows = MergeConfig<true, 128>;
 
 // A multiprocessor keeps its share of shared memory while it has any block, and the next call's
 // blocks start beside these.
 constexpr nbk_favour kFavour = NBK_FAVOUR_SHARED;
 constexpr int kMostFewSlices = 512;
+constexpr int kMostLongSlices = 128;
 constexpr int kEnoughBlocks = 1024;  // With more tokens, a block takes all of a token's rows.
 
 struct MergeParams {
@@ -106,14 +114,50 @@ class Folder {
   float row_max = kNoScore;
   float total = 0;
 
-  // For a whole warp: folds in up to kDepth partials of the slice from `column`. They go through
-  // shared memory, as loads to registers would wait for each other.
+  // For a whole warp: folds in up to kDepth partials of the slice from `column`.
   __device__ __forceinline__ void add(const Params &params, int first, int count, int column,
                                       bool is_live) {
+    if constexpr (Config::kUsesShared) {
+      add_from_shared(params, first, count, column, is_live);
+    } else {
+      add_from_registers(params, first, count, column);
+    }
+  }
+
+ private:
+  struct alignas(16) Storage {
+    float2 sums[Config::kDepth][Config::kSlice / 2];
+    float4 steps[Config::kDepth];
+  };
+
+  __device__ __forceinline__ void add_from_registers(const Params &params, int first, int count,
+                                                     int column) {
+    const int lane = lane_index();
+    const float2 scales = lane < count ? params.partial_scales[first + lane] : float2{kNoScore, 0};
+    const float *from = params.partial_sums + int64_t{first} * params.value_size +
+                        min(column + 4 * lane, params.value_size - 4);
+    float4 next[Config::kDepth];
+#pragma unroll
+    for (int i = 0; i < Config::kDepth; ++i)
+      next[i] = i < count ? load_global<float4>(from + int64_t{i} * params.value_size) : float4{};
+    // Without a barrier, ptxas puts off half of the loads.
+    __threadfence_block();
+    const float4 step = find_step(scales);
+#pragma unroll
+    for (int i = 0; i < Config::kDepth; ++i) {
+      const Fold fold = {row_max, __shfl_sync(~0U, step.x, i), __shfl_sync(~0U, step.y, i)};
+      total = fold(total, __shfl_sync(~0U, step.z, i));
+      sums[0] = {fold(sums[0].x, next[i].x), fold(sums[0].y, next[i].y)};
+      sums[1] = {fold(sums[1].x, next[i].z), fold(sums[1].y, next[i].w)};
+    }
+  }
+
+  __device__ __forceinline__ void add_from_shared(const Params &params, int first, int count,
+                                                  int column, bool is_live) {
+    constexpr int kGroup = 8;
     constexpr int kRowLanes = Config::kSlice / 4;
-    constexpr int kLoads = (Config::kDepth + kWarp - 1) / kWarp;
-    __shared__ Storage all[Config::kWarps];
-    Storage &storage = all[threadIdx.x / kWarp];
+    constexpr int kLoads = Config::kDepth / kWarp;
+    __shared__ Storage storage;
     const int lane = lane_index();
     const int piece = lane % kRowLanes * 4;
     const float *from = params.partial_sums + int64_t{first} * params.value_size + column + piece;
@@ -138,7 +182,6 @@ class Folder {
     }
     cp_async_wait_all();
     __syncwarp();
-    // A partial of no tokens changes nothing.
 #pragma unroll 1
     for (int group = 0; group < rounded; group += kGroup) {
 #pragma unroll
@@ -146,24 +189,14 @@ class Folder {
         const float4 step = storage.steps[group + i];
         const Fold fold = {row_max, step.x, step.y};
         total = fold(total, step.z);
-#pragma unroll
-        for (int pair = 0; pair < Config::kPairs; ++pair) {
-          const float2 next = storage.sums[group + i][pair * kWarp + lane];
-          sums[pair] = {fold(sums[pair].x, next.x), fold(sums[pair].y, next.y)};
-        }
+        const float2 next = storage.sums[group + i][lane];
+        sums[0] = {fold(sums[0].x, next.x), fold(sums[0].y, next.y)};
       }
     }
   }
 
- private:
-  static constexpr int kGroup = 8;
-
-  struct alignas(16) Storage {
-    float2 sums[Config::kDepth][Config::kSlice / 2];
-    float4 steps[Config::kDepth < kWarp ? kWarp : Config::kDepth];
-  };
-
-  // Each lane works out the fold of one partial for the others: its two factors, and its total.
+  // Each lane works out the fold of one partial for the others: its two factors, and its total. A
+  // partial of no tokens changes nothing.
   __device__ __forceinline__ float4 find_step(float2 scales) {
     constexpr int kLanes = Config::kDepth < kWarp ? Config::kDepth : kWarp;
     float so_far = fmaxf(scales.x, row_max);
@@ -200,15 +233,15 @@ __device__ __forceinline__ void merge_slice(const MergeParams &task, const Owner
                 is_live && column + lane_index() == 0)
       .template write<Config::kPairs>(
           params, [&](int pair) { return row.sums[pair]; },
-          is_live ? column + 2 * lane_index() : NBK_LARGEST_VALUE,
-          [](int pair) { return pair * 2 * kWarp; });
+          is_live ? column + 2 * Config::kPairs * lane_index() : NBK_LARGEST_VALUE,
+          [](int pair) { return pair * 2; });
 }
 
 // The kernel before it lets it start only when the tables can be read.
-template <bool kHasFewRows>
-__global__ void __launch_bounds__(Config<kHasFewRows>::kWarps *kWarp, 8)
+template <class Config>
+__global__ void __launch_bounds__(Config::kWarps *kWarp, 6)
     merge_splits(const __grid_constant__ MergeParams task) {
-  constexpr int kWarps = Config<kHasFewRows>::kWarps;
+  constexpr int kWarps = Config::kWarps;
   const Params &params = task.params;
   allow_next_kernel();
   uint32_t token = blockIdx.x;
@@ -221,30 +254,30 @@ __global__ void __launch_bounds__(Config<kHasFewRows>::kWarps *kWarp, 8)
   const nbk_kv_splits known = {
       params.cuts_finest ? owner.request * params.plan.query_heads * params.most_segments : 0,
       cut.partials, cut.last_folded};
-  warm_icache_and_run<kHasFewRows && kCanOverlap>(wait_for_earlier_kernels, [&](bool is_live) {
-    nbk_kv_splits splits = known;
-    if (is_live && params.splits && !params.cuts_finest && owner.request >= 0)
-      splits = params.splits[owner.request];
-    if (owner.request >= 0 && splits.count == 0) return;
+  warm_icache_and_run<Config::kHasFewRows && kCanOverlap>(
+      wait_for_earlier_kernels, [&](bool is_live) {
+        nbk_kv_splits splits = known;
+        if (is_live && params.splits && !params.cuts_finest && owner.request >= 0)
+          splits = params.splits[owner.request];
+        if (owner.request >= 0 && splits.count == 0) return;
 #pragma unroll 1
-    for (uint32_t slice = first; slice < slices; slice += step)
-      merge_slice<Config<kHasFewRows>>(task, owner, splits, static_cast<int>(token), slice,
-                                       is_live);
-  });
+        for (uint32_t slice = first; slice < slices; slice += step)
+          merge_slice<Config>(task, owner, splits, static_cast<int>(token), slice, is_live);
+      });
 }
 
-template <bool kHasFewRows>
+template <class Config>
 nbk_status launch_as(const Params &params, const nbk_launch_context &context) {
-  constexpr int kWarps = Config<kHasFewRows>::kWarps;
+  constexpr int kWarps = Config::kWarps;
   const nbk_attention_plan &plan = params.plan;
-  const int64_t slices = nbk_div_ceil(plan.v.head_size, Config<kHasFewRows>::kSlice);
+  const int64_t slices = nbk_div_ceil(plan.v.head_size, Config::kSlice);
   const int64_t blocks_per_token = nbk_min(nbk_div_ceil(slices * plan.query_heads, kWarps),
                                            nbk_div_ceil(kEnoughBlocks, plan.tokens));
   nbk_resources resources;
-  NBK_TRY(find_resources(context.queue, merge_splits<kHasFewRows>, kFavour, &resources));
+  NBK_TRY(find_resources(context.queue, merge_splits<Config>, kFavour, &resources));
   const MergeParams task = {params, Divisor(slices), Divisor(blocks_per_token),
                             Divisor(nbk_max(plan.tokens_each, 1))};
-  return launch(context, merge_splits<kHasFewRows>, blocks_per_token * plan.tokens, kWarps * kWarp,
+  return launch(context, merge_splits<Config>, blocks_per_token * plan.tokens, kWarps * kWarp,
                 task);
 }
 
@@ -254,15 +287,18 @@ nbk_status launch_merge_splits(const Params &params, const nbk_launch_context &c
   const nbk_attention_plan &plan = params.plan;
   if (!params.splits && plan.tokens_each) return NBK_OK;
   const int64_t slices =
-      int64_t{plan.tokens} * plan.query_heads * params.value_size / Config<true>::kSlice;
-  return slices <= kMostFewSlices ? launch_as<true>(params, context)
-                                  : launch_as<false>(params, context);
+      int64_t{plan.tokens} * plan.query_heads * params.value_size / FewRows::kSlice;
+  if (slices > kMostFewSlices) return launch_as<ManyRows>(params, context);
+  return params.most_segments > FewRows::kDepth && slices <= kMostLongSlices
+             ? launch_as<FewLongRows>(params, context)
+             : launch_as<FewRows>(params, context);
 }
 
 nbk_status load_merge_splits(nbk_queue queue) {
   nbk_resources resources;
-  NBK_TRY(find_resources(queue, merge_splits<true>, kFavour, &resources));
-  return find_resources(queue, merge_splits<false>, kFavour, &resources);
+  NBK_TRY(find_resources(queue, merge_splits<FewRows>, kFavour, &resources));
+  NBK_TRY(find_resources(queue, merge_splits<FewLongRows>, kFavour, &resources));
+  return find_resources(queue, merge_splits<ManyRows>, kFavour, &resources);
 }
 
 }  // namespace nbk::attention

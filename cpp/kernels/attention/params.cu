@@ -1,4 +1,5 @@
 // Turns a plan into the arguments that all of attention's kernels share.
+#include <initializer_list>
 #include <numeric>
 
 #include "cpp/kernels/attention/params.cuh"
@@ -70,9 +71,28 @@ KvOperand operand_of(const nbk_cache_layout &cache, bool has_tail) {
   return operand;
 }
 
+bool has_same_steps(const Array &a, const Array &b) {
+  return a.page_step == b.page_step && a.token_step == b.token_step && a.head_step == b.head_step;
+}
+
 bool is_same(const Array &a, const Array &b) {
-  return a.data == b.data && a.dtype == b.dtype && a.page_step == b.page_step &&
-         a.token_step == b.token_step && a.head_step == b.head_step && a.group_step == b.group_step;
+  return a.data == b.data && a.dtype == b.dtype && has_same_steps(a, b) &&
+         a.group_step == b.group_step;
+}
+
+template <int kUnit>
+SharedSteps<kUnit> shared_steps(const nbk_cache_layout &cache, const Array &first,
+                                std::initializer_list<const Array *> others) {
+  for (const Array *other : others) {
+    if (!has_same_steps(first, *other)) return {};
+  }
+  if (!first.is_near || (first.page_step | first.token_step | first.head_step) % kUnit) return {};
+  const int64_t last = nbk_max(cache.pages - 1, 0) * first.page_step +
+                       (cache.page_size - 1) * first.token_step +
+                       (cache.heads - 1) * first.head_step;
+  const auto units = [](int64_t step) { return static_cast<uint32_t>(step / kUnit); };
+  return {units(first.page_step), units(first.token_step), units(first.head_step),
+          (last + first.head_bytes) / kUnit <= UINT32_MAX};
 }
 
 // Other codes of K are widened to an order of their own, which V cannot use.
@@ -101,7 +121,11 @@ void describe_caches(const nbk_attention_plan &plan, Params &params) {
         operand.scales.element_bytes == 2 && operand.zero_points.element_bytes == 2;
   }
   params.shares_stage = can_share_stage(params);
+  const KvOperand &keys = params.kv[0];
   const KvOperand &values = params.kv[1];
+  params.code_steps = shared_steps<kPiece>(plan.k, keys.codes, {&values.codes});
+  params.scale_steps = shared_steps<2>(plan.k, keys.scales,
+                                       {&keys.zero_points, &values.scales, &values.zero_points});
   params.first_top = values.is_bf16                      ? OnlineSoftmax::kUnscaledTop
                      : values.scaling == Scaling::kToken ? OnlineSoftmax::kLeastTop
                                                          : OnlineSoftmax::kTopOfOne;
@@ -158,6 +182,7 @@ Params make_params(const nbk_attention_plan &plan, const nbk_launch_context &con
     params.plain_lengths = reinterpret_cast<const int *>(lengths.data) + lengths.start;
   params.has_aligned_q = nbk_rows_align(&plan.q, kPiece);
   params.has_aligned_out = nbk_rows_align(&plan.out, plan.out.part.format.bits / 4);
+  params.has_out_pieces = plan.out.part.format.bits == 16 && nbk_rows_align(&plan.out, kPiece);
   return params;
 }
 

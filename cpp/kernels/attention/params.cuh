@@ -71,6 +71,24 @@ struct Array {
   }
 };
 
+// The steps that several arrays share, in units of kUnit bytes, if no offset is past 32 bits. One
+// offset then serves them all.
+template <int kUnit>
+struct SharedSteps {
+  uint32_t page;
+  uint32_t token;
+  uint32_t head;
+  bool exist;
+
+  __device__ __forceinline__ uint32_t offset(Slot slot, uint32_t index) const {
+    return slot.page * page + slot.token * token + index * head;
+  }
+
+  __device__ __forceinline__ static const uint8_t *at(const Array &array, uint32_t offset) {
+    return array.data + uint64_t{offset} * kUnit;
+  }
+};
+
 // How a cache's scales reach the result.
 enum class Scaling {
   kNone,
@@ -107,6 +125,8 @@ struct Params {
   nbk_attention_plan plan;
   KvOperand kv[2];
   Array tail;
+  SharedSteps<kPiece> code_steps;  // Of K and V.
+  SharedSteps<2> scale_steps;      // Of their scales and zero points.
   Share share;
   Divisor tile_rows;  // The most rows of a work tile.
   int key_size;       // Of the Shape.
@@ -134,6 +154,8 @@ struct Params {
   bool has_plain_table;  // Aligned i32, with contiguous rows.
   bool has_aligned_q;
   bool has_aligned_out;
+  bool has_out_pieces;  // 16-bit, and aligned to whole pieces.
+  bool is_cramped;      // The decode kernel has room for only one tile of V.
 };
 
 Params make_params(const nbk_attention_plan &plan, const nbk_launch_context &context,

@@ -65,23 +65,39 @@ class QueryRow {
   // The same. A short call waits for this, so the usual case is unrolled and has no branch.
   template <bool kIsUsual>
   __device__ __forceinline__ float fit_as(bool is_bf16, int hadamard, Codec keys) const {
-    // f16's last binade holds all within 2^32 of the largest exactly. A rotation needs headroom.
-    const int wanted = 127 + 15 - (hadamard ? 7 : 0);
-    const int top = is_bf16 || hadamard ? max(largest_exponent(is_bf16), 16) : wanted;
+    const int raise = find_raise(is_bf16, hadamard);
     constexpr int kUnrolled = kIsUsual ? 2 : 1;
 #pragma unroll kUnrolled
     for (int panel = 0; panel < Layout::kPanels; ++panel) {
-      float values[kOctet];
-      read(panel, is_bf16, values);
-#pragma unroll
-      for (float &value : values) value = __fmul_rn(value, power_of_two(127 + wanted - top));
-      if (hadamard) rotate(hadamard, values);
       uint32_t pairs[4];
-      nbk_pack(NBK_F16, pairs, values, kOctet, NBK_OVERFLOW_NONFINITE);
+      convert(panel, is_bf16, hadamard, raise, pairs);
       __syncwarp();
       write(panel, bits_of(keys), pairs);
     }
-    return power_of_two(127 + top - wanted);
+    return power_of_two(127 - raise);
+  }
+
+  // The same for this row and those every `step` after it, whose latencies then overlap. They are
+  // bf16 with no rotation, and K has 8 bits.
+  template <int kCount>
+  __device__ __forceinline__ void fit_several(int step, float (&factors)[kCount]) const {
+    uint32_t pairs[kCount][Layout::kPanels][4];
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+      const QueryRow row(tile_at_, row_ + i * step);
+      const int raise = row.find_raise(true, 0);
+      factors[i] = power_of_two(127 - raise);
+#pragma unroll
+      for (int panel = 0; panel < Layout::kPanels; ++panel)
+        row.convert(panel, true, 0, raise, pairs[i][panel]);
+    }
+    __syncwarp();
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+#pragma unroll
+      for (int panel = 0; panel < Layout::kPanels; ++panel)
+        QueryRow(tile_at_, row_ + i * step).write(panel, 8, pairs[i][panel]);
+    }
   }
 
   // Rounds an f16 row to bf16, and puts the exact remainders in a second tile after this one.
@@ -137,6 +153,23 @@ class QueryRow {
     for (int distance = 1; distance < kLinePieces; distance *= 2)
       largest = max(largest, __shfl_xor_sync(~0U, largest, distance));
     return static_cast<int>(is_bf16 ? largest >> 7 : (largest >> 10) + (127 - 15));
+  }
+
+  // The power of two that the row is scaled by. f16's last binade holds all within 2^32 of the
+  // largest exactly. A rotation needs headroom.
+  __device__ __forceinline__ int find_raise(bool is_bf16, int hadamard) const {
+    const int wanted = 127 + 15 - (hadamard ? 7 : 0);
+    return is_bf16 || hadamard ? wanted - max(largest_exponent(is_bf16), 16) : 0;
+  }
+
+  __device__ __forceinline__ void convert(int panel, bool is_bf16, int hadamard, int raise,
+                                          uint32_t (&pairs)[4]) const {
+    float values[kOctet];
+    read(panel, is_bf16, values);
+#pragma unroll
+    for (float &value : values) value = __fmul_rn(value, power_of_two(127 + raise));
+    if (hadamard) rotate(hadamard, values);
+    nbk_pack(NBK_F16, pairs, values, kOctet, NBK_OVERFLOW_NONFINITE);
   }
 
   // The fast Hadamard transform in blocks of this size, without its normalisation.

@@ -83,8 +83,8 @@ __device__ __forceinline__ float grouped_factor(const KvOperand &operand, int la
   return power_of_two(min(max(largest + (is_integer(operand.codec) ? -7 : 1), 1), 253));
 }
 
-// A word for QuantParams::of.
-template <bool kIsHalf = false>
+// A word for QuantParams::of. Where there can be no groups, it has the zero twice instead.
+template <bool kIsHalf = false, bool kMayHaveGroups = true>
 __device__ __forceinline__ uint32_t quant_params_of(const KvOperand &operand, StoredGroup group,
                                                     float factor) {
   const Array &array = operand.zero_points;
@@ -94,9 +94,10 @@ __device__ __forceinline__ uint32_t quant_params_of(const KvOperand &operand, St
                                                         : static_cast<float>(whole);
   const float relative =
       value_of<kIsHalf>(operand.scales, group.scale) * power_of_two(254 - exponent_of(factor));
-  return nbk_encode_pair(nbk_format_of(NBK_F16),
-                         (zero + operand.bias) * -SmallIntegers<NBK_F16>::kUnit,
-                         operand.groups > 1 ? relative : 1.0F, NBK_OVERFLOW_NONFINITE);
+  const float widened = (zero + operand.bias) * -SmallIntegers<NBK_F16>::kUnit;
+  if (!kMayHaveGroups) return pair_of<NBK_F16>(widened);
+  return nbk_encode_pair(nbk_format_of(NBK_F16), widened, operand.groups > 1 ? relative : 1.0F,
+                         NBK_OVERFLOW_NONFINITE);
 }
 
 __device__ __forceinline__ int group_of(const KvOperand &operand, int octet) {

@@ -14,6 +14,21 @@ namespace nbk::attention {
 // The index of a half's value number i, in any accumulators.
 __host__ __device__ constexpr int in_half(int half, int i) { return i / 2 * 4 + half * 2 + i % 2; }
 
+// For a whole warp: word i of a quad's lane j changes places with word j of its lane i.
+__device__ __forceinline__ void transpose_quad(uint32_t (&words)[4]) {
+#pragma unroll
+  for (int apart = 1; apart <= 2; apart *= 2) {
+    const bool is_upper = lane_index() & apart;
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      if (i & apart) continue;
+      const uint32_t got = __shfl_xor_sync(~0U, is_upper ? words[i] : words[i + apart], apart);
+      words[i] = is_upper ? got : words[i];
+      words[i + apart] = is_upper ? words[i + apart] : got;
+    }
+  }
+}
+
 // A bit for each of the 32 tokens from `first` that is in this range.
 __device__ __forceinline__ uint32_t seen_between(int begin, int end, int first) {
   const auto before = [&](int token) {
@@ -150,6 +165,14 @@ struct Scores {
     const bool is_lost = seen.drop(missing);
     hide(half, seen, -INFINITY);
     if (is_lost && params.plan.table.faults.poisons) at(half, 0) = NAN;
+  }
+
+  // Hides all but the first `count` tokens.
+  __device__ __forceinline__ void mask_from(int half, int count) {
+    count -= lane_index() % 4 * 2;
+#pragma unroll
+    for (int i = 0; i < kEach; ++i)
+      at(half, i) = i / 2 * 8 + i % 2 < count ? at(half, i) : -INFINITY;
   }
 
   __device__ __forceinline__ float row_max(int half) {

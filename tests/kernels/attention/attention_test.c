@@ -86,6 +86,11 @@ static const attention_case features[] = {
     // Rows of one token that fill a block, or several.
     {"70 9", "bf16", NULL, 576, 1, 16, ALIASED, .v_size = 512},
     {"20", "bf16", NULL, 576, 1, 128, ALIASED, .v_size = 512},
+    {"20*17", "bf16", NULL, 576, 1, 128, ALIASED, .v_size = 512},
+    {"150:9 70:3", "bf16", NULL, 320, 1, 1, SINKS | SLOPES, .window = 90, .mask = TREE},
+    // Both warpgroups have rows, on tiles that all of them see and on the diagonal.
+    {"530:140", "bf16", NULL, 64, 1, 1, .flags = NO_WORKSPACE},
+    {"400:20", "e4m3", NULL, 128, 1, 4, .flags = NO_WORKSPACE},
     {"30:2 9", "e4m3", NULL, 16, 1, 130, .flags = 0},
     // Many KV heads, and more requests than the scheduler counts at once.
     {"3:2*130 270 3*130 40:20", "bf16", NULL, 8, 1, 2, .flags = 0},
@@ -169,6 +174,9 @@ Test(attention, bad_indices_in_a_prefill_and_in_every_way) {
       (attention_case){"20 150:140", "f16", NULL, 32, 1, 2, .window = 24, .fault = PAGE_PAST_END},
       test_directly);
   check_attention((attention_case){"20 150:140", "bf16", NULL, 32, 1, 2, NOT_CAUSAL, .window = 24,
+                                   .fault = PAGE_PAST_END},
+                  test_directly);
+  check_attention((attention_case){"20 150:4", "bf16", NULL, 576, 1, 4, ALIASED, .v_size = 512,
                                    .fault = PAGE_PAST_END},
                   test_directly);
   const attention_fault faults[] = {PAGE_PAST_END, LENGTH_PAST_END, START_PAST_END};

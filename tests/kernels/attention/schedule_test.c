@@ -59,6 +59,7 @@ static const attention_case options[] = {
     {NULL, "e4m3", NULL, 256, 1, 1, .window = 21},
     {NULL, "u4", NULL, 128, 1, 2, SINKS | SLOPES | HADAMARD, .window = 700, .soft_cap = 20},
     {NULL, "bf16", NULL, 64, 1, 2, CONSTANT | WIDE, .q_exponent = 4},
+    {NULL, "bf16", NULL, 576, 1, 2, ALIASED | SLOPES, .v_size = 512, .window = 90, .soft_cap = 9},
 };
 
 // Between them, their tokens have every kind of part that can hold a NaN.
@@ -201,6 +202,16 @@ Test(attention_schedule, long_requests) {
 Test(attention_schedule, a_whole_prompt) {
   const attention_case which = {NULL, "bf16", NULL, 8, test_on_gpu() ? 16 : 1, .gqa_ratio = 4};
   check_schedules(&which, 1, test_on_gpu() ? "1000:1000" : "150:150");
+}
+
+// With a work tile for each of a Hopper's multiprocessors, these go to the tiled kernel.
+Test(attention_schedule, speculation_that_just_fills_a_card) {
+  attention_call whole;
+  uint64_t random = 1;
+  run_whole(&whole, (attention_case){NULL, "bf16", NULL, 128, 8, .gqa_ratio = 4},
+            test_on_gpu() ? "4100:4 140:4*15" : "20:4*2", 1);
+  check_decode_batch(&whole, &random);
+  attention_call_destroy(&whole);
 }
 
 // What such a query sees depends on the length, so only a request's last queries can be compared.

@@ -22,7 +22,7 @@ struct Registers {
   Seen<Config::kWarpTokens> seen[2];
   OnlineSoftmax softmax[2];
   ValueSums<Config> sums;
-  Totals<kCount> totals;
+  Totals<kCount, Config::kIsUsual ? 1 : 2> totals;
   float4 kept[kCount / 4];
 };
 
@@ -35,34 +35,28 @@ class Mainloop {
   __device__ __forceinline__ const Loader<Config> &loader() const { return loader_; }
 
   __device__ __forceinline__ void run() {
-    const uint8_t *query = Loader<Config>::find_queries(params_, tile_.work());
-    Token token = loader_.start(params_, 0, 0, [&] {
-      wait_for_earlier_kernels();
-      Loader<Config>::start_queries(params_, tile_.work(), query);
-    });
-    cp_async_commit();
-    // No sooner: the kernel that merges splits reads the tables before its own wait.
-    allow_next_kernel();
-    regs_.scales.fetch(params_, token);
-    fetch_head_scales(token);
-    regs_.totals.clear();
-    begin_segment(tile_.first);
+    Token token = start();
+    const bool is_cramped = Config::kMayBeCramped && params_.is_cramped;
     bool starts_work = true;
 #pragma unroll 1
     for (int keys = 0, values = 0;;) {
       const TileWalk<kTile> next = loader_.tile();
       const bool has_next = loader_.has_tile();
       const bool ends_work = next.work_at != tile_.work_at;
-      const int next_keys = (keys + 1) % Config::kKeyStages;
-      const int next_values = values + 1 == Config::kValueStages ? 0 : values + 1;
+      const int next_keys = Config::kKeyStages - 1 - keys;
+      const int next_values = is_cramped || values + 1 == Config::kValueStages ? 0 : values + 1;
       const uint32_t missing = token.missing;
+      const bool is_whole = token.is_whole;
       const auto start_next = [&]() NBK_INLINE_LAMBDA {
         if (has_next) token = loader_.start(params_, next_keys, next_values, [] {});
         cp_async_commit();
+        if (has_next && !Config::kCopiesEarly) loader_.advance(params_);
       };
       if (Config::kSharesStage) __syncthreads();
       if (Config::kCopiesEarly) start_next();
       const int top = regs_.scales.store(params_, values);
+      // Only now: loads share a scoreboard, so the scales would wait for the new look-up too.
+      if (has_next && Config::kCopiesEarly) loader_.advance(params_);
       if (has_next) regs_.scales.fetch(params_, token);
       cp_async_wait<Config::kKeyStages - 1>();
       __syncwarp();
@@ -72,9 +66,9 @@ class Mainloop {
       const uint32_t keys_at = Config::address_of(stages.keys[keys]);
       WarpScores scores;
       multiply_keys<Config>(params_, Config::address_of(stages.queries), keys_at, scores);
-      const bool is_plain = find_maxes(missing, top, scores);
+      const bool is_plain = find_maxes(missing, is_whole, top, scores);
       __syncthreads();
-      if (!Config::kCopiesEarly) start_next();
+      if (!Config::kCopiesEarly && !is_cramped) start_next();
       if (has_next && ends_work) {
         Loader<Config>::start_queries(params_, next.work(),
                                       Loader<Config>::find_queries(params_, next.work()));
@@ -86,6 +80,10 @@ class Mainloop {
       if (Sums::has_columns())
         add_values(Config::kSharesStage ? keys_at : Config::address_of(stages.values[values]),
                    values);
+      if (is_cramped) {
+        __syncthreads();
+        start_next();
+      }
       if (ends_work || next.first == segment_end_) {
         if (Sums::has_columns()) end_segment(ends_work);
         begin_segment(next.first);
@@ -114,6 +112,8 @@ class Mainloop {
     int column = Sums::first_column();
     bool leads = threadIdx.x < kWarp && lane_index() % 4 == 0;
 
+    static constexpr bool kHasOctets = false;
+
     __device__ __forceinline__ static int offset(int pair) { return Sums::offset(pair); }
   };
 
@@ -121,6 +121,24 @@ class Mainloop {
   __device__ __forceinline__ void for_halves(Action action) const {
     action(0);
     if (!Config::kIsUsual && has_two_halves_) action(1);
+  }
+
+  // Starts the first tile's copies, and returns this lane's token of it.
+  __device__ __forceinline__ Token start() {
+    const uint8_t *query = Loader<Config>::find_queries(params_, tile_.work());
+    const Token token = loader_.start(params_, 0, 0, [&] {
+      wait_for_earlier_kernels();
+      Loader<Config>::start_queries(params_, tile_.work(), query);
+    });
+    cp_async_commit();
+    // No sooner: the kernel that merges splits reads the tables before its own wait.
+    allow_next_kernel();
+    loader_.advance(params_);
+    regs_.scales.fetch(params_, token);
+    fetch_head_scales(token);
+    regs_.totals.clear();
+    begin_segment(tile_.first);
+    return token;
   }
 
   __device__ __forceinline__ void fetch_head_scales(const Token &token) {
@@ -175,7 +193,8 @@ class Mainloop {
   }
 
   // `top` is of all the warp's tokens. Returns whether every row sees them all, just as they are.
-  __device__ __forceinline__ bool find_maxes(uint32_t missing, int top, WarpScores &scores) const {
+  __device__ __forceinline__ bool find_maxes(uint32_t missing, bool is_whole, int top,
+                                             WarpScores &scores) const {
     auto &storage = Config::storage();
     const WorkTile &work = tile_.work();
     const int first = first_token();
@@ -191,7 +210,8 @@ class Mainloop {
       int own_top = top;
       if constexpr (Config::kIsUsual) {
         // The tokens that it does not see were not loaded, and have no factor.
-        scores.mask(half, params_, {seen_between(work.begin, work.end, first)}, {missing});
+        if (!is_whole)
+          scores.mask(half, params_, {seen_between(work.begin, work.end, first)}, {missing});
       } else if (!is_plain) {
         if (params_.plan.soft_cap != 0) scores.cap(half, params_);
         if (params_.plan.slopes.part.data) scores.add_slope(half, params_, row(half), first);
@@ -300,7 +320,7 @@ __global__ void __launch_bounds__(Config::kWarps *kWarp, Config::kBlocksPerSm)
   for (bool is_first = true; !scheduler.is_done(params); is_first = false) {
     const int work_tiles = uniform(scheduler.list(params, Config::address_of(storage.list)));
     if (work_tiles == 0) break;
-    Registers<Config> regs;
+    Registers<Config> regs = {};
     Mainloop<Config> mainloop(params, work_tiles, regs);
     if (is_first && params.plan.is_table_constant) mainloop.loader().prefetch(params);
     mainloop.run();
@@ -323,7 +343,8 @@ CompiledKernel compile() {
           suits,
           Config::kBlocksPerSm,
           Config::kWarps * kWarp,
-          sizeof(typename Config::SharedStorage)};
+          sizeof(typename Config::SharedStorage),
+          Config::kLeastBytes};
 }
 
 template <int kHead>

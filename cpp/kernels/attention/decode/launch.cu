@@ -23,7 +23,7 @@ bool serves(const CompiledKernel &compiled, Codec codec, const KvOperand &operan
   return operand.codec == codec && (operand.groups == 1 || has_its_groups);
 }
 
-const CompiledKernel *find(const Params &params) {
+const CompiledKernel *find(const Params &params, const nbk_gpu &gpu) {
   const nbk_attention_plan &plan = params.plan;
   const bool is_latent = params.key_size == NBK_LARGEST_KEY && params.shares_stage;
   if ((params.key_size != params.value_size && !is_latent) || params.tail.head_bytes ||
@@ -31,7 +31,8 @@ const CompiledKernel *find(const Params &params) {
     return nullptr;
   const KernelList list = kernels_for(params.key_size);
   for (const CompiledKernel *compiled = list.begin; compiled != list.end; ++compiled) {
-    if (compiled->suits(params) && serves(*compiled, compiled->keys, params.kv[0], plan.k.group) &&
+    if (compiled->least_bytes <= gpu.shared_bytes && compiled->suits(params) &&
+        serves(*compiled, compiled->keys, params.kv[0], plan.k.group) &&
         serves(*compiled, compiled->values, params.kv[1], plan.v.group))
       return compiled;
   }
@@ -39,19 +40,21 @@ const CompiledKernel *find(const Params &params) {
 }
 
 bool supports(const Params &params, const nbk_gpu &gpu) {
-  const CompiledKernel *compiled = find(params);
-  return most_queries(params) > 0 && compiled && compiled->shared_bytes <= gpu.shared_bytes;
+  return most_queries(params) > 0 && find(params, gpu);
 }
 
 nbk_status run(const Params &given, const nbk_launch_context &context) {
   constexpr int kReserved = 1024;  // By the driver, for each block.
-  const CompiledKernel &compiled = *find(given);
+  nbk_gpu gpu;
+  NBK_TRY(nbk_runtime_gpu(context.queue, &gpu));
+  const CompiledKernel &compiled = *find(given, gpu);
   nbk_resources card;
   NBK_TRY(find_resources(context.queue, compiled.kernel, kFavour, &card));
-  const int shared_bytes = compiled.shared_bytes;
+  Params params = given;
+  params.is_cramped = compiled.shared_bytes > gpu.shared_bytes;
+  const int shared_bytes = params.is_cramped ? compiled.least_bytes : compiled.shared_bytes;
   const int each =
       nbk_min((card.shared_bytes + kReserved) / (shared_bytes + kReserved), compiled.blocks_per_sm);
-  Params params = given;
   const int64_t blocks = size_grid(params, kRows, int64_t{card.multiprocessors} * each);
   return launch(context, compiled.kernel, blocks, compiled.threads, params, shared_bytes);
 }

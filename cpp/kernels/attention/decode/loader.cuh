@@ -66,38 +66,59 @@ class Loader {
     if (has_queries(work)) query().copy(params, row, Config::kIsUsual);
   }
 
-  // Starts the tile's copies to these stages, and moves on. It calls `wait` once it has their
+  // Starts the tile's copies to these stages. It calls `wait` once it has their
   // addresses.
   template <class Wait>
   __device__ __forceinline__ Token start(const Params &params, int key_stage, int value_stage,
                                          Wait wait) {
-    constexpr CacheHint kKeyHint = hint_for(Keys::kWidth);
-    constexpr CacheHint kValueHint = hint_for(Values::kWidth);
-    auto &stages = Config::storage().stages;
-    const uint32_t keys_at = Config::address_of(stages.keys[key_stage]);
-    const uint32_t values_at = Config::address_of(stages.values[value_stage]);
     const Token token = lookup_.template token<kWarpTokens>(params, tile_.work());
-    const Array &of_keys = params.kv[0].codes;
-    const Array &of_values = params.kv[Config::kSharesStage ? 0 : 1].codes;
-    const HeadCopy<Keys, kWarpTokens> keys(of_keys.at<true>(token.slot, token.head), token.slot);
-    const HeadCopy<Values, kWarpTokens> values(of_values.at<true>(token.slot, token.head),
-                                               token.slot);
-    wait();
-    if (keys.is_whole(of_keys.head_bytes) && values.is_whole(of_values.head_bytes)) {
-      keys.template start_whole<kKeyHint>(keys_at);
-      if (!Config::kSharesStage) values.template start_whole<kValueHint>(values_at);
+    const Array &keys = params.kv[0].codes;
+    const Array &values = params.kv[Config::kSharesStage ? 0 : 1].codes;
+    if constexpr (Config::kIsUsual) {
+      typename KeyCopy::Offsets offsets;
+      KeyCopy::spread(params.code_steps.offset(token.slot, token.head), offsets);
+      const uint32_t present = __ballot_sync(~0U, token.slot.page >= 0);
+      copy(params, {keys, offsets, present}, {values, offsets, present}, key_stage, value_stage,
+           wait);
     } else {
-      keys.template start<kKeyHint>(keys_at, of_keys.head_bytes);
-      if (!Config::kSharesStage) values.template start<kValueHint>(values_at, of_values.head_bytes);
+      copy(params, {keys.at<true>(token.slot, token.head), token.slot},
+           {values.at<true>(token.slot, token.head), token.slot}, key_stage, value_stage, wait);
     }
-    if (tile_.advance(list_end_)) lookup_ = look_up(params, 0);
     return token;
+  }
+
+  // After `start`: moves on, and starts to look up that tile's pages.
+  __device__ __forceinline__ void advance(const Params &params) {
+    if (tile_.advance(list_end_)) lookup_ = look_up(params, 0);
   }
 
  private:
   static constexpr int kWarpTokens = Config::kWarpTokens;
   using Keys = typename Config::Keys;
   using Values = typename Config::Values;
+  using KeyCopy = HeadCopy<Keys, kWarpTokens>;
+  using ValueCopy = HeadCopy<Values, kWarpTokens>;
+
+  template <class Wait>
+  __device__ __forceinline__ static void copy(const Params &params, const KeyCopy &keys,
+                                              const ValueCopy &values, int key_stage,
+                                              int value_stage, Wait wait) {
+    constexpr CacheHint kKeyHint = hint_for(Keys::kWidth);
+    constexpr CacheHint kValueHint = hint_for(Values::kWidth);
+    auto &stages = Config::storage().stages;
+    const uint32_t keys_at = Config::address_of(stages.keys[key_stage]);
+    const uint32_t values_at = Config::address_of(stages.values[value_stage]);
+    const int key_bytes = params.kv[0].codes.head_bytes;
+    const int value_bytes = params.kv[Config::kSharesStage ? 0 : 1].codes.head_bytes;
+    wait();
+    if (keys.is_whole(key_bytes) && values.is_whole(value_bytes)) {
+      keys.template start_whole<kKeyHint>(keys_at);
+      if (!Config::kSharesStage) values.template start_whole<kValueHint>(values_at);
+    } else {
+      keys.template start<kKeyHint>(keys_at, key_bytes);
+      if (!Config::kSharesStage) values.template start<kValueHint>(values_at, value_bytes);
+    }
+  }
 
   __device__ __forceinline__ PageLookup look_up(const Params &params, int tiles_ahead) const {
     return {params, tile_.work(),

@@ -28,8 +28,9 @@ bool is_usual(const Params &params) {
   return plan.tokens_each == 1 && plan.gqa_ratio <= kRows / 2 && !plan.mask_words &&
          plan.q.part.format.dtype == NBK_BF16 && params.has_aligned_q && params.has_plain_table &&
          !params.adjusts_scores && params.kv[0].scaling == kScaling &&
-         params.kv[1].scaling == kScaling &&
-         (is_integer(kCodec) ? params.has_half_groups : !plan.k.hadamard);
+         params.kv[1].scaling == kScaling && params.code_steps.exist &&
+         (is_integer(kCodec) ? params.has_half_groups && params.scale_steps.exist
+                             : !plan.k.hadamard);
 }
 
 // One compiled kernel.
@@ -64,14 +65,6 @@ struct KernelConfig {
   static constexpr int kBlocksPerSm = kSharesStage ? 1 : (kIsSmall ? 4 : 2);
 
   struct alignas(kLine) SharedStorage {
-    union {
-      struct {
-        uint8_t keys[kKeyStages][Keys::kBytes];
-        uint8_t values[kValueStages][kSharesStage ? kLine : Values::kBytes];
-        uint8_t queries[Queries::kBytes];
-      } stages;
-      SchedulerStorage<kWarps> scheduler;
-    };
     WorkTile list[kListedTiles];
     uint4 weights[kSteps][kWarp];  // Of each 16 tokens, as a fragment.
     // From each warp, four warps together: each lane's sum of probabilities, each row's largest
@@ -84,7 +77,19 @@ struct KernelConfig {
     uint32_t key_params[kGroups][is_integer(kKeys) ? kTile : 4];
     // The zeros and relative scales of V's tokens, as pairs in the order of the weights.
     uint16_t value_params[kValueStages][1 + kIsGrouped][kGroups][is_integer(kValues) ? kTile : 8];
+    union {
+      struct alignas(kLine) {
+        uint8_t queries[Queries::kBytes];
+        uint8_t keys[kKeyStages][Keys::kBytes];
+        uint8_t values[kValueStages][kSharesStage ? kLine : Values::kBytes];
+      } stages;
+      SchedulerStorage<kWarps> scheduler;
+    };
   };
+
+  // A card with 99 KB a block lacks the room for large tiles, and does without the last of V's.
+  static constexpr bool kMayBeCramped = !kCopiesEarly && !kIsUsual;
+  static constexpr int kLeastBytes = sizeof(SharedStorage) - (kMayBeCramped ? Values::kBytes : 0);
 
   __device__ __forceinline__ static bool has_factors(const Params &params, int operand) {
     return kIsUsual ? is_integer(kKeys)
@@ -113,6 +118,7 @@ struct CompiledKernel {
   int blocks_per_sm;
   int threads;
   int shared_bytes;
+  int least_bytes;
 };
 
 struct KernelList {

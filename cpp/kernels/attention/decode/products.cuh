@@ -37,8 +37,9 @@ __device__ __forceinline__ void multiply_keys(const Params &params, uint32_t que
         QuantParams quant_params = {};
         if constexpr (is_integer(kCodec)) {
           const int group = Config::kIsGrouped ? group_of(params.kv[0], (piece + i % 2) * 4) : 0;
-          quant_params = QuantParams::of(
-              Config::storage().key_params[group][first + (octet + i / 2) * 8 + lane / 4]);
+          const uint32_t word =
+              Config::storage().key_params[group][first + (octet + i / 2) * 8 + lane / 4];
+          quant_params = Config::kIsGrouped ? QuantParams::of(word) : QuantParams{word};
         }
         widen<kCodec>(words[i], params.kv[0].flip, quant_params,
                       Config::kIsGrouped && is_integer(kCodec),

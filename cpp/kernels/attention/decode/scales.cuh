@@ -33,7 +33,10 @@ class Scales {
       const KvOperand &operand = params.kv[i];
       const bool is_read = token.slot.page >= 0 && (kIsHalf || operand.scaling == Scaling::kToken);
       const auto load = [&](const Array &array, int group) {
-        const uint8_t *from = array.at<true>(token.slot, token.head);
+        const auto &steps = params.scale_steps;
+        const uint8_t *from = Config::kIsUsual
+                                  ? steps.at(array, steps.offset(token.slot, token.head))
+                                  : array.at<true>(token.slot, token.head);
         if (group) from += min(group, operand.groups - 1) * array.group_step;
         return is_read ? load_aligned(from, kIsHalf ? 2 : array.element_bytes) : 0;
       };
@@ -47,8 +50,8 @@ class Scales {
   template <bool kIsHalf>
   __device__ __forceinline__ int store_as(const Params &params, int stage) const {
     auto &storage = Config::storage();
-    const int token = own_token<Config::kWarpTokens>();
-    const int place = (token & -32) + token % 8 / 2 * 8 + token % 32 / 8 * 2 + token % 2;
+    const uint32_t token = own_token<Config::kWarpTokens>();
+    const uint32_t place = token / 32 * 32 + token % 8 / 2 * 8 + token % 32 / 8 * 2 + token % 2;
     const float factors[] = {factor_of<kIsHalf>(params, 0), factor_of<kIsHalf>(params, 1)};
     const int top = __reduce_max_sync(~0U, exponent_of(factors[1]));
     if (lane_index() >= Config::kWarpTokens) return top;
@@ -57,7 +60,8 @@ class Scales {
       storage.factors[i][token] = factors[i];
 #pragma unroll
       for (int group = 0; group < groups(i) && has_zeros(i); ++group) {
-        const uint32_t word = quant_params_of<kIsHalf>(params.kv[i], stored_[i][group], factors[i]);
+        const uint32_t word = quant_params_of<kIsHalf, Config::kIsGrouped>(
+            params.kv[i], stored_[i][group], factors[i]);
         if (i == 0) {
           storage.key_params[group][token] = word;
         } else if constexpr (Config::kIsGrouped) {

@@ -1,32 +1,23 @@
 // The tiled kernels on wgmma. See MmaSyncTile for what each member does.
+#include "cpp/kernels/attention/sm90a/roles.cuh"
 #include "cpp/kernels/attention/sm90a/variant.cuh"
 #include "cpp/kernels/attention/tiled/kernel.cuh"
-#include "cpp/kernels/common/device/ptx/tma.cuh"
-#include "cpp/kernels/common/device/ptx/wgmma.cuh"
 
 namespace nbk::attention::sm90a {
 namespace {
 
 template <class HeadShape>
-struct WgmmaTile {
+struct WgmmaTile : Roles {
   using Shape = HeadShape;
   static constexpr int kWarps = 8;
   static constexpr int kGroupWarps = 4;
   static constexpr int kParts = Shape::kValue > 256 ? 2 : 1;
-  static constexpr bool kHasSharedTotals = Shape::kKey <= 128;
-  static constexpr bool kHasTma = true;
+  static constexpr bool kHasScorers = false;
+  static constexpr tiled::Home kTotals =
+      Shape::kKey <= 128 ? tiled::Home::kShared : tiled::Home::kLocal;
   static constexpr bool kOverlaps = kParts == 1;
   static constexpr int kTile = Shape::kTile;
   static constexpr int kColumns = Shape::kValue / kParts;
-
-  static constexpr int kProducerRegisters = 72;
-  __device__ __forceinline__ static void become_producer() {
-    shrink_registers<kProducerRegisters>();
-  }
-  __device__ __forceinline__ static void become_consumer() {
-    grow_registers<(3 * 168 - kProducerRegisters) / 2>();
-  }
-  __device__ __forceinline__ static void fence() { fence_async_proxy(); }
 
   __device__ __forceinline__ static void multiply_keys(const tiled::Params &params,
                                                        float (&scores)[kTile / 2], int first_row,

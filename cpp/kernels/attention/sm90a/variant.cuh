@@ -1,4 +1,4 @@
-// The tiled attention on wgmma. See ../tiled/README.md.
+// The tiled attention on Hopper. See ../tiled/README.md.
 #ifndef CPP_KERNELS_ATTENTION_SM90A_VARIANT_CUH
 #define CPP_KERNELS_ATTENTION_SM90A_VARIANT_CUH
 
@@ -8,6 +8,7 @@
 namespace nbk::attention::sm90a {
 
 extern const Variant<attention::Params> kVariant;
+extern const Variant<attention::Params> kNarrowVariant;
 
 }  // namespace nbk::attention::sm90a
 

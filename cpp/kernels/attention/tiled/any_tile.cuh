@@ -14,32 +14,25 @@ class AnyTile {
       : params_(params), at_(cursor), rows_(rows) {}
 
   __device__ __forceinline__ void run() {
-    TileScores scores;
-    const uint32_t keys = uniform(at_.ring.data(params_));
     const WorkTile &work = at_.tile.work();
     const bool is_seen =
         (at_.tile.first >= work.plain_begin) & (at_.tile.first + kTile <= work.plain_end);
     at_.ring.wait(params_);
     const uint4 missing = at_.ring.missing(params_);
-    Tile::multiply_keys(params_, scores.of, at_.first_row(), keys);
     const bool is_plain =
         __all_sync(~0U, is_seen & !(missing.x | missing.y | missing.z | missing.w));
-    scale(scores);
-    if (!params_.shares_stage) at_.ring.release(params_);
-    if (params_.adjusts_scores) adjust(scores);
-    SeenByRows seen;
-    if (!is_plain) mask(scores, missing, seen);
-    if (!params_.shares_stage) at_.ring.wait(params_);
-    int tops[2] = {};
-    if (params_.kv[1].scaling == Scaling::kToken) find_tops(is_plain, seen, tops);
+    Weights weights;
     float shrinks[2];
-    rows_.exponentiate(scores, tops, shrinks);
-    rows_.shrink_sums(shrinks);
-    if (params_.kv[1].is_bf16) {
-      multiply_values<NBK_BF16>(scores, is_plain);
+    if constexpr (Tile::kHasScorers) {
+      receive(weights, shrinks);
     } else {
-      scale_weights(scores, is_plain, seen);
-      multiply_values<NBK_F16>(scores, is_plain);
+      weigh(missing, is_plain, weights, shrinks);
+    }
+    rows_.shrink_sums(shrinks);
+    if (Tile::kHasScorers || params_.kv[1].is_bf16) {
+      multiply_values<NBK_BF16>(weights, is_plain);
+    } else {
+      multiply_values<NBK_F16>(weights, is_plain);
     }
     at_.ring.release(params_);
   }
@@ -48,6 +41,49 @@ class AnyTile {
   static constexpr int kTile = Tile::kTile;
   using TileScores = Scores<kTile>;
   using SeenByRows = Seen<kTile>[2];
+  using Weights = typename Rows<Tile>::Weights;
+
+  // It takes the ring from K's stage to V's.
+  __device__ __forceinline__ void weigh(uint4 missing, bool is_plain, Weights &weights,
+                                        float (&shrinks)[2]) {
+    TileScores scores;
+    Tile::multiply_keys(params_, scores.of, at_.first_row(), uniform(at_.ring.data(params_)));
+    scale(scores);
+    if (!params_.shares_stage) at_.ring.release(params_);
+    if (params_.adjusts_scores) adjust(scores);
+    SeenByRows seen = {};
+    if (!is_plain) mask(scores, missing, seen);
+    if (!params_.shares_stage) at_.ring.wait(params_);
+    int tops[2] = {};
+    if (params_.kv[1].scaling == Scaling::kToken) find_tops(is_plain, seen, tops);
+    rows_.exponentiate(scores, {scores.row_max(0), scores.row_max(1)}, tops, shrinks);
+    if (params_.kv[1].is_bf16) return rows_.template round<NBK_BF16>(scores, weights);
+    scale_weights(scores, is_plain, seen);
+    rows_.template round<NBK_F16>(scores, weights);
+  }
+
+  // The same, from the scorers.
+  __device__ __forceinline__ void receive(Weights &weights, float (&shrinks)[2]) {
+    if (!params_.shares_stage) {
+      at_.ring.release(params_);
+      at_.ring.wait(params_);
+    }
+    at_.relay.wait(params_, false);
+    const auto &relayed = at_.relay.template slot<RelayedWeights>(params_);
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      shrinks[half] = rows_.softmax[half].advance(relayed.row_max(half), 0);
+      const float4 four = relayed.totals[half][lane_index()];
+      float totals[] = {four.x, four.y, four.z, four.w};
+      rows_.softmax[half].add(totals);
+    }
+#pragma unroll
+    for (int i = 0; i < kRelayWarps; ++i) {
+      const uint4 four = relayed.weights[i][lane_index()];
+      __builtin_memcpy(weights[i], &four, sizeof four);
+    }
+    at_.relay.pass(params_, false);
+  }
 
   __device__ __forceinline__ uint32_t factors_at() const {
     return at_.ring.notes_at(params_) + offsetof(StageNotes<kTile>, factors);
@@ -112,11 +148,9 @@ class AnyTile {
   }
 
   template <nbk_dtype kHalf>
-  __device__ __forceinline__ void multiply_values(TileScores &scores, bool is_plain) {
+  __device__ __forceinline__ void multiply_values(Weights &weights, bool is_plain) {
     using Values = ValueTile<kTile, Tile::kColumns, kHalf>;
     const uint32_t values = uniform(at_.ring.data(params_) + at_.part() * Values::Layout::kBytes);
-    typename Values::Weights weights;
-    rows_.template round<kHalf>(scores, weights);
     if (is_plain || Values::is_safe(at_.tile, values)) {
       Tile::template multiply_values<kHalf>(rows_.sums, weights, values);
     } else {

@@ -11,23 +11,11 @@ template <class Tile>
 class Consumer {
  public:
   __device__ __forceinline__ static void run(const Params &params) {
-    Cursor<Tile> cursor = {warp_index() - kProducerWarps, Ring<typename Tile::Shape>(0), {}};
-#pragma unroll 1
-    for (uint32_t parity = 0;; parity ^= 1) {
-      list_barriers(params).full().wait(parity);
-      const int listed = uniform(shared<Control>(control_at(params)).listed);
-      if (listed != 0 && listed != ~0) wait_for_earlier_kernels();
-      const uint32_t list_at = control_at(params, offsetof(Control, list));
-#pragma unroll 1
-      for (int i = 0; i < (listed < 0 ? ~listed : listed); ++i) {
-        const auto tile = TileWalk<kTile>::of(list_at + i * sizeof(WorkTile));
-        cursor.tile = {tile.work_at, uniform(tile.first), uniform(tile.end)};
-        Rows<Tile> rows;
-        Consumer(params, cursor, rows).attend();
-      }
-      if (listed < 0) break;
-      list_barriers(params).empty().arrive();
-    }
+    Cursor<Tile> cursor = {warp_index() - kProducerWarps, Ring<typename Tile::Shape>(0)};
+    cursor.for_work_tiles(params, [&]() NBK_INLINE_LAMBDA {
+      Rows<Tile> rows = {};
+      Consumer(params, cursor, rows).attend();
+    });
   }
 
   // The warps that meet over their queries.
@@ -35,18 +23,23 @@ class Consumer {
   static constexpr int kTeams = Tile::kWarps / kTeamWarps;
 
   __device__ __forceinline__ static Mbarrier team_barrier(const Params &params, int team) {
-    return {control_at(params, offsetof(Control, query_barriers)) + team * 8};
+    return {control_at(params, offsetof(Control, team_barriers)) + team * 8};
   }
 
  private:
   static constexpr int kTile = Tile::kTile;
   static constexpr int kQuads = Rows<Tile>::kCount / 4;
+  static constexpr int kStep =
+      Tile::kParts * kRowsAtOnce;  // Between the rows of q that a lane loads.
+  static constexpr int kTurns = kWarpRows / kStep;
   using Query = QueryRow<Cursor<Tile>::kRowWarps * kWarpRows, Tile::Shape::kKey>;
 
   struct Place {
     int row;
     int column;
     bool leads;
+
+    static constexpr bool kHasOctets = true;
 
     __device__ __forceinline__ static int offset(int pair) { return pair * 8; }
   };
@@ -57,16 +50,21 @@ class Consumer {
   __device__ __forceinline__ void attend() {
     const int group_row = at_.first_row() & -(Tile::kGroupWarps * kWarpRows);
     if (group_row >= uniform(at_.tile.work().rows)) return pass();
-    load_queries();
-    float4 local[Tile::kHasSharedTotals ? 1 : kQuads];
+    start_rows();
+    float4 local[Tile::kTotals == Home::kShared ? 1 : kQuads];
+    if constexpr (Tile::kTotals == Home::kRegisters) {
+#pragma unroll
+      for (float4 &four : local) four = {};
+    }
     const auto kept = [&](int i) -> float4 & {
       // An index that the compiler does not know keeps the array out of the registers.
-      if (!Tile::kHasSharedTotals) return local[params_.zero + i];
+      if (Tile::kTotals != Home::kShared)
+        return local[(Tile::kTotals == Home::kLocal ? params_.zero : 0) + i];
       return shared<float4>(shared_memory() + params_.totals_at +
                             ((at_.warp * kQuads + i) * kWarp + lane_index()) * sizeof(float4));
     };
-    const auto keep = [&](const OnlineSoftmax(&softmax)[2]) NBK_INLINE_LAMBDA {
-      rows_.totals.fold(params_, softmax, rows_.value_scale, rows_.sums, kept);
+    const auto keep = [&]() NBK_INLINE_LAMBDA {
+      rows_.totals.fold(params_, rows_.softmax, rows_.value_scale, rows_.sums, kept);
       rows_.totals.keep(rows_.sums, kept);
     };
     rows_.totals.clear();
@@ -99,14 +97,15 @@ class Consumer {
       const WorkTile &work = at_.tile.work();
       const int first = at_.tile.first;
       const int last = work.folds ? at_.tile.end : min(at_.tile.end, segment_end(params_, first));
-      const int end = uniform(first >= work.plain_begin ? min(last, work.plain_end) : 0);
-      if (first + kTile > end) return false;
+      const int plain_end = uniform(first >= work.plain_begin ? min(last, work.plain_end) : 0);
+      if (first + kTile > plain_end) return false;
+      const int end = params_.plan.mask_words ? plain_end & -kTile : uniform(last);
       at_.ring.wait(params_);
-      if (!at_.ring.is_whole(params_)) return false;
+      if (!at_.ring.is_whole(at_.ring.missing(params_))) return false;
       if (params_.kv[0].is_bf16) {
-        PlainRun<Tile, NBK_BF16>(params_, at_, rows_).run(end, keep);
+        PlainRun<Tile, NBK_BF16>(params_, at_, rows_).run(plain_end, end, keep);
       } else {
-        PlainRun<Tile, NBK_F16>(params_, at_, rows_).run(end, keep);
+        PlainRun<Tile, NBK_F16>(params_, at_, rows_).run(plain_end, end, keep);
       }
     }
     return Tile::kOverlaps;
@@ -134,14 +133,46 @@ class Consumer {
     barrier.wait(parity);
   }
 
-  __device__ __forceinline__ void load_queries() {
-    constexpr int kStep = Tile::kParts * kRowsAtOnce;
-    constexpr int kTurns = kWarpRows / kStep;
+  __device__ __forceinline__ void start_rows() {
+    const int head = at_.tile.work().head;
+    const uint32_t scales[] = {head_scale_bits(params_.kv[0], head),
+                               head_scale_bits(params_.kv[1], head)};
+    float of_queries[] = {1, 1};
+    if constexpr (!Tile::kHasScorers) load_queries(of_queries);
+#pragma unroll
+    for (int half = 0; half < 2; ++half)
+      rows_.factors[half] =
+          row_factor(params_, of_queries[half], head_scale(params_.kv[0], scales[0]));
+    rows_.value_scale = head_scale(params_.kv[1], scales[1]);
+  }
+
+  __device__ __forceinline__ void fit_queries(int first, float (&factors)[kMostRows]) const {
+    const KvOperand &keys = params_.kv[0];
+    const bool leads = lane_index() % kLinePieces == 0;
+    if (Query::Layout::kPanels <= 2 && !keys.is_bf16 && bits_of(keys.codec) == 8 &&
+        params_.plan.q.part.format.dtype == NBK_BF16 && !params_.plan.k.hadamard) {
+      float own[kTurns];
+      Query(shared_memory(), first).fit_several(kStep, own);
+#pragma unroll
+      for (int turn = 0; turn < kTurns; ++turn) {
+        if (leads) factors[first + turn * kStep] = own[turn];
+      }
+      return;
+    }
+#pragma unroll 1
+    for (int turn = 0; turn < kTurns; ++turn) {
+      const Query query(shared_memory(), first + turn * kStep);
+      if (params_.query_terms > 1) query.split();
+      const float factor = query.fit(params_, keys.is_bf16 ? Codec::kBf16 : keys.codec);
+      if (leads) factors[first + turn * kStep] = factor;
+    }
+  }
+
+  // Sets the factors of the lane's rows, if it scales them.
+  __device__ __forceinline__ void load_queries(float (&of_queries)[2]) const {
     const WorkTile &work = at_.tile.work();
     float (&factors)[kMostRows] = shared<Control>(control_at(params_)).row_factors;
     const KvOperand &keys = params_.kv[0];
-    const uint32_t scales[] = {head_scale_bits(keys, work.head),
-                               head_scale_bits(params_.kv[1], work.head)};
     const int first = at_.first_row() + lane_index() / kLinePieces + at_.part() * kRowsAtOnce;
     const uint8_t *sources[kTurns];
 #pragma unroll
@@ -154,22 +185,12 @@ class Consumer {
     const bool is_as_given =
         keys.is_bf16 ? params_.query_terms == 1
                      : keys.codec == Codec::kF16 && params_.plan.q.part.format.dtype == NBK_F16;
-#pragma unroll 1
-    for (int index = first; index < first + kTurns * kStep && !is_as_given; index += kStep) {
-      const Query query(shared_memory(), index);
-      if (params_.query_terms > 1) query.split();
-      const float factor = query.fit(params_, keys.is_bf16 ? Codec::kBf16 : keys.codec);
-      if (lane_index() % kLinePieces == 0) factors[index] = factor;
-    }
+    if (!is_as_given) fit_queries(first, factors);
     Tile::fence();
     meet_team(1);
 #pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      const float of_query =
-          is_as_given ? 1 : factors[at_.first_row() + half * 8 + lane_index() / 4];
-      rows_.factors[half] = row_factor(params_, of_query, head_scale(keys, scales[0]));
-    }
-    rows_.value_scale = head_scale(params_.kv[1], scales[1]);
+    for (int half = 0; half < 2 && !is_as_given; ++half)
+      of_queries[half] = factors[at_.first_row() + half * 8 + lane_index() / 4];
   }
 
   const Params &params_;

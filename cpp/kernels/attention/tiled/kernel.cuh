@@ -4,23 +4,33 @@
 
 #include "cpp/kernels/attention/tiled/consumer.cuh"
 #include "cpp/kernels/attention/tiled/producer.cuh"
+#include "cpp/kernels/attention/tiled/scorer.cuh"
 
 namespace nbk::attention::tiled {
 
+// The warps that read the stages.
 template <class Tile>
-__global__ void __launch_bounds__((kProducerWarps + Tile::kWarps) * kWarp, 1)
+constexpr int kReaders = Tile::kWarps + (Tile::kHasScorers ? kRelayWarps : 0);
+
+template <class Tile>
+__global__ void __launch_bounds__((kProducerWarps + kReaders<Tile>)*kWarp, 1)
     attend_tiles(const __grid_constant__ Params params) {
   if (threadIdx.x <= params.stages) {
     const Stage first = {control_at(params, offsetof(Control, stage_barriers))};
     const Stage stage = threadIdx.x < params.stages ? first.after(static_cast<int>(threadIdx.x))
                                                     : list_barriers(params);
     stage.full().init(kProducerWarps);
-    stage.empty().init(Tile::kWarps);
+    stage.empty().init(kReaders<Tile>);
     if (threadIdx.x < params.stages)
       Mbarrier{control_at(params, offsetof(Control, landed_barriers)) + threadIdx.x * 8}.init(
           kProducerWarps);
-    if (threadIdx.x < 2)
+    if (threadIdx.x < 2) {
       Consumer<Tile>::team_barrier(params, threadIdx.x).init(Consumer<Tile>::kTeamWarps);
+      const Stage relay = Stage{control_at(params, offsetof(Control, relay_barriers))}.after(
+          static_cast<int>(threadIdx.x));
+      relay.full().init(kRelayWarps);
+      relay.empty().init(kRelayWarps);
+    }
   }
   __syncthreads();
   if (warp_index() < kProducerWarps) {
@@ -31,6 +41,9 @@ __global__ void __launch_bounds__((kProducerWarps + Tile::kWarps) * kWarp, 1)
     if (blockIdx.x == 0) wait_for_earlier_kernels();
   } else {
     Tile::become_consumer();
+    if constexpr (Tile::kHasScorers) {
+      if (warp_index() >= kProducerWarps + Tile::kWarps) return Scorer<Tile>::run(params);
+    }
     Consumer<Tile>::run(params);
   }
 }
@@ -39,13 +52,16 @@ template <class Tile>
 CompiledKernel compile() {
   using Shape = typename Tile::Shape;
   static_assert(sizeof(SchedulerStorage<kProducerWarps>) <= Ring<Shape>::kStageBytes);
+  constexpr int kRows = Tile::kWarps / Tile::kParts * kWarpRows;
   return {attend_tiles<Tile>,
-          (kProducerWarps + Tile::kWarps) * kWarp,
-          Tile::kWarps / Tile::kParts * kWarpRows,
+          (kProducerWarps + kReaders<Tile>)*kWarp,
+          kRows,
           Ring<Shape>::kStageBytes,
           sizeof(StageNotes<Shape::kTile>),
           Tile::kHasTma,
-          Tile::kHasSharedTotals ? Tile::kWarps * kWarpRows * Shape::kValue * 4 : 0};
+          Tile::kTotals == Home::kShared ? kRows * Shape::kValue * 4 : 0,
+          Tile::kHasScorers ? 0 : kRows * Shape::kKey * 2,
+          Tile::kHasScorers ? 2 * sizeof(RelayedWeights) : 0};
 }
 
 template <template <class> class Tile>

@@ -8,12 +8,12 @@ namespace {
 template <class HeadShape>
 struct MmaSyncTile {
   using Shape = HeadShape;
-  static constexpr int kWarps = 4;       // Of consumers.
-  static constexpr int kGroupWarps = 1;  // That one instruction takes.
-  // Of a row's columns. Each part's warps work out all of its scores.
-  static constexpr int kParts = Shape::kValue > 256 ? 4 : 1;
-  // Otherwise the sums of earlier segments are in local memory.
-  static constexpr bool kHasSharedTotals = false;
+  static constexpr int kWarps = 4;                            // Of consumers.
+  static constexpr int kGroupWarps = 1;                       // That one instruction takes.
+  static constexpr int kParts = Shape::kValue > 256 ? 4 : 1;  // Of a row's columns.
+  // Whether four more warps work out the weights. Otherwise each part's warps do so for themselves.
+  static constexpr bool kHasScorers = false;
+  static constexpr Home kTotals = Home::kLocal;
   static constexpr bool kHasTma = false;
   static constexpr bool kOverlaps = false;  // Whether it has the functions that PlainRun needs.
   static constexpr int kTile = Shape::kTile;
@@ -40,12 +40,7 @@ struct MmaSyncTile {
   __device__ __forceinline__ static void multiply_values(float (&sums)[kColumns / 2],
                                                          const uint32_t (&weights)[kTile / 16][4],
                                                          uint32_t values) {
-#pragma unroll
-    for (int step = 0; step < kTile / 16; ++step) {
-      ValueTile<kTile, kColumns, kHalf>::for_columns(
-          sums, values, 16 * step,
-          [&](float (&acc)[4], uint2 b) { mma_m16n8k16<kHalf>(acc, weights[step], b); });
-    }
+    ValueTile<kTile, kColumns, kHalf>::multiply(sums, weights, values);
   }
 
  private:

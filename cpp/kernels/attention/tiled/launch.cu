@@ -66,9 +66,9 @@ nbk_status run(Finder find, const attention::Params &given, const nbk_launch_con
   const nbk_attention_plan &plan = params.plan;
   const int64_t most_rows =
       int64_t{plan.tokens_each ? plan.tokens_each : plan.tokens} * plan.gqa_ratio;
-  params.totals_at = params.query_terms * compiled.rows * params.key_size * 2;
-  params.stages_at =
-      params.totals_at + compiled.totals_bytes / (2 * most_rows <= compiled.rows ? 2 : 1);
+  params.totals_at = params.query_terms * compiled.query_bytes;
+  params.stages_at = params.totals_at + compiled.relay_bytes +
+                     compiled.totals_bytes / (2 * most_rows <= compiled.rows ? 2 : 1);
   const bool has_factors =
       params.kv[0].scaling == Scaling::kToken || params.kv[1].scaling == Scaling::kToken;
   params.notes_bytes =
@@ -83,8 +83,6 @@ nbk_status run(Finder find, const attention::Params &given, const nbk_launch_con
                     static_cast<int>(params.plan.k.head_size),
                     params.query_terms > 1 ? " with an f16 q and a bf16 K; give q in bf16" : "");
   }
-  // The consumers hold two stages at a time.
-  params.lag = nbk_min(nbk_max(params.stages - 2, 1), kMostLag);
   params.notes_at = params.stages_at + params.stages * compiled.stage_bytes;
   params.control_at = params.notes_at + params.stages * params.notes_bytes;
   const int64_t blocks = size_grid(params, compiled.rows, card.multiprocessors);

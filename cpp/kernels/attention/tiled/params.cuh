@@ -16,7 +16,8 @@ constexpr int kMostStages = 6;
 
 constexpr int kBoxTokens = 16;
 
-constexpr int kMostLag = 3;
+// Of the sums of earlier segments.
+enum class Home { kRegisters, kShared, kLocal };
 
 // The producers have a loop of their own for the usual caches, whose every branch would be a stall.
 enum class Filling {
@@ -29,7 +30,7 @@ struct Params : attention::Params {
   nbk_tensor_map maps[2];  // Of K's and V's codes, by line, token, head and page.
   bool has_maps;
   // From the start of shared memory. A stage holds the K or the V of a KV tile.
-  int totals_at;
+  int totals_at;  // Or the relay's slots.
   int stages_at;
   int notes_at;
   int notes_bytes;  // They lack the factors unless there are any.
@@ -38,7 +39,6 @@ struct Params : attention::Params {
   int stages;
   int pieces[2];  // That a row of K's and of V's codes is filled to.
   Filling filling;
-  int lag;         // From starting a stage to finishing it, in stages.
   bool is_simple;  // No score needs more than its row's factor, and K and V have one format.
 };
 
@@ -56,7 +56,8 @@ struct Control {
   uint64_t stage_barriers[kMostStages][2];
   uint64_t landed_barriers[kMostStages];  // For TMA, of codes that are still to be widened.
   uint64_t list_barriers[2];
-  uint64_t query_barriers[2];
+  uint64_t team_barriers[2];
+  uint64_t relay_barriers[2][2];
   int listed;
 };
 
@@ -76,6 +77,8 @@ struct CompiledKernel {
   int notes_bytes;
   bool has_tma;
   int totals_bytes;  // Of all rows, or 0 if they are not in shared memory.
+  int query_bytes;
+  int relay_bytes;
 };
 
 // For the Shape with keys of this size.
@@ -85,8 +88,10 @@ nbk_status run(Finder find, const attention::Params &given, const nbk_launch_con
 nbk_status load(Finder find, nbk_queue queue);
 
 template <Finder kFind>
-constexpr Variant<attention::Params> variant_of(int architecture = kPortable) {
-  return {supports_all,
+constexpr Variant<attention::Params> variant_of(int architecture = kPortable,
+                                                bool (*supports)(const attention::Params &,
+                                                                 const nbk_gpu &) = supports_all) {
+  return {supports,
           [](const attention::Params &params, const nbk_launch_context &context) {
             return run(kFind, params, context);
           },

@@ -36,6 +36,7 @@ class Producer {
   using Shape = typename Tile::Shape;
   static constexpr int kTile = Shape::kTile;
   static constexpr int kWarpTokens = kTile / kProducerWarps;
+  static constexpr int kMostCopyGroups = 3;  // Of cp.async, in flight.
   using Layout = Swizzled<kTile, 2 * Shape::kKey>;
 
   // Where a warp's part of a KV tile is.
@@ -66,27 +67,29 @@ class Producer {
     stream<Filling::kAny>(params, tile, lookup, list_end);
   }
 
-  // Each step finishes the stage that was started `lag` steps ago, and then starts one.
+  // Each step starts a stage if one is empty, or else finishes the oldest in flight. So neither
+  // kind of step waits for the consumers while the other could go on.
   template <Filling kFilling>
   __device__ __forceinline__ void stream(const Params &params, TileWalk<kTile> tile,
                                          PageLookup lookup, uint32_t list_end) {
     const bool has_values = kFilling == Filling::kMappedE4m3 || !params.shares_stage;
-    int early = params.lag;  // Steps that have nothing to finish yet.
+    const int most_in_flight = is_mapped<kFilling>(params) ? kMostStages : kMostCopyGroups;
     int in_flight = 0;
-    const auto finish_one = [&](bool starts_values) NBK_INLINE_LAMBDA {
-      if (kFilling == Filling::kMappedHalves || --early >= 0 || in_flight == 0) return;
-      if (has_values && starts_values != (params.lag % 2 == 1)) {
+    bool finishes_values = false;
+    const auto finish_one = [&]() NBK_INLINE_LAMBDA {
+      if (finishes_values) {
         finish<kFilling, 1>(params, in_flight - 1);
       } else {
         finish<kFilling, 0>(params, in_flight - 1);
       }
+      finishes_values = has_values && !finishes_values;
       --in_flight;
     };
-    bool has_tile = true;
 #pragma unroll 1
-    while (has_tile || (kFilling != Filling::kMappedHalves && in_flight > 0)) {
-      const bool starts = has_tile;
-      Source source;
+    for (bool has_tile = true, starts = true; starts;) {
+      starts = has_tile;
+      // ptxas keeps what may be unset alive through the whole kernel, and spills for it.
+      Source source = {};
       if (starts) {
         source.token = lookup.template token<kWarpTokens>(params, tile.work());
         if (is_mapped<kFilling>(params)) source.boxes.find(tile.work(), source.token);
@@ -95,18 +98,23 @@ class Producer {
         if (has_tile) lookup = {params, tile.work(), tile.first + own_token<kWarpTokens>()};
         if (has_tile && ends_work) prefetch_queries(params, tile.work());
       }
-      constexpr int kUnrolled = kFilling == Filling::kAny ? 1 : 2;
+      constexpr int kUnrolled = kFilling == Filling::kMappedHalves ? 2 : 1;
 #pragma unroll kUnrolled
       for (int operand = 0; operand < 2; ++operand) {
         if (operand == 1 && !has_values) break;
-        finish_one(operand == 1);
-        if (!starts) continue;
+#pragma unroll 1
+        while (in_flight > 0 &&
+               (!starts || in_flight == most_in_flight || !started_.is_empty(params))) {
+          if (!is_mapped<kFilling>(params) || finished_.has_landed(params)) finish_one();
+        }
+        if (!starts) break;
+        if (in_flight == 0) started_.barriers(params).empty().wait(started_.parity());
         if (operand == 0) {
           start<kFilling, 0>(params, source);
         } else {
           start<kFilling, 1>(params, source);
         }
-        ++in_flight;
+        if (kFilling != Filling::kMappedHalves) ++in_flight;
       }
     }
   }
@@ -142,7 +150,6 @@ class Producer {
     const Token &token = source.token;
     const Stage barriers = started_.barriers(params);
     const uint32_t to = started_.data(params);
-    barriers.empty().wait(started_.parity());
     if (kOperand == 0 && lane_index() == 0)
       started_.notes(params).missing[threadIdx.x / kWarp] = token.missing;
     if constexpr (kFilling == Filling::kMappedHalves) {
@@ -166,19 +173,16 @@ class Producer {
     started_.advance(params);
   }
 
-  // The oldest stage in flight, which has `later` behind it.
+  // The oldest stage in flight, which has `later` behind it. TMA's copies to it have landed.
   template <Filling kFilling, int kOperand>
   __device__ __forceinline__ void finish(const Params &params, int later) {
     const uint32_t stage = finished_.data(params);
     if constexpr (kFilling == Filling::kMappedE4m3) {
-      finished_.landed(params).wait(finished_.parity());
       Widener<Shape, kOperand>::template run_unscaled<Codec::kE4m3>(params, stage);
     } else {
       Widener<Shape, kOperand> widener(params, stage, finished_.notes(params));
-      static_assert(kMostLag == 3);
-      if (is_mapped<kFilling>(params)) {
-        finished_.landed(params).wait(finished_.parity());
-      } else if (later == 2) {
+      static_assert(kMostCopyGroups == 3);
+      if (later == 2) {
         cp_async_wait<2>();
       } else if (later == 1) {
         cp_async_wait<1>();

@@ -40,6 +40,15 @@ class Ring {
     index_ = index_ == params.stages - 1 ? 0 : index_ + 1;
   }
 
+  // For a whole warp of producers. Neither waits.
+  __device__ __forceinline__ bool is_empty(const Params &params) const {
+    return has_ended(barriers(params).empty());
+  }
+
+  __device__ __forceinline__ bool has_landed(const Params &params) const {
+    return has_ended(landed(params));
+  }
+
   // The rest is for consumers.
   __device__ __forceinline__ void wait(const Params &params) const {
     barriers(params).full().wait(parity_);
@@ -49,9 +58,8 @@ class Ring {
     return shared<uint4>(notes_at(params));
   }
 
-  // For a whole warp, and a stage of K that has arrived: whether the cache had all its pages.
-  __device__ __forceinline__ bool is_whole(const Params &params) const {
-    const uint4 words = missing(params);
+  // For a whole warp: whether the cache had all the pages of a stage of K, from its `missing`.
+  __device__ __forceinline__ static bool is_whole(uint4 words) {
     return __all_sync(~0U, !(words.x | words.y | words.z | words.w));
   }
 
@@ -61,6 +69,17 @@ class Ring {
   }
 
  private:
+  __device__ __forceinline__ bool has_ended(Mbarrier barrier) const {
+    uint32_t ended;
+    asm volatile(
+        "{.reg .pred done; mbarrier.test_wait.parity.shared.b64 done, [%1], %2; selp.b32 %0, 1, 0, "
+        "done;}"
+        : "=r"(ended)
+        : "r"(barrier.address), "r"(parity_)
+        : "memory");
+    return __all_sync(~0U, ended != 0);
+  }
+
   int index_ = 0;
   uint32_t parity_;
 };

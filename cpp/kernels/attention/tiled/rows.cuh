@@ -3,11 +3,12 @@
 #define CPP_KERNELS_ATTENTION_TILED_ROWS_CUH
 
 #include "cpp/kernels/attention/epilogue.cuh"
+#include "cpp/kernels/attention/tiled/relay.cuh"
 #include "cpp/kernels/attention/tiled/ring.cuh"
 
 namespace nbk::attention::tiled {
 
-// Where the warp is. `Tile` is MmaSyncTile or sm90a's WgmmaTile.
+// Where the warp is. `Tile` is MmaSyncTile, or one of sm90a's.
 template <class Tile>
 struct Cursor {
   static constexpr int kTile = Tile::kTile;
@@ -16,6 +17,27 @@ struct Cursor {
   int warp;  // Among the consumers.
   Ring<typename Tile::Shape> ring;
   TileWalk<kTile> tile;
+  Relay<Tile::kHasScorers ? 2 : 1> relay;
+
+  // Calls attend() with `tile` at the start of each work tile that the producers list.
+  template <class Attend>
+  __device__ __forceinline__ void for_work_tiles(const Params &params, Attend attend) {
+#pragma unroll 1
+    for (uint32_t parity = 0;; parity ^= 1) {
+      list_barriers(params).full().wait(parity);
+      const int listed = uniform(shared<Control>(control_at(params)).listed);
+      if (listed != 0 && listed != ~0) wait_for_earlier_kernels();
+      const uint32_t list_at = control_at(params, offsetof(Control, list));
+#pragma unroll 1
+      for (int i = 0; i < (listed < 0 ? ~listed : listed); ++i) {
+        const auto next = TileWalk<kTile>::of(list_at + i * sizeof(WorkTile));
+        tile = {next.work_at, uniform(next.first), uniform(next.end)};
+        attend();
+      }
+      if (listed < 0) break;
+      list_barriers(params).empty().arrive();
+    }
+  }
 
   __device__ __forceinline__ int part() const { return Tile::kParts > 1 ? warp / kRowWarps : 0; }
   __device__ __forceinline__ int first_row() const { return warp % kRowWarps * kWarpRows; }
@@ -49,9 +71,8 @@ struct Rows {
   }
 
   // Turns scores into probabilities, and gives the factors for the sums so far.
-  __device__ __forceinline__ void exponentiate(Scores<kTile> &scores, const int (&tops)[2],
-                                               float (&shrinks)[2]) {
-    const float largest[] = {scores.row_max(0), scores.row_max(1)};
+  __device__ __forceinline__ void exponentiate(Scores<kTile> &scores, const float (&largest)[2],
+                                               const int (&tops)[2], float (&shrinks)[2]) {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       shrinks[half] = softmax[half].advance(largest[half], tops[half]);

@@ -34,6 +34,15 @@ struct ValueTile {
     }
   }
 
+  __device__ __forceinline__ static void multiply(Sums &sums, const Weights &weights,
+                                                  uint32_t values) {
+#pragma unroll
+    for (int step = 0; step < kTile / 16; ++step) {
+      for_columns(sums, values, 16 * step,
+                  [&](float (&acc)[4], uint2 b) { mma_m16n8k16<kHalf>(acc, weights[step], b); });
+    }
+  }
+
   // For a whole warp: whether all tokens are finite that the stage holds and not every row sees.
   __device__ __forceinline__ static bool is_safe(const TileWalk<kTile> &tile, uint32_t values) {
     const WorkTile &work = tile.work();

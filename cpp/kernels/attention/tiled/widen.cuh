@@ -29,21 +29,20 @@ class Widener {
     const int token = own_token<kWarpTokens>();
     __syncwarp();
     scales_ = noted(params, stage);
+    if (operand.scaling == Scaling::kValues) return;
     const StoredGroup first = scales_.load(operand, 0);
     factor_ = value_of(operand.scales, first.scale);
-    if (operand.scaling == Scaling::kToken) {
-      int largest = exponent_of(factor_);
+    int largest = exponent_of(factor_);
 #pragma unroll 1
-      for (int group = 1; group < operand.groups; ++group) {
-        const uint32_t scale = scales_.load(operand, group).scale;
-        largest = max(largest, exponent_of(value_of(operand.scales, scale)));
-      }
-      if (operand.groups > 1) factor_ = grouped_factor(operand, largest);
-      if (lane_index() < kWarpTokens) notes.factors[token] = factor_;
-      const int top = kOperand ? __reduce_max_sync(~0U, exponent_of(factor_)) : 0;
-      if (kOperand && lane_index() == 0) (&notes.tops.x)[threadIdx.x / kWarp] = top;
+    for (int group = 1; group < operand.groups; ++group) {
+      const uint32_t scale = scales_.load(operand, group).scale;
+      largest = max(largest, exponent_of(value_of(operand.scales, scale)));
     }
-    use(operand, first);
+    if (operand.groups > 1) factor_ = grouped_factor(operand, largest);
+    if (lane_index() < kWarpTokens) notes.factors[token] = factor_;
+    const int top = kOperand ? __reduce_max_sync(~0U, exponent_of(factor_)) : 0;
+    if (kOperand && lane_index() == 0) (&notes.tops.x)[threadIdx.x / kWarp] = top;
+    current_ = quant_params_of(operand, first, factor_);
   }
 
   // For a cache with no scales for tokens.
@@ -56,9 +55,7 @@ class Widener {
   __device__ __forceinline__ void run(const Params &params, uint32_t stage) {
     const KvOperand &operand = params.kv[kOperand];
     if (operand.scaling == Scaling::kValues) {
-      for_pieces<2, 2>(stage, params.pieces[kOperand],
-                       [&](int piece, const uint32_t (&words)[4], uint32_t (&pairs)[8])
-                           NBK_INLINE_LAMBDA { scale_to_bf16(operand, piece, words, pairs); });
+      scale_to_bf16(operand, stage, params.pieces[kOperand]);
     } else if (operand.codec == Codec::kE4m3) {
       run_as<Codec::kE4m3>(operand, stage);
     } else if (operand.codec == Codec::kInt4) {
@@ -83,15 +80,9 @@ class Widener {
                                Layout::at(own_token<kWarpTokens>(), params.pieces[kOperand]));
   }
 
-  __device__ __forceinline__ void use(const KvOperand &operand, StoredGroup group) {
-    current_ = operand.scaling == Scaling::kValues
-                   ? nbk_f32_bits(value_of(operand.scales, group.scale))
-                   : quant_params_of(operand, group, factor_);
-  }
-
   __device__ __forceinline__ void go_to(const KvOperand &operand, int octet) {
     const int group = group_of(operand, octet);
-    if (group != group_) use(operand, scales_.load(operand, group));
+    if (group != group_) current_ = quant_params_of(operand, scales_.load(operand, group), factor_);
     group_ = group;
   }
 
@@ -121,17 +112,36 @@ class Widener {
     }
   }
 
-  __device__ __forceinline__ void scale_to_bf16(const KvOperand &operand, int piece,
-                                                const uint32_t (&words)[4], uint32_t (&pairs)[8]) {
+  // Up to four scales are loaded together. One after another, they would take most of the time.
+  __device__ __forceinline__ void scale_to_bf16(const KvOperand &operand, uint32_t stage,
+                                                int pieces) const {
+    const auto load = [&](int group) NBK_INLINE_LAMBDA {
+      return scales_.load(operand, min(group, operand.groups - 1)).scale;
+    };
+    if (operand.groups > 4) return scale_to_bf16(operand, stage, pieces, load);
+    const uint4 four = {load(0), load(1), load(2), load(3)};
+    scale_to_bf16(operand, stage, pieces, [&](int group) NBK_INLINE_LAMBDA {
+      return group < 2 ? (group == 0 ? four.x : four.y) : (group == 2 ? four.z : four.w);
+    });
+  }
+
+  template <class ScaleOf>
+  __device__ __forceinline__ static void scale_to_bf16(const KvOperand &operand, uint32_t stage,
+                                                       int pieces, ScaleOf scale_of) {
+    for_pieces<2, 2>(
+        stage, pieces,
+        [&](int piece, const uint32_t (&words)[4], uint32_t (&pairs)[8]) NBK_INLINE_LAMBDA {
 #pragma unroll
-    for (int octet = 0; octet < 2; ++octet) {
-      go_to(operand, 2 * piece + octet);
-      float values[kOctet];
-      nbk_unpack(NBK_F8_E4M3, values, &words[size_t{2} * octet], kOctet);
+          for (int octet = 0; octet < 2; ++octet) {
+            const float scale =
+                value_of(operand.scales, scale_of(group_of(operand, 2 * piece + octet)));
+            float values[kOctet];
+            nbk_unpack(NBK_F8_E4M3, values, &words[size_t{2} * octet], kOctet);
 #pragma unroll
-      for (float &value : values) value = __fmul_rn(value, nbk_f32_from_bits(current_));
-      nbk_pack(NBK_BF16, &pairs[size_t{4} * octet], values, kOctet, NBK_OVERFLOW_NONFINITE);
-    }
+            for (float &value : values) value = __fmul_rn(value, scale);
+            nbk_pack(NBK_BF16, &pairs[size_t{4} * octet], values, kOctet, NBK_OVERFLOW_NONFINITE);
+          }
+        });
   }
 
   // K takes the order that the decode kernel's registers have, and V that of its columns.
@@ -181,10 +191,10 @@ class Widener {
     }
   }
 
-  TokenScales scales_;
-  float factor_;
+  TokenScales scales_ = {};
+  float factor_ = 0;
   int group_ = 0;
-  uint32_t current_;  // That group's quant params, or with Scaling::kValues its scale.
+  uint32_t current_;  // That group's quant params.
 };
 
 }  // namespace nbk::attention::tiled
