@@ -6,7 +6,7 @@ load("//bazel:defs.bzl", "c_library", "cu_library", "if_cuda", "public_c_library
 CPU_COPTS = ["-O3", "-fno-trapping-math"]
 
 # The folders of main kernels, each with its own architectures, if any.
-_VARIANTS = {"decode": [], "tiled": [], "sm90a": ["90a"]}
+_VARIANTS = {"decode": [], "direct": [], "tiled": [], "sm90a": ["90a"]}
 
 def _is_public(family, path):
     parts = [family] + path.split("/")
@@ -16,8 +16,8 @@ def kernel_family(name, plan_srcs = [], base = None, dependents = []):
     """Makes the public target <name>, which links this family's ops and no others.
 
     A header named after its folder, such as cast/cast.h, is an op's public contract. All others
-    are private to the family and its tests. The .cu files in a folder named decode, tiled or sm90a are main
-    kernels, which must not spill, and those in sm90a are compiled for that architecture alone.
+    are private to the family and its tests. The .cu files in a folder named decode, direct, tiled or
+    sm90a are main kernels, which must not spill, and those in sm90a are compiled for that architecture alone.
 
     Args:
       name: the family, and its folder.

@@ -29,11 +29,12 @@ __global__ void __launch_bounds__(kThreads) combine(const __grid_constant__ Comb
   const int pairs = token < params.tokens ? params.per_token : 0;
   const auto *own = reinterpret_cast<const int4 *>(params.terms + token * pairs);
   int2 terms[kTogether];  // The row, and the weight's bits.
+  // Past the last the weight is -0, which leaves any sum as it is.
   const auto fetch = [&](int first) {
 #pragma unroll
     for (int i = 0; i < kTogether; ++i) {
       terms[i] = first + i < pairs ? __ldcg(reinterpret_cast<const int2 *>(own + first + i))
-                                   : int2{NBK_SKIPPED, 0};
+                                   : int2{NBK_SKIPPED, INT32_MIN};
     }
   };
   fetch(0);

@@ -1,22 +1,11 @@
 #include "cpp/kernels/moe/config.h"
 
-#include <stdio.h>
-#include <stdlib.h>
-
 enum {
   ALIGNMENT = 256,
   BOX_COLUMNS = 64,  // Of a panel for wgmma, which is as wide as its swizzle.
   OCTET = 8,
   MANY_TOKENS = 20,  // For each expert, on average. Past it, too many need a second decode tile.
 };
-
-static int32_t tune(int which) {
-  int32_t v[8] = {0};
-  const char *text = getenv("NBK_SWEEP");
-  if (text)
-    sscanf(text, "%d,%d,%d,%d,%d,%d,%d,%d", v, v + 1, v + 2, v + 3, v + 4, v + 5, v + 6, v + 7);
-  return v[which];
-}
 
 static int32_t experts_of(const nbk_moe_plan *plan) { return plan->routed + plan->shared; }
 
@@ -90,26 +79,31 @@ bool nbk_has_many_tokens(const nbk_moe_plan *plan) {
   const double routed =
       plan->routed > 0 ? (double)plan->choices * plan->routed / plan->all_experts : 0;
   return (double)plan->tokens * (routed + plan->shared) >
-         (tune(0) ? tune(0) : MANY_TOKENS) * experts_of(plan);
+         (double)MANY_TOKENS * experts_of(plan);
 }
 
-// Returns the stages that fit.
-static int32_t fit_ring(const nbk_weight_layout *layout, const nbk_resources *resources,
-                        int32_t tile_tokens, int32_t room, nbk_grouped_config *self) {
-  nbk_tiled_config *ring = &self->ring;
-  const int32_t alignment = self->in.swizzle ? 1024 : 128;
-  const bool has_table = nbk_uses_table(nbk_codec_on(layout, resources->architecture));
+int32_t nbk_fit_ring(const nbk_weight_layout *layout, nbk_ring_request request, nbk_tiled_config *ring) {
   nbk_stage_layout *stage = &ring->stage;
-  stage->codes = nbk_round_up(
-      (layout->tile_k >> self->in.column_shift) * tile_tokens * self->in.pitch, alignment);
+  stage->codes = nbk_round_up(request.x_bytes, request.alignment);
   stage->code_pitch = stage->quant_pitch = layout->packed_tile_bytes;
   stage->quant_params = stage->codes + layout->code_bytes;
-  stage->bytes = nbk_round_up(stage->codes + self->most_tiles * stage->code_pitch, alignment);
+  stage->bytes = nbk_round_up(stage->codes + request.tiles * stage->code_pitch, request.alignment);
   ring->splits = 1;
-  ring->stages_at = nbk_round_up(nbk_matmul_shared_bytes(has_table), alignment);
-  ring->stages = nbk_min((room - ring->stages_at) / stage->bytes, (int32_t)NBK_MOST_STAGES);
+  ring->stages_at = nbk_round_up(request.start, request.alignment);
+  ring->stages = nbk_min((request.end - ring->stages_at) / stage->bytes, (int32_t)NBK_MOST_STAGES);
   ring->shared_bytes = ring->stages_at + ring->stages * stage->bytes;
   return ring->stages;
+}
+
+static int32_t fit_ring(const nbk_weight_layout *layout, const nbk_resources *resources,
+                        int32_t tile_tokens, int32_t room, nbk_grouped_config *self) {
+  const nbk_ring_request request = {
+      .start = nbk_matmul_shared_bytes(nbk_uses_table(nbk_codec_on(layout, resources->architecture))),
+      .end = room,
+      .x_bytes = (layout->tile_k >> self->in.column_shift) * tile_tokens * self->in.pitch,
+      .tiles = self->most_tiles,
+      .alignment = self->in.swizzle ? 1024 : 128};
+  return nbk_fit_ring(layout, request, &self->ring);
 }
 
 // Two blocks on a multiprocessor fill each other's waits, so that comes first. With few pairs a
@@ -120,15 +114,14 @@ static bool fit_decode(const nbk_moe_plan *plan, const nbk_weight_layout *layout
   const int32_t half = (resources->shared_bytes - NBK_RESERVED_SHARED_BYTES) / 2;
   const int32_t token_blocks = nbk_max(most_token_blocks(plan, tile_tokens), 1);
   for (int32_t sharing = 2; sharing > 0; --sharing) {
-    self->blocks = nbk_min(resources->multiprocessors * (tune(1) ? tune(1) : sharing),
+    self->blocks = nbk_min(resources->multiprocessors * sharing,
                            (int32_t)NBK_MOST_BLOCKS);
     const int32_t needed = nbk_div_ceil(layout->tiles, nbk_max(self->blocks / token_blocks, 1));
     const int32_t fewest = sharing == 2 ? NBK_CONSUMER_WARPS : 2;
-    for (int32_t most = tune(2) ? tune(2) : NBK_MOST_TILES; most >= fewest; most /= 2) {
+    for (int32_t most = NBK_MOST_TILES; most >= fewest; most /= 2) {
       self->most_tiles = nbk_min(nbk_round_up(needed, 2), most);
       if (fit_ring(layout, resources, tile_tokens, sharing == 2 ? half : resources->shared_bytes,
                    self) >= 3) {
-        if (tune(4)) self->ring.stages = nbk_min(self->ring.stages, tune(4));
         // With room for three, blocks would bunch up on the multiprocessors that are free first.
         self->ring.shared_bytes = nbk_max(self->ring.shared_bytes,
                                           resources->shared_bytes / 3 + NBK_RESERVED_SHARED_BYTES);
@@ -144,12 +137,11 @@ bool nbk_choose_moe_config(const nbk_moe_plan *plan, const nbk_resources *resour
   uint8_t *base = (uint8_t *)workspace + -(uintptr_t)workspace % ALIGNMENT;
   const regions at = find_regions(plan);
   const int32_t decode_tokens =
-      (int32_t)nbk_min(nbk_round_up(plan->tokens, OCTET), tune(5) ? tune(5) : NBK_DECODE_TOKENS);
+      (int32_t)nbk_min(nbk_round_up(plan->tokens, OCTET), NBK_DECODE_TOKENS);
   *config = (nbk_moe_config){.has_wgmma = has_wgmma,
                              .tile_tokens = has_wgmma ? NBK_MOST_TILE_TOKENS : decode_tokens,
                              .y = {base + at.in[NBK_UP], y_pitch(plan), 4, NBK_F32, true},
                              .terms = (void *)(base + at.terms)};
-  for (int i = 0; i < 8; ++i) config->tune[i] = tune(i);
   for (int i = NBK_UP; i <= NBK_DOWN; ++i) {
     const nbk_weight_layout *layout = i == NBK_UP ? &plan->up.layout : &plan->down.layout;
     nbk_grouped_config *self = &config->of[i];

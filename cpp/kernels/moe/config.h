@@ -71,7 +71,6 @@ typedef struct nbk_moe_config {
   nbk_panels h;
   nbk_rows y;  // f32
   nbk_term *terms;
-  int32_t tune[8];
 } nbk_moe_config;
 
 NBK_INLINE int32_t nbk_pairs_per_token(const nbk_moe_plan *plan) {
@@ -82,6 +81,18 @@ NBK_INLINE int32_t nbk_pairs_per_token(const nbk_moe_plan *plan) {
 static inline int64_t nbk_chunk_tokens(const nbk_moe_plan *plan) {
   return NBK_MOST_PAIRS / nbk_max(nbk_pairs_per_token(plan), 1);
 }
+
+// A ring in that part of shared memory, whose stages each hold some x and then some packed tiles.
+typedef struct nbk_ring_request {
+  int32_t start;
+  int32_t end;
+  int32_t x_bytes;
+  int32_t tiles;
+  int32_t alignment;
+} nbk_ring_request;
+
+// Returns the stages that fit.
+int32_t nbk_fit_ring(const nbk_weight_layout *layout, nbk_ring_request request, nbk_tiled_config *ring);
 
 // Whether an expert is likely to have more tokens than the decode kernel is quick for.
 bool nbk_has_many_tokens(const nbk_moe_plan *plan);

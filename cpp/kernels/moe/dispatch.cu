@@ -1,4 +1,4 @@
-// Chooses the experts' kernel. Both give a token the same bits.
+// Chooses the experts' kernel. All give a token the same bits.
 #include "cpp/kernels/moe/params.cuh"
 
 namespace nbk::moe {
@@ -6,6 +6,7 @@ namespace {
 
 // clang-format off
 const Variant<nbk_moe_plan> *const kVariants[] = {
+    &direct::kVariant,                // A few tokens.
     NBK_IF_SM90A(&sm90a::kVariant, )  // Many tokens for each expert, on Hopper.
     &decode::kVariant,
 };

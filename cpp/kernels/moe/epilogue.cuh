@@ -1,5 +1,5 @@
 // The grouped matmuls' epilogue, straight from a warp's accumulators: a lane has a gate and its up,
-// or two neighbouring outputs. Both kernels end in this code, so they round alike.
+// or two neighbouring outputs. All kernels use this code, so they round alike.
 #ifndef CPP_KERNELS_MOE_EPILOGUE_CUH
 #define CPP_KERNELS_MOE_EPILOGUE_CUH
 
@@ -7,6 +7,48 @@
 #include "cpp/kernels/moe/params.cuh"
 
 namespace nbk::moe {
+
+// The row of a matrix that is at `index` in a half.
+__device__ __forceinline__ int row_of(const nbk_gpu_stack &stack, int index, int half) {
+  return stack.is_gated ? index : 2 * index + half;
+}
+
+// The tensor scales and biases of a lane's two rows.
+class Affine {
+ public:
+  Affine() = default;
+  __device__ __forceinline__ Affine(const Params &params, int expert, int index) {
+    const nbk_gpu_stack &stack = params.stack;
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const nbk_rows &bias = params.bias[half];
+      if (bias.data && row_of(stack, index, half) < stack.rows)
+        biases_[half] = read_bias(nbk_address_in(&bias, expert, index), bias.dtype);
+      if (stack.has_tensor_scale)
+        scales_[half] = read_scale(nbk_expert_header(&stack, expert, half) + stack.header.tensor_scale, stack.divides);
+    }
+  }
+
+  template <nbk_dtype kX, int kCount>
+  __device__ __forceinline__ void apply(const Params &params, float (&sums)[kCount]) const {
+    const float per_unit = nbk_is_integer(params.layout.codec) ? 1 / SmallIntegers<kX>::kUnit : 1;
+#pragma unroll
+    for (int i = 0; i < kCount; ++i)
+      sums[i] = fmaf(sums[i] * per_unit, scales_[i / 2 % 2], biases_[i / 2 % 2]);
+  }
+
+ private:
+  // These two are out of line, to keep the usual path short.
+  __device__ __noinline__ static float read_bias(const uint8_t *address, nbk_dtype dtype) {
+    return read_float(address, dtype);
+  }
+  __device__ __noinline__ static float read_scale(const uint8_t *address, bool divides) {
+    return nbk_combine_scales(1, *reinterpret_cast<const float *>(address), divides);
+  }
+
+  float scales_[2] = {1, 1};
+  float biases_[2] = {};
+};
 
 // One of a work tile's row tiles.
 template <nbk_dtype kX>
@@ -21,7 +63,7 @@ class Epilogue {
   // `sums` has four for each eight tokens, as the tensor cores leave them.
   template <int kCount>
   __device__ __forceinline__ void run(float (&sums)[kCount]) const {
-    apply_affine(sums);
+    Affine(params_, work_.expert, index_).apply<kX>(params_, sums);
     if (params_.is_up) return store_h(sums);
     uint8_t *to = nbk_address_in(&params_.y, first_row(), 0) + int64_t{index_} * 8;
 #pragma unroll
@@ -40,45 +82,6 @@ class Epilogue {
     return work_.first_row + lane_index() % 4 * 2;
   }
 
-  // In the matrix.
-  __device__ __forceinline__ int row_of(int half) const {
-    return params_.stack.is_gated ? index_ : 2 * index_ + half;
-  }
-  __device__ __forceinline__ bool has_bias(int half) const {
-    return params_.bias[half].data && row_of(half) < params_.stack.rows;
-  }
-  __device__ __forceinline__ const uint8_t *bias_address(int half) const {
-    return nbk_address_in(&params_.bias[half], work_.expert, index_);
-  }
-
-  template <int kCount>
-  __device__ __forceinline__ void apply_affine(float (&sums)[kCount]) const {
-    const nbk_gpu_stack &stack = params_.stack;
-    float scales[2] = {1, 1};
-    float biases[2] = {};
-#pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      if (has_bias(half)) biases[half] = read_bias(bias_address(half), params_.bias[half].dtype);
-      if (stack.has_tensor_scale) {
-        scales[half] =
-            read_scale(nbk_expert_header(&stack, work_.expert, half) + stack.header.tensor_scale,
-                       stack.divides);
-      }
-    }
-    const float per_unit = nbk_is_integer(params_.layout.codec) ? 1 / SmallIntegers<kX>::kUnit : 1;
-#pragma unroll
-    for (int i = 0; i < kCount; ++i)
-      sums[i] = fmaf(sums[i] * per_unit, scales[i / 2 % 2], biases[i / 2 % 2]);
-  }
-
-  // These two are out of line, to keep the usual path short.
-  __device__ __noinline__ static float read_bias(const uint8_t *address, nbk_dtype dtype) {
-    return read_float(address, dtype);
-  }
-  __device__ __noinline__ static float read_scale(const uint8_t *address, bool divides) {
-    return nbk_combine_scales(1, *reinterpret_cast<const float *>(address), divides);
-  }
-
   // Without a gate each half is a column of h, and takes a pass of its own.
   template <int kCount>
   __device__ __forceinline__ void store_h(float (&sums)[kCount]) const {
@@ -86,9 +89,9 @@ class Epilogue {
     const int pitch = params_.h.pitch;
 #pragma unroll 1
     for (int half = 0; half < (is_gated ? 1 : 2); ++half) {
-      const int tokens = row_of(half) < params_.stack.rows ? tokens_ : 0;
-      uint8_t *const to[] = {nbk_address_in_panels(&params_.h, first_row(), row_of(half)),
-                             nbk_address_in_panels(&params_.h, first_row() + 1, row_of(half))};
+      const int tokens = row_of(params_.stack, index_, half) < params_.stack.rows ? tokens_ : 0;
+      uint8_t *const to[] = {nbk_address_in_panels(&params_.h, first_row(), row_of(params_.stack, index_, half)),
+                             nbk_address_in_panels(&params_.h, first_row() + 1, row_of(params_.stack, index_, half))};
 #pragma unroll
       for (int first = 0; first < kCount / 2; first += 4) {
         if (token_of(first) >= work_.tokens) break;

@@ -13,7 +13,7 @@ struct GroupedParams {
   const nbk_expert_tile *work;
   nbk_panels in;
   nbk_gpu_stack stack;
-  bool is_up;     // It follows the sort at once, and writes h. The other writes y.
+  bool is_up;     // It comes first, and writes h.
   bool is_mxfp4;  // With bf16 x. See mxfp4.cuh.
   nbk_panels h;
   nbk_rows y;
@@ -23,7 +23,12 @@ struct GroupedParams {
 // Of the matmul's own, its mainloops read the layout, the codes' format and the ring.
 struct Params : GroupedParams, matmul::tiled::Params {};
 
-// What one of the two variants has compiled.
+Kind kind_of(const nbk_gpu_stack &stack);
+
+// For NBK_UP or NBK_DOWN, without what a config gives.
+Params params_of(const nbk_moe_plan &plan, int which, int32_t architecture);
+
+// What a variant that sorts has compiled.
 struct Kernels {
   bool has_wgmma;
   int threads;
@@ -51,6 +56,9 @@ __device__ __forceinline__ const int32_t *column_map(const nbk_gpu_stack &stack,
                                            stack.header.column_of_slot);
 }
 
+namespace direct {
+extern const Variant<nbk_moe_plan> kVariant;
+}
 namespace decode {
 extern const Variant<nbk_moe_plan> kVariant;
 }

@@ -5,8 +5,8 @@
 
 #include "cpp/kernels/matmul/decode/multiply.cuh"
 #include "cpp/kernels/matmul/tiled/mainloop.cuh"
+#include "cpp/kernels/moe/codecs.cuh"
 #include "cpp/kernels/moe/epilogue.cuh"
-#include "cpp/kernels/moe/mxfp4.cuh"
 #include "cpp/kernels/moe/pipeline.cuh"
 
 namespace nbk::moe::decode {
@@ -85,41 +85,6 @@ __device__ __forceinline__ void run_form(const Params &params, const Share &shar
   mainloop<Codes, Reader, kMostTiles, kMostOctets>(params, share, pipeline, sums);
 }
 
-template <nbk_dtype kX, nbk_codec kCodec>
-__device__ __forceinline__ void run_codec(const Params &params, const Share &share,
-                                          Pipeline &pipeline, Sums &sums) {
-  matmul::with_quant_params<kX, kCodec>(params.layout, [&](auto reader) NBK_INLINE_LAMBDA {
-    run_form<matmul::Codec<kX, kCodec>, typename decltype(reader)::type>(params, share, pipeline,
-                                                                         sums);
-  });
-}
-
-template <nbk_dtype kX, bool kIsNarrow>
-__device__ __forceinline__ void multiply(const Params &params, const Share &share,
-                                         Pipeline &pipeline, Sums &sums) {
-  using matmul::NoQuantParams;
-  const nbk_codec codec = params.layout.codec;
-  if constexpr (kIsNarrow) {
-    if (codec == NBK_CODEC_INT4)
-      return run_codec<kX, NBK_CODEC_INT4>(params, share, pipeline, sums);
-    if constexpr (kX == NBK_BF16) {
-      if (params.is_mxfp4)
-        return run_form<Mxfp4Codec<false>, NoQuantParams>(params, share, pipeline, sums);
-    }
-    run_codec<kX, NBK_CODEC_TABLE4>(params, share, pipeline, sums);
-  } else {
-    if (codec == NBK_CODEC_INT8)
-      return run_codec<kX, NBK_CODEC_INT8>(params, share, pipeline, sums);
-    if (codec == NBK_CODEC_TABLE8)
-      return run_codec<kX, NBK_CODEC_TABLE8>(params, share, pipeline, sums);
-#if __CUDA_ARCH__ >= 890
-    if (codec == NBK_CODEC_E4M3)
-      return run_codec<kX, NBK_CODEC_E4M3>(params, share, pipeline, sums);
-#endif
-    run_form<matmul::Codec<kX, NBK_CODEC_PLAIN>, NoQuantParams>(params, share, pipeline, sums);
-  }
-}
-
 // For a warp with no rows.
 __device__ __forceinline__ void pass_stages(const Params &params, Pipeline &pipeline) {
 #pragma unroll 1
@@ -146,7 +111,9 @@ __global__ void __launch_bounds__(kThreads, 2)
     wait_for_earlier_kernels();
     if (share.tiles <= 0) return pass_stages(params, pipeline);
     Sums sums = {};
-    multiply<kX, kIsNarrow>(params, share, pipeline, sums);
+    with_codec<kX, kIsNarrow>(params, [&](auto codec, auto reader) NBK_INLINE_LAMBDA {
+      run_form<typename decltype(codec)::type, typename decltype(reader)::type>(params, share, pipeline, sums);
+    });
     // Worked out afresh, to leave the mainloop its registers.
     const Share same(work);
 #pragma unroll 1

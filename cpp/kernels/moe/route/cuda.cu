@@ -317,6 +317,12 @@ constexpr Config kConfigs[] = {
     config_of<1>(), config_of<4>(), config_of<8>(), config_of<16>(),
     config_of<NBK_ROUTE_MOST_EXPERTS / kWarp, NBK_ROUTE_MOST_CHOICES / kWarp>()};
 
+// Or the experts' kernel could not start a block beside this one, and that block would be late.
+nbk_status load(nbk_queue queue, Kernel<Params> kernel) {
+  nbk_resources resources;
+  return find_resources(queue, kernel, NBK_FAVOUR_SHARED, &resources);
+}
+
 }  // namespace
 }  // namespace nbk::route
 
@@ -328,10 +334,12 @@ nbk_status nbk_route_cuda(const nbk_route_plan *plan, const nbk_launch_context *
   const int warps = static_cast<int>(nbk_min(plan->tokens, kMostWarps));
   const int shared_bytes = plan->groups > 0 ? warps * config->group_bytes : 0;
   const Divisor group_size(plan->experts / nbk_max(plan->groups, 1));
+  const Kernel<Params> kernel = config->kernels[is_plain(*plan)];
+  NBK_TRY(load(context->queue, kernel));
   constexpr int64_t kMostTokens = int64_t{INT32_MAX} * kMostWarps;
   for (int64_t done = 0; done < plan->tokens; done += kMostTokens) {
     const int64_t blocks = nbk_div_ceil(nbk_min(plan->tokens - done, kMostTokens), kMostWarps);
-    NBK_TRY(launch(*context, config->kernels[is_plain(*plan)], blocks, warps * kWarp,
+    NBK_TRY(launch(*context, kernel, blocks, warps * kWarp,
                    Params{*plan, done, group_size}, shared_bytes));
   }
   return NBK_OK;
@@ -339,7 +347,7 @@ nbk_status nbk_route_cuda(const nbk_route_plan *plan, const nbk_launch_context *
 
 nbk_status nbk_route_cuda_load(nbk_queue queue) {
   for (const auto &config : nbk::route::kConfigs) {
-    for (const auto kernel : config.kernels) NBK_TRY(nbk::preload(queue, kernel));
+    for (const auto kernel : config.kernels) NBK_TRY(nbk::route::load(queue, kernel));
   }
   return NBK_OK;
 }

@@ -3,59 +3,15 @@
 #ifndef CPP_KERNELS_MOE_SORT_COUNT_CUH
 #define CPP_KERNELS_MOE_SORT_COUNT_CUH
 
-#include "cpp/kernels/common/device/rows.cuh"
+#include "cpp/kernels/moe/pair.cuh"
 #include "cpp/kernels/moe/sort/params.cuh"
 
 namespace nbk::moe::sort {
 
-constexpr int kBadId = -2;
-
-// A token's choice, or a shared expert after those.
-class Pair {
- public:
-  __device__ __forceinline__ Pair(const Params &params, uint32_t index)
-      : plan_(params.plan),
-        token_(index),
-        choice_(static_cast<int>(params.per_token.split(token_))) {}
-
-  // Apart from `expert`, so that several loads can be in flight.
-  __device__ __forceinline__ int64_t id() const {
-    if (choice_ >= plan_.choices) return 0;
-    const uint8_t *address = nbk_address_in(&plan_.ids, token_, choice_);
-    if (plan_.ids.dtype == NBK_I32 && is_natural(address, 32))
-      return *reinterpret_cast<const int32_t *>(address);
-    return read_any_id(address, plan_.ids.dtype);
-  }
-
-  // In the stacks, or NBK_SKIPPED or kBadId.
-  __device__ __forceinline__ int expert(int64_t id) const {
-    if (choice_ >= plan_.choices) return plan_.routed + choice_ - plan_.choices;
-    if (id >= plan_.all_experts) return kBadId;
-    const bool is_held = id >= plan_.first_expert && id - plan_.first_expert < plan_.routed;
-    return is_held ? static_cast<int>(id) - plan_.first_expert : NBK_SKIPPED;
-  }
-
-  __device__ __forceinline__ float weight() const {
-    const bool is_shared = choice_ >= plan_.choices;
-    const nbk_rows &rows = is_shared ? plan_.shared_gate : plan_.weights;
-    if (!rows.data) return 1;
-    const float value = read_float(
-        is_shared ? nbk_address_in(&rows, 0, token_) : nbk_address_in(&rows, token_, choice_),
-        rows.dtype);
-    return is_shared ? sigmoid(value) : value;
-  }
-
- private:
-  __device__ __noinline__ static int64_t read_any_id(const uint8_t *address, nbk_dtype dtype) {
-    const uint64_t bits = read_element(address, 0, dtype == NBK_I32 ? 32 : 64);
-    return dtype == NBK_I32 ? static_cast<int32_t>(bits) : static_cast<int64_t>(bits);
-  }
-  __device__ __noinline__ static float sigmoid(float value) { return 1 / (1 + expf(-value)); }
-
-  const nbk_moe_plan &plan_;
-  uint32_t token_;
-  int choice_;
-};
+__device__ __forceinline__ Pair pair_at(const Params &params, uint32_t index) {
+  const auto choice = static_cast<int>(params.per_token.split(index));
+  return {params.plan, index, choice};
+}
 
 __device__ __forceinline__ bool is_first_of(uint32_t lanes) {
   return lane_index() == __ffs(static_cast<int>(lanes)) - 1;
@@ -71,11 +27,11 @@ __device__ __forceinline__ void count_pairs(const Params &params, const OwnToken
     int64_t ids[kTogether];
 #pragma unroll
     for (int i = 0; i < kTogether; ++i)
-      ids[i] = index_of(i) < params.pairs ? Pair(params, index_of(i)).id() : 0;
+      ids[i] = index_of(i) < params.pairs ? pair_at(params, index_of(i)).id() : 0;
 #pragma unroll
     for (int i = 0; i < kTogether; ++i) {
       const int index = index_of(i);
-      const int expert = index < params.pairs ? Pair(params, index).expert(ids[i]) : NBK_SKIPPED;
+      const int expert = index < params.pairs ? pair_at(params, index).expert(ids[i]) : NBK_SKIPPED;
       const int place = index - own.first_pair;
       if (place >= 0 && place < own.pairs) word(params.at.experts, place) = expert;
       const uint32_t same = __match_any_sync(~0U, expert);
@@ -159,15 +115,14 @@ __device__ __forceinline__ void place_pairs(const Params &params, const OwnToken
     if (expert >= 0) {
       term.row = static_cast<int>(word(params.at.cursors, expert)) +
                  __popc(same & (1U << lane_index()) - 1);
-      term.weight = first == 0 ? first_weight : Pair(params, own.first_pair + place).weight();
+      term.weight = first == 0 ? first_weight : pair_at(params, own.first_pair + place).weight();
       if ((plan.up.has_table || plan.down.has_table) &&
           (has_other_table(plan.up, expert) || has_other_table(plan.down, expert))) {
         nbk_report_fault(plan.faults, NBK_BAD_TABLE);
         term.weight = NAN;
       }
-    } else if (expert == kBadId) {
-      nbk_report_fault(plan.faults, NBK_BAD_EXPERT);
-      if (plan.faults.poisons) term.weight = NAN;
+    } else {
+      term.weight = skipped_weight(plan, expert);
     }
     __syncwarp();
     if (expert >= 0 && is_first_of(same)) word(params.at.cursors, expert) += __popc(same);

@@ -30,7 +30,7 @@ __global__ void __launch_bounds__(kThreads, 2) sort_pairs(const __grid_constant_
   constexpr int kPlacingWarp = kWarps / 2 - 1;
   float first_weight = 0;
   if (warp == kPlacingWarp && lane_index() < own.pairs)
-    first_weight = Pair(params, own.first_pair + lane_index()).weight();
+    first_weight = pair_at(params, own.first_pair + lane_index()).weight();
   if (warp < params.counting_warps) {
     if (params.pairs <= params.counting_warps * kWarp) {
       count_pairs<1>(params, own, warp);
@@ -93,7 +93,7 @@ nbk_status launch_sort(const nbk_moe_plan &plan, const nbk_moe_config &config,
   const int32_t per_token = nbk_pairs_per_token(&plan);
   // Blocks without tokens still list work tiles, and prefetch for them.
   const int32_t blocks =
-      nbk_max(resources.multiprocessors, kFewestBlocks) * (tokens >= 256 && config.tune[6] ? 2 : 1);
+      nbk_max(resources.multiprocessors, kFewestBlocks);
   sort::Params params = {};
   params.experts = plan.routed + plan.shared;
   params.pairs = tokens * per_token;

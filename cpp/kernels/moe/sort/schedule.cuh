@@ -2,6 +2,7 @@
 #ifndef CPP_KERNELS_MOE_SORT_SCHEDULE_CUH
 #define CPP_KERNELS_MOE_SORT_SCHEDULE_CUH
 
+#include "cpp/kernels/moe/prefetch.cuh"
 #include "cpp/kernels/moe/sort/params.cuh"
 
 namespace nbk::moe::sort {
@@ -41,14 +42,6 @@ __device__ __forceinline__ nbk_expert_tile work_tile(const Params &params, uint3
           token_blocks == 1};
 }
 
-// For one lane. Both the address and the size are multiples of 16.
-__device__ __forceinline__ void prefetch_bulk([[maybe_unused]] const void *address,
-                                              [[maybe_unused]] int bytes) {
-#if __CUDA_ARCH__ >= 900
-  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(address), "r"(bytes));
-#endif
-}
-
 // The first matmul cannot start its copies until this kernel has ended, so memory would be idle.
 __device__ __forceinline__ void prefetch_weights(const Params &params,
                                                  const nbk_expert_tile &work) {
@@ -56,9 +49,9 @@ __device__ __forceinline__ void prefetch_weights(const Params &params,
   const int bytes = work.tiles * stack.layout.packed_tile_bytes;
   const uint8_t *from = nbk_expert_tiles(&stack, work.expert) +
                         int64_t{work.first_tile} * stack.layout.packed_tile_bytes;
-  const int most = (params.config.tune[3] ? params.config.tune[3] - 1 : 16) << 10;
+  constexpr int kMostBytes = 16 << 10;
 #pragma unroll 1
-  for (int k_tile = 0; k_tile < stack.layout.k_tiles && k_tile * bytes < most; ++k_tile)
+  for (int k_tile = 0; k_tile < stack.layout.k_tiles && k_tile * bytes < kMostBytes; ++k_tile)
     prefetch_bulk(from + int64_t{k_tile} * stack.layout.tiles * stack.layout.packed_tile_bytes,
                   bytes);
 }
