@@ -92,6 +92,21 @@ Test(moe, more_work_tiles_than_blocks) {
   check_moe((moe_case){"i4 g32", 300, 2, 20, 32, 16, 2100, .seed = 3}, test_directly);
 }
 
+// A GPU runs these without a sort. Their rows are long enough to go round the ring of stages.
+Test(moe, a_few_tokens) {
+  // clang-format off
+  const moe_case cases[] = {
+      {"i4 g128", 1, 2, 3, 2440, 24, 19, EVERY_STEP, NBK_ACTIVATION_SILU, .shared = 1, .out = NBK_BF16},
+      {"mxfp4", 2, 3, 3, 64, 2336, 40, BIASES, NBK_ACTIVATION_SWIGLU_OAI, INTERLEAVED, .route = route_with_padding},
+      {"plain", 3, 4, 2, 1224, 1160, 17, UP_BIAS | WIDE_IDS, NBK_ACTIVATION_RELU2, UNGATED, .first_expert = 1, .all_experts = 4, .x = NBK_F16},
+      {"u4 g32 zeros", 8, 2, 2, 2184, 16, .flags = OVER_X | OVER_RESIDUAL | NORM},
+      {"i8 row", 1, 10, 3, 32, 1504, 24, RESIDUAL, .shared = 1},
+      {"nvfp4", 8, 2, 2, 32, 8, 3100, DOWN_BIAS, .gating = APART},
+  };
+  // clang-format on
+  for (int i = 0; i < COUNT_OF(cases); ++i) check_moe(cases[i], test_directly);
+}
+
 static int64_t route_seldom(pair_to_route pair) {
   return (pair.token + pair.choice) % 67 == 0 || pair.token == 1024 ? route_evenly(pair) : -1;
 }
