@@ -18,9 +18,10 @@ static int64_t route_past_32_bits(pair_to_route pair) {
 }
 
 Test(moe_faults, bad_ids) {
-  for (int i = 0; i < COUNT_OF(few_and_many); ++i) {
+  const int64_t tokens[] = {7, 11, 140};  // The first needs no sort.
+  for (int i = 0; i < COUNT_OF(tokens); ++i) {
     moe_case which = {
-        "i4 g32", few_and_many[i], 3, 4, 64, 24, 40, EVERY_STEP, .route = route_past_the_end};
+        "i4 g32", tokens[i], 3, 4, 64, 24, 40, EVERY_STEP, .route = route_past_the_end};
     check_moe(which, test_directly);
     // The id after the last routed expert's does not reach a shared one.
     which.shared = 1;
@@ -37,7 +38,7 @@ Test(moe_faults, bad_ids) {
 
 static void spoil_tokens(const moe_call *call) {
   set_value_at(&call->x.expected, 0, call->which.k - 1, NAN);
-  set_value_at(&call->x.expected, 9, 0, NAN);
+  set_value_at(&call->x.expected, 3, 0, NAN);
   set_value_at(&call->weights.expected, 5, 1, NAN);
   set_value_at(&call->shared_gate.expected, 0, 7, NAN);
 }
@@ -51,6 +52,7 @@ Test(moe_faults, nan_stays_in_its_token) {
                          .edit_inputs = spoil_tokens},
               test_directly);
   }
+  check_moe((moe_case){"mxfp4", 8, 2, 3, 72, 40, 24, HAS_NAN | SHARED_GATE | NORM, .shared = 1, .edit_inputs = spoil_tokens}, test_directly);
 }
 
 static const nbk_view *part_of(const test_stack *stack, int32_t expert, int matrix, int part) {

@@ -39,9 +39,10 @@ Test(moe_mxfp4, extreme_scales) {
       {.gating = UNGATED, .edit_stacks = least_in_down, .edit_inputs = huge_x},
       {.gating = UNGATED, .edit_stacks = greatest_in_down, .edit_inputs = tiny_x},
       {.flags = HAS_NAN, .edit_stacks = nan_scales}};
-  for (int i = 0; i < 2 * COUNT_OF(cases); ++i) {
-    const moe_case *own = &cases[i / 2];
-    check_moe((moe_case){"mxfp4", i % 2 ? 90 : 9, 2, 4, 160, 64, 24, own->flags,
+  const int64_t tokens[] = {3, 9, 90};
+  for (int i = 0; i < 3 * COUNT_OF(cases); ++i) {
+    const moe_case *own = &cases[i / 3];
+    check_moe((moe_case){"mxfp4", tokens[i % 3], 2, 4, 160, 64, 24, own->flags,
                          .gating = own->gating, .seed = (uint64_t)i,
                          .edit_stacks = own->edit_stacks, .edit_inputs = own->edit_inputs},
               test_directly);

@@ -25,7 +25,7 @@ Test(moe_overlap, in_every_way) {
 
 // A turn has seven fills on a GPU, so the four graphs start on different kinds.
 Test(moe_overlap, one_graph_serves_any_routing) {
-  for (int64_t tokens = 9; tokens < 200; tokens *= 20) {
+  for (int64_t tokens = 2; tokens < 200; tokens *= 9) {
     moe_call call;
     moe_call_init(&call, (moe_case){"i4 g32", tokens, 3, 6, 96, 40, 40, .route = route_anew});
     for (uint64_t seed = 0; seed < 4; ++seed) {
