@@ -74,7 +74,7 @@ class Output {
  public:
   __device__ __forceinline__ Output(const Params &params, const Block &block)
       : column_(block.first_tile * NBK_TILE + static_cast<int>(threadIdx.x)),
-        exists_(!params.is_up && threadIdx.x < block.tiles * NBK_TILE && column_ < params.stack.rows) {
+        exists_(!params.is_up && column_ < nbk_min((block.first_tile + block.tiles) * NBK_TILE, params.stack.rows)) {
     const nbk_rows &residual = params.plan.residual;
     if (exists_ && residual.data)
       residual_ = read_float(nbk_address_in(&residual, block.token, column_), residual.dtype);
