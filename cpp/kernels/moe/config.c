@@ -78,11 +78,11 @@ uint64_t nbk_moe_workspace_bytes(const nbk_moe_plan *plan) {
 bool nbk_has_many_tokens(const nbk_moe_plan *plan) {
   const double routed =
       plan->routed > 0 ? (double)plan->choices * plan->routed / plan->all_experts : 0;
-  return (double)plan->tokens * (routed + plan->shared) >
-         (double)MANY_TOKENS * experts_of(plan);
+  return (double)plan->tokens * (routed + plan->shared) > (double)MANY_TOKENS * experts_of(plan);
 }
 
-int32_t nbk_fit_ring(const nbk_weight_layout *layout, nbk_ring_request request, nbk_tiled_config *ring) {
+int32_t nbk_fit_ring(const nbk_weight_layout *layout, nbk_ring_request request,
+                     nbk_tiled_config *ring) {
   nbk_stage_layout *stage = &ring->stage;
   stage->codes = nbk_round_up(request.x_bytes, request.alignment);
   stage->code_pitch = stage->quant_pitch = layout->packed_tile_bytes;
@@ -98,7 +98,8 @@ int32_t nbk_fit_ring(const nbk_weight_layout *layout, nbk_ring_request request, 
 static int32_t fit_ring(const nbk_weight_layout *layout, const nbk_resources *resources,
                         int32_t tile_tokens, int32_t room, nbk_grouped_config *self) {
   const nbk_ring_request request = {
-      .start = nbk_matmul_shared_bytes(nbk_uses_table(nbk_codec_on(layout, resources->architecture))),
+      .start =
+          nbk_matmul_shared_bytes(nbk_uses_table(nbk_codec_on(layout, resources->architecture))),
       .end = room,
       .x_bytes = (layout->tile_k >> self->in.column_shift) * tile_tokens * self->in.pitch,
       .tiles = self->most_tiles,
@@ -114,8 +115,7 @@ static bool fit_decode(const nbk_moe_plan *plan, const nbk_weight_layout *layout
   const int32_t half = (resources->shared_bytes - NBK_RESERVED_SHARED_BYTES) / 2;
   const int32_t token_blocks = nbk_max(most_token_blocks(plan, tile_tokens), 1);
   for (int32_t sharing = 2; sharing > 0; --sharing) {
-    self->blocks = nbk_min(resources->multiprocessors * sharing,
-                           (int32_t)NBK_MOST_BLOCKS);
+    self->blocks = nbk_min(resources->multiprocessors * sharing, (int32_t)NBK_MOST_BLOCKS);
     const int32_t needed = nbk_div_ceil(layout->tiles, nbk_max(self->blocks / token_blocks, 1));
     const int32_t fewest = sharing == 2 ? NBK_CONSUMER_WARPS : 2;
     for (int32_t most = NBK_MOST_TILES; most >= fewest; most /= 2) {

@@ -92,7 +92,8 @@ typedef struct nbk_ring_request {
 } nbk_ring_request;
 
 // Returns the stages that fit.
-int32_t nbk_fit_ring(const nbk_weight_layout *layout, nbk_ring_request request, nbk_tiled_config *ring);
+int32_t nbk_fit_ring(const nbk_weight_layout *layout, nbk_ring_request request,
+                     nbk_tiled_config *ring);
 
 // Whether an expert is likely to have more tokens than the decode kernel is quick for.
 bool nbk_has_many_tokens(const nbk_moe_plan *plan);

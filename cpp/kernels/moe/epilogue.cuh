@@ -25,7 +25,8 @@ class Affine {
       if (bias.data && row_of(stack, index, half) < stack.rows)
         biases_[half] = read_bias(nbk_address_in(&bias, expert, index), bias.dtype);
       if (stack.has_tensor_scale)
-        scales_[half] = read_scale(nbk_expert_header(&stack, expert, half) + stack.header.tensor_scale, stack.divides);
+        scales_[half] = read_scale(
+            nbk_expert_header(&stack, expert, half) + stack.header.tensor_scale, stack.divides);
     }
   }
 
@@ -90,8 +91,9 @@ class Epilogue {
 #pragma unroll 1
     for (int half = 0; half < (is_gated ? 1 : 2); ++half) {
       const int tokens = row_of(params_.stack, index_, half) < params_.stack.rows ? tokens_ : 0;
-      uint8_t *const to[] = {nbk_address_in_panels(&params_.h, first_row(), row_of(params_.stack, index_, half)),
-                             nbk_address_in_panels(&params_.h, first_row() + 1, row_of(params_.stack, index_, half))};
+      uint8_t *const to[] = {
+          nbk_address_in_panels(&params_.h, first_row(), row_of(params_.stack, index_, half)),
+          nbk_address_in_panels(&params_.h, first_row() + 1, row_of(params_.stack, index_, half))};
 #pragma unroll
       for (int first = 0; first < kCount / 2; first += 4) {
         if (token_of(first) >= work_.tokens) break;

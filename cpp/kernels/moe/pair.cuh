@@ -12,7 +12,8 @@ constexpr int kBadId = -2;
 // A token's choice, or a shared expert after those.
 class Pair {
  public:
-  __device__ __forceinline__ Pair(const nbk_moe_plan &plan, uint32_t token, int choice) : plan_(plan), token_(token), choice_(choice) {}
+  __device__ __forceinline__ Pair(const nbk_moe_plan &plan, uint32_t token, int choice)
+      : plan_(plan), token_(token), choice_(choice) {}
 
   // Apart from `expert`, so that several loads can be in flight.
   __device__ __forceinline__ int64_t id() const {

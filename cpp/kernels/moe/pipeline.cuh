@@ -12,7 +12,8 @@ using matmul::SharedStorage;
 
 constexpr int kProducers = 2;
 
-// For a whole warp: calls use(work tile) for each of the block's. It lies in shared memory, where the matmul has its affines, and the next is fetched meanwhile.
+// For a whole warp: calls use(work tile) for each of the block's. It lies in shared memory, where
+// the matmul has its affines, and the next is fetched meanwhile.
 template <class Use>
 __device__ __forceinline__ void for_each_work_tile(const Params &params, Use use) {
   // The first matmul lets the second start only once the sort has ended.
@@ -52,7 +53,7 @@ __device__ __forceinline__ void set_up_barriers(const Params &params) {
 template <nbk_dtype kX>
 __device__ __forceinline__ void set_up_table(const Params &params) {
   if (!nbk_uses_table(params.layout.codec)) return;
-  if (params.is_up && params.stack.has_table) wait_for_earlier_kernels();
+  if (params.stack.has_table) wait_for_earlier_kernels();
   matmul::build_table<kX>(params, NBK_CONSUMER_WARPS);
 }
 
@@ -84,7 +85,8 @@ __device__ __forceinline__ void produce(const Params &params, int producer) {
       const int bytes = work.tiles * layout.packed_tile_bytes;
       const bool is_read_once = work.is_read_once;
       pipeline.until(end, [&](int, int stage, Mbarrier full) NBK_INLINE_LAMBDA {
-        copy(stage_address(params, stage) + params.config.stage.codes, from, bytes, is_read_once, full);
+        copy(stage_address(params, stage) + params.config.stage.codes, from, bytes, is_read_once,
+             full);
         from += step;
       });
     } else {

@@ -52,7 +52,9 @@ Test(moe_faults, nan_stays_in_its_token) {
                          .edit_inputs = spoil_tokens},
               test_directly);
   }
-  check_moe((moe_case){"mxfp4", 8, 2, 3, 72, 40, 24, HAS_NAN | SHARED_GATE | NORM, .shared = 1, .edit_inputs = spoil_tokens}, test_directly);
+  check_moe((moe_case){"mxfp4", 8, 2, 3, 72, 40, 24, HAS_NAN | SHARED_GATE | NORM, .shared = 1,
+                       .edit_inputs = spoil_tokens},
+            test_directly);
 }
 
 static const nbk_view *part_of(const test_stack *stack, int32_t expert, int matrix, int part) {

@@ -112,7 +112,8 @@ __global__ void __launch_bounds__(kThreads, 2)
     if (share.tiles <= 0) return pass_stages(params, pipeline);
     Sums sums = {};
     with_codec<kX, kIsNarrow>(params, [&](auto codec, auto reader) NBK_INLINE_LAMBDA {
-      run_form<typename decltype(codec)::type, typename decltype(reader)::type>(params, share, pipeline, sums);
+      run_form<typename decltype(codec)::type, typename decltype(reader)::type>(params, share,
+                                                                                pipeline, sums);
     });
     // Worked out afresh, to leave the mainloop its registers.
     const Share same(work);

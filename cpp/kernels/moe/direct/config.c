@@ -31,7 +31,8 @@ static bool fit(const nbk_moe_plan *plan, const nbk_resources *resources, int wh
   const int32_t choices = is_up ? 1 : nbk_pairs_per_token(plan);
   const int32_t runs = nbk_pairs_per_token(plan) / choices;
   const int32_t slots = layout->k_tiles * layout->tile_k;
-  self->x_at = nbk_matmul_shared_bytes(nbk_uses_table(nbk_codec_on(layout, resources->architecture)));
+  self->x_at =
+      nbk_matmul_shared_bytes(nbk_uses_table(nbk_codec_on(layout, resources->architecture)));
   self->x_pitch = slots * 2;
   self->norm_at = self->x_at + choices * self->x_pitch;
   const int32_t norm = is_up && plan->norm.data ? slots * (int32_t)plan->norm.column_bytes : 0;
@@ -66,7 +67,8 @@ bool nbk_choose_direct_configs(const nbk_moe_plan *plan, const nbk_resources *re
     return false;
   }
   nbk_direct_config *down = &configs[NBK_DOWN];
-  if (!fit(plan, resources, NBK_DOWN, 1, less, down) && !fit(plan, resources, NBK_DOWN, 2, less, down))
+  if (!fit(plan, resources, NBK_DOWN, 1, less, down) &&
+      !fit(plan, resources, NBK_DOWN, 2, less, down))
     return false;
   down->ring.shared_bytes = less;
   return true;

@@ -8,7 +8,6 @@
 #include "cpp/kernels/moe/codecs.cuh"
 #include "cpp/kernels/moe/direct/loads.cuh"
 #include "cpp/kernels/moe/epilogue.cuh"
-#include "cpp/kernels/moe/prefetch.cuh"
 
 namespace nbk::moe::direct {
 
@@ -39,8 +38,9 @@ __device__ __forceinline__ void mainloop(const Params &params, int warp, uint32_
     for (int i = 0; i < kTogether; ++i) {
       const uint32_t codes = first + stages[i] * params.config.stage.bytes;
       Sums next = sums;
-      matmul::decode::multiply(params.layout, codec, reader,
-                               matmul::decode::Operands<1, 1>{{codes}, {codes}, {i < left ? x + i * kXBytes : x}}, next);
+      matmul::decode::multiply(
+          params.layout, codec, reader,
+          matmul::decode::Operands<1, 1>{{codes}, {codes}, {i < left ? x + i * kXBytes : x}}, next);
       for (int j = 0; j < 4; ++j) sums.of[0][0][j] = i < left ? next.of[0][0][j] : sums.of[0][0][j];
     }
     if (left <= params.config.stages) continue;  // Nothing is copied over these.
@@ -59,13 +59,14 @@ __device__ __forceinline__ void store_h(const Params &params, const Block &block
   const int half = lane_index() % 4;
   const float gate = half ? sums[2] : sums[0];
   const float up = is_gated ? sums[2] : 1;
-  const matmul::Quad values = matmul::activate(params.activation, params.limit, {gate, gate, gate, gate}, {up, up, up, up});
+  const matmul::Quad values =
+      matmul::activate(params.activation, params.limit, {gate, gate, gate, gate}, {up, up, up, up});
   uint32_t word;
   nbk_pack(kX, &word, values.of, 2, NBK_OVERFLOW_NONFINITE);
   const int column = row_of(params.stack, index, half);
   if (is_live && half < (is_gated ? 1 : 2) && column < params.stack.rows) {
-    *reinterpret_cast<uint16_t *>(nbk_address_in(&params.h_rows, block.first_pair(params), column)) =
-        static_cast<uint16_t>(word);
+    *reinterpret_cast<uint16_t *>(nbk_address_in(&params.h_rows, block.first_pair(params),
+                                                 column)) = static_cast<uint16_t>(word);
   }
 }
 
@@ -74,23 +75,28 @@ class Output {
  public:
   __device__ __forceinline__ Output(const Params &params, const Block &block)
       : column_(block.first_tile * NBK_TILE + static_cast<int>(threadIdx.x)),
-        exists_(!params.is_up && column_ < nbk_min((block.first_tile + block.tiles) * NBK_TILE, params.stack.rows)) {
+        exists_(!params.is_up &&
+                column_ < nbk_min((block.first_tile + block.tiles) * NBK_TILE, params.stack.rows)) {
     const nbk_rows &residual = params.plan.residual;
     if (exists_ && residual.data)
       residual_ = read_float(nbk_address_in(&residual, block.token, column_), residual.dtype);
   }
 
-  __device__ __forceinline__ void write(const Params &params, const Block &block, bool is_live) const {
+  __device__ __forceinline__ void write(const Params &params, const Block &block,
+                                        bool is_live) const {
     if (!exists_) return;
     const Exchange &terms = exchange();
     float sum = 0;
 #pragma unroll 4
     for (int choice = 0; choice < block.choices; ++choice)
-      sum = fmaf(terms.weights[choice], terms.y[choice * block.tiles + threadIdx.x / NBK_TILE][threadIdx.x % NBK_TILE], sum);
+      sum =
+          fmaf(terms.weights[choice],
+               terms.y[choice * block.tiles + threadIdx.x / NBK_TILE][threadIdx.x % NBK_TILE], sum);
     sum = __fadd_rn(sum, residual_);
     const nbk_rows &out = params.plan.out;
     if (is_live)
-      write_floats<1>(out, nbk_address_in(&out, block.token, column_), 1, {sum}, NBK_OVERFLOW_NONFINITE);
+      write_floats<1>(out, nbk_address_in(&out, block.token, column_), 1, {sum},
+                      NBK_OVERFLOW_NONFINITE);
   }
 
  private:
@@ -113,8 +119,15 @@ struct Share {
         index((block.first_tile + tile) * NBK_HALF_TILE + lane_index() / 4) {}
 };
 
-// For down, which starts once up has waited. All but h is then there to read.
-__device__ __forceinline__ void prefetch_inputs(const Params &params, const Block &block) {
+// L1 is not coherent, so this is only for what earlier kernels have finished writing.
+__device__ __forceinline__ void prefetch_to_l1(const void *address) {
+  asm volatile("prefetch.global.L1 [%0];" ::"l"(address));
+}
+
+// For down, which starts once up has waited. All but h is then there to read, and the fence drops
+// any older copy that L1 holds.
+__device__ __forceinline__ void open_inputs(const Params &params, const Block &block) {
+  __threadfence();
   const nbk_moe_plan &plan = params.plan;
   const auto thread = static_cast<int>(threadIdx.x);
   if (thread < plan.choices) {
@@ -128,7 +141,8 @@ __device__ __forceinline__ void prefetch_inputs(const Params &params, const Bloc
 
 __device__ __forceinline__ void prefetch_biases(const Params &params, int expert, int index) {
   const int half = lane_index() % 2;
-  if (expert >= 0 && params.bias[half].data && row_of(params.stack, index, half) < params.stack.rows)
+  if (expert >= 0 && params.bias[half].data &&
+      row_of(params.stack, index, half) < params.stack.rows)
     prefetch_to_l1(nbk_address_in(&params.bias[half], expert, index));
 }
 
@@ -145,7 +159,8 @@ __device__ __forceinline__ void consume(const Params &params, const Block &block
     expert = uniform(pair.expert(pair.id()));
     prefetch_biases(params, expert, share.index);
     if (share.has_rows && share.tile == 0 && lane_index() == 0)
-      exchange().weights[share.choice] = expert >= 0 ? pair.weight() : skipped_weight(params.plan, expert);
+      exchange().weights[share.choice] =
+          expert >= 0 ? pair.weight() : skipped_weight(params.plan, expert);
   }
 
   Sums sums;
@@ -158,7 +173,8 @@ __device__ __forceinline__ void consume(const Params &params, const Block &block
       prefetch_biases(params, expert, share.index);
     } else if (share.has_rows && expert >= 0) {
       start_row(x, nbk_address_in(&params.h_rows, block.first_pair(params) + share.choice, 0),
-                params.stack.columns * 2, config.x_pitch, share.tile * kWarp + lane_index(), block.tiles * kWarp);
+                params.stack.columns * 2, config.x_pitch, share.tile * kWarp + lane_index(),
+                block.tiles * kWarp);
     }
     cp_async_wait_all();
     if (params.input.norm.data) normalise_x<kX>(params, warp);
@@ -191,7 +207,7 @@ template <nbk_dtype kX, bool kIsNarrow>
 __global__ void __launch_bounds__((NBK_DIRECT_WARPS + 1) * kWarp, 2)
     multiply_directly(const __grid_constant__ Params params) {
   const Block block(params);
-  if (!params.is_up) prefetch_inputs(params, block);
+  if (!params.is_up) open_inputs(params, block);
   if (threadIdx.x < params.config.stages) {
     const Stage stage = SharedStorage::stage(static_cast<int>(threadIdx.x));
     stage.full().init(1);

@@ -5,7 +5,8 @@ namespace nbk::moe::direct {
 namespace {
 
 Kernel<Params> kernel_of(nbk_dtype x, bool is_narrow) {
-  if (x == NBK_F16) return is_narrow ? multiply_directly<NBK_F16, true> : multiply_directly<NBK_F16, false>;
+  if (x == NBK_F16)
+    return is_narrow ? multiply_directly<NBK_F16, true> : multiply_directly<NBK_F16, false>;
   return is_narrow ? multiply_directly<NBK_BF16, true> : multiply_directly<NBK_BF16, false>;
 }
 
@@ -25,16 +26,20 @@ nbk_status run(const nbk_moe_plan &plan, const nbk_launch_context &context) {
   for (const int which : {NBK_UP, NBK_DOWN})
     NBK_TRY(find_resources(context.queue, kernel_of(plan, which), NBK_FAVOUR_SHARED, &resources));
   nbk_direct_config configs[2];
-  if (!nbk_choose_direct_configs(&plan, &resources, configs)) return decode::kVariant.launch(plan, context);
+  if (!nbk_choose_direct_configs(&plan, &resources, configs))
+    return decode::kVariant.launch(plan, context);
   // The sort's layout of the workspace has more than this for h.
   auto *h = static_cast<uint8_t *>(context.workspace);
   h += -reinterpret_cast<uintptr_t>(h) % 128;
   for (const int which : {NBK_UP, NBK_DOWN}) {
     const nbk_direct_config &own = configs[which];
-    Params params = {params_of(plan, which, resources.architecture), own,
-                     {h, configs[NBK_DOWN].x_pitch, 2, plan.x.dtype, true}, plan};
+    Params params = {params_of(plan, which, resources.architecture),
+                     own,
+                     {h, configs[NBK_DOWN].x_pitch, 2, plan.x.dtype, true},
+                     plan};
     params.config = own.ring;
-    if (which == NBK_UP) params.input = RmsInput::of(plan.x, plan.norm, plan.up.columns, plan.epsilon);
+    if (which == NBK_UP)
+      params.input = RmsInput::of(plan.x, plan.norm, plan.up.columns, plan.epsilon);
     NBK_TRY(launch(context, kernel_of(plan, which), plan.tokens * own.token_blocks,
                    (own.warps + 1) * kWarp, params, own.ring.shared_bytes));
   }

@@ -23,7 +23,9 @@ struct Exchange {
 };
 static_assert(sizeof(Exchange) <= sizeof(nbk_matmul_shared::affines));
 
-__device__ __forceinline__ Exchange &exchange() { return shared<Exchange>(SharedStorage::affines()); }
+__device__ __forceinline__ Exchange &exchange() {
+  return shared<Exchange>(SharedStorage::affines());
+}
 
 // Some row tiles, for one choice of a token or for all. Warp w has tile w % tiles of choice
 // w / tiles.

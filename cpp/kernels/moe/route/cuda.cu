@@ -339,8 +339,8 @@ nbk_status nbk_route_cuda(const nbk_route_plan *plan, const nbk_launch_context *
   constexpr int64_t kMostTokens = int64_t{INT32_MAX} * kMostWarps;
   for (int64_t done = 0; done < plan->tokens; done += kMostTokens) {
     const int64_t blocks = nbk_div_ceil(nbk_min(plan->tokens - done, kMostTokens), kMostWarps);
-    NBK_TRY(launch(*context, kernel, blocks, warps * kWarp,
-                   Params{*plan, done, group_size}, shared_bytes));
+    NBK_TRY(launch(*context, kernel, blocks, warps * kWarp, Params{*plan, done, group_size},
+                   shared_bytes));
   }
   return NBK_OK;
 }

@@ -7,14 +7,13 @@
 // A softmax over only the chosen logits, as in gpt-oss, is a renormalised softmax. With the other
 // scores 1e-20 is added to the sum, as in DeepSeek's models. A sum of 0 gives weights of 0.
 //
-// Shapes     logits is [T, E], for any T and E from 1 to 1,024. ids and weights are [T, k], for k
-// up
-//            to 64 and, unless ids are given, at most the experts that may be chosen.
+// Shapes     logits is [T, E], for any T and E from 1 to 1,024. ids and weights are [T, k]. k is at
+//            most 64 and, unless ids are given, at most the experts that may be chosen.
 // Formats    ids are i32 or i64. The other views are f16, bf16 or f32.
 // Order      Without a selection bias, experts are ordered by z itself, so scores that underflow or
 //            saturate make no ties. +infinity counts as the greatest f32, and -0 as +0.
-// Masks      An expert whose logit is -infinity has a weight of 0, comes after all others whatever
-//            its bias, and adds nothing to its group's score.
+// Masks      An expert whose logit or bias is -infinity comes after all others, and adds nothing to
+//            its group's score. With such a logit its weight is 0.
 // Groups     They are scored by s + selection_bias, and ties go to the lower group. An expert of a
 //            group that is not kept is never chosen, but still counts in a softmax over the row.
 // Given ids  A negative one is padding: its weight is 0, and it adds nothing to the sum. An expert

@@ -91,9 +91,10 @@ nbk_status launch_sort(const nbk_moe_plan &plan, const nbk_moe_config &config,
   NBK_TRY(find_resources(context.queue, kernel, NBK_FAVOUR_SHARED, &resources));
   const auto tokens = static_cast<int32_t>(plan.tokens);
   const int32_t per_token = nbk_pairs_per_token(&plan);
-  // Blocks without tokens still list work tiles, and prefetch for them.
-  const int32_t blocks =
-      nbk_max(resources.multiprocessors, kFewestBlocks);
+  // Blocks without tokens still list work tiles. Two fit a multiprocessor, and would bunch up on
+  // those that are free first, so where their copies take long every multiprocessor gets both.
+  const int32_t wave = nbk_max(resources.multiprocessors, kFewestBlocks);
+  const int32_t blocks = tokens > wave ? 2 * wave : wave;
   sort::Params params = {};
   params.experts = plan.routed + plan.shared;
   params.pairs = tokens * per_token;

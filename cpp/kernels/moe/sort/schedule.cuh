@@ -2,7 +2,6 @@
 #ifndef CPP_KERNELS_MOE_SORT_SCHEDULE_CUH
 #define CPP_KERNELS_MOE_SORT_SCHEDULE_CUH
 
-#include "cpp/kernels/moe/prefetch.cuh"
 #include "cpp/kernels/moe/sort/params.cuh"
 
 namespace nbk::moe::sort {
@@ -42,20 +41,6 @@ __device__ __forceinline__ nbk_expert_tile work_tile(const Params &params, uint3
           token_blocks == 1};
 }
 
-// The first matmul cannot start its copies until this kernel has ended, so memory would be idle.
-__device__ __forceinline__ void prefetch_weights(const Params &params,
-                                                 const nbk_expert_tile &work) {
-  const nbk_gpu_stack &stack = params.plan.up;
-  const int bytes = work.tiles * stack.layout.packed_tile_bytes;
-  const uint8_t *from = nbk_expert_tiles(&stack, work.expert) +
-                        int64_t{work.first_tile} * stack.layout.packed_tile_bytes;
-  constexpr int kMostBytes = 16 << 10;
-#pragma unroll 1
-  for (int k_tile = 0; k_tile < stack.layout.k_tiles && k_tile * bytes < kMostBytes; ++k_tile)
-    prefetch_bulk(from + int64_t{k_tile} * stack.layout.tiles * stack.layout.packed_tile_bytes,
-                  bytes);
-}
-
 // For `threads` of each block together.
 __device__ __forceinline__ void list_work_tiles(const Params &params, int which, uint32_t thread,
                                                 uint32_t threads) {
@@ -77,7 +62,6 @@ __device__ __forceinline__ void list_work_tiles(const Params &params, int which,
     nbk_expert_tile work = {};
     if (index < token_blocks * row_blocks) work = work_tile(params, tiles, row_blocks, index);
     config.work[place] = work;
-    if (which == NBK_UP && turn == 0 && work.tokens > 0) prefetch_weights(params, work);
   }
 }
 

@@ -18,7 +18,8 @@ static int64_t pick_from(uint64_t *random, const int64_t *values, size_t bytes) 
 
 static nbk_gpu_stack random_stack(uint64_t *random, int64_t rows, int64_t columns, bool is_gated) {
   const int64_t group = ANY_OF(random, 16, 24, 32, 128);
-  nbk_weight_desc like = {.views = {.group = {1, group}, .codes = {.rank = 2, .shape = {rows, columns}}}};
+  nbk_weight_desc like = {
+      .views = {.group = {1, group}, .codes = {.rank = 2, .shape = {rows, columns}}}};
   nbk_quantized *in = &like.views;
   in->codes.dtype = (nbk_dtype)ANY_OF(random, NBK_BF16, NBK_I8, NBK_F8_E4M3, NBK_U4, NBK_F4_E2M1);
   if (in->codes.dtype != NBK_BF16) {
@@ -59,7 +60,8 @@ static bool has_room_for_list(const nbk_moe_plan *plan, const nbk_moe_config *co
   const int64_t pairs = plan->tokens * nbk_pairs_per_token(plan);
   const int64_t used = nbk_min(pairs, plan->routed + plan->shared);
   const int32_t tiles = (which == NBK_UP ? plan->up : plan->down).layout.tiles;
-  const int64_t work = (used + (pairs - used) / config->tile_tokens) * nbk_div_ceil(tiles, own->most_tiles);
+  const int64_t work =
+      (used + (pairs - used) / config->tile_tokens) * nbk_div_ceil(tiles, own->most_tiles);
   const int64_t entries = nbk_round_up(work, own->blocks) + own->blocks;
   return (uintptr_t)own->work + (uint64_t)entries * sizeof *own->work <= (uintptr_t)own->in.data;
 }
@@ -93,7 +95,8 @@ Test(moe_config, a_direct_block_has_a_warp_for_each_row_tile) {
       const int32_t runs = which == NBK_UP ? nbk_pairs_per_token(&plan) : 1;
       const nbk_direct_config *own = &got[which];
       const int32_t blocks = own->token_blocks / runs;
-      const int32_t warps = blocks > 0 ? nbk_pairs_per_token(&plan) / runs * nbk_div_ceil(layout->tiles, blocks) : 0;
+      const int32_t warps =
+          blocks > 0 ? nbk_pairs_per_token(&plan) / runs * nbk_div_ceil(layout->tiles, blocks) : 0;
       if (warps == 0 || warps > own->warps || own->warps > NBK_DIRECT_WARPS ||
           own->token_blocks > runs * layout->tiles ||
           warps * layout->packed_tile_bytes > own->ring.stage.bytes ||
