@@ -111,7 +111,7 @@ class Epilogue {
 #pragma unroll
         for (int i = first; i < first + 4 && i < kCount / 2; ++i) {
           if (token_of(i) >= tokens) continue;
-          *reinterpret_cast<uint16_t *>(to[i % 2] + int64_t{pitch} * (i / 2 * 8)) =
+          *reinterpret_cast<uint16_t *>(to[i % 2] + int64_t{pitch} * (i / 2) * 8) =
               static_cast<uint16_t>(words[i % 4 / 2] >> i % 2 * 16);
         }
       }

@@ -92,7 +92,7 @@ __device__ __forceinline__ void produce(const Params &params, int producer) {
     } else {
       const uint8_t *from = params.in.data + int64_t{work.first_row} * params.in.pitch;
       const int bytes = work.tokens * params.in.pitch;
-      const int width = work.tokens > NBK_NARROW_TOKENS ? NBK_MOST_TILE_TOKENS : NBK_NARROW_TOKENS;
+      const int width = nbk_wgmma_width(work.tokens);
       prefetch_biases(params, work);
       wait_for_earlier_kernels();
       pipeline.until(end, [&](int, int stage, Mbarrier full) NBK_INLINE_LAMBDA {

@@ -23,8 +23,8 @@ bool supports(const nbk_moe_plan &plan, const nbk_gpu &gpu) {
 
 nbk_status run(const nbk_moe_plan &plan, const nbk_launch_context &context) {
   nbk_resources resources;
-  for (const int which : {NBK_UP, NBK_DOWN})
-    NBK_TRY(find_resources(context.queue, kernel_of(plan, which), NBK_FAVOUR_SHARED, &resources));
+  NBK_TRY(find_resources(context.queue, kernel_of(plan, NBK_UP), NBK_FAVOUR_SHARED, &resources));
+  NBK_TRY(find_resources(context.queue, kernel_of(plan, NBK_DOWN), NBK_FAVOUR_SHARED, &resources));
   nbk_direct_config configs[2];
   if (!nbk_choose_direct_configs(&plan, &resources, configs))
     return decode::kVariant.launch(plan, context);

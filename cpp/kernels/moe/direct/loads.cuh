@@ -9,18 +9,17 @@
 namespace nbk::moe::direct {
 
 // For the producer warp: a lane for each choice, which is held if the lane is in `held`.
-__device__ __forceinline__ void start_stage(uint32_t to, const uint8_t *from, int bytes,
-                                            uint32_t held, [[maybe_unused]] bool is_read_once,
-                                            Mbarrier full) {
+__device__ __forceinline__ void start_stage(uint32_t to, const uint8_t *stack, int64_t from,
+                                            int bytes, uint32_t held,
+                                            [[maybe_unused]] bool is_read_once, Mbarrier full) {
 #if __CUDA_ARCH__ >= 900
   if (is_elected()) expect_bytes(full, bytes * __popc(held));
   if (held >> lane_index() & 1)
-    tma_load_bulk(to + lane_index() * bytes, from, bytes, is_read_once, full);
+    tma_load_bulk(to + lane_index() * bytes, stack + from, bytes, is_read_once, full);
 #else
   for (; held; held &= held - 1) {
     const int choice = __ffs(static_cast<int>(held)) - 1;
-    const auto *own = reinterpret_cast<const uint8_t *>(
-        __shfl_sync(~0U, reinterpret_cast<uintptr_t>(from), choice));
+    const uint8_t *own = stack + __shfl_sync(~0U, from, choice);
     copy_rows_async({to + choice * bytes, 0, own, 0, 1, bytes, bytes}, full);
   }
 #endif
@@ -41,14 +40,15 @@ __device__ __forceinline__ void copy_weights(const Params &params, const Block &
     const int expert = pair.expert(is_live ? pair.id() : -1);
     const uint32_t held =
         __ballot_sync(~0U, is_live && expert >= 0 && lane_index() < block.choices);
-    const uint8_t *from = nbk_expert_tiles(&params.stack, nbk_max(expert, 0)) +
-                          int64_t{block.first_tile} * layout.packed_tile_bytes;
+    int64_t from = nbk_expert_tiles(&params.stack, nbk_max(expert, 0)) - params.stack.data +
+                   int64_t{block.first_tile} * layout.packed_tile_bytes;
     PipelineProducer pipeline(SharedStorage::stage(0), params.config.stages);
-    pipeline.until(is_live ? layout.k_tiles : 0, [&](int, int stage,
-                                                     Mbarrier full) NBK_INLINE_LAMBDA {
-      start_stage(stage_address(params, stage), from, bytes, held, params.plan.tokens == 1, full);
-      from += step;
-    });
+    pipeline.until(is_live ? layout.k_tiles : 0,
+                   [&](int, int stage, Mbarrier full) NBK_INLINE_LAMBDA {
+                     start_stage(stage_address(params, stage), params.stack.data, from, bytes, held,
+                                 params.plan.tokens == 1, full);
+                     from += step;
+                   });
   });
   cp_async_wait_all();
 }

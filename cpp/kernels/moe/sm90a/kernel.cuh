@@ -42,22 +42,24 @@ __device__ __forceinline__ void consume(const Params &params, const nbk_expert_t
 template <nbk_dtype kX, Kind kKind>
 __global__ void __launch_bounds__(kThreads, 1)
     multiply_experts(const __grid_constant__ Params params) {
-  using Narrow = Tile<kX, kKind, NBK_NARROW_TOKENS>;
+  using Middle = Tile<kX, kKind, 64>;  // Its share of the registers suits all three.
   set_up_barriers(params);
   __syncthreads();
   const int producer = warp_index() - NBK_CONSUMER_WARPS;
   if (producer >= 0) {
-    Narrow::become_producer();
+    Middle::become_producer();
     if (producer < kProducers) produce<kKind != Kind::kPlain>(params, producer);
     return;
   }
 
-  Narrow::become_consumer();
+  Middle::become_consumer();
   if constexpr (kKind != Kind::kPlain) set_up_table<kX>(params);
   Pipeline pipeline;
   for_each_work_tile(params, [&](const nbk_expert_tile &work) NBK_INLINE_LAMBDA {
     wait_for_earlier_kernels();
-    if (uniform(work.tokens) <= NBK_NARROW_TOKENS) return consume<Narrow>(params, work, pipeline);
+    const int width = nbk_wgmma_width(uniform(work.tokens));
+    if (width == 16) return consume<Tile<kX, kKind, 16>>(params, work, pipeline);
+    if (width == 64) return consume<Middle>(params, work, pipeline);
     consume<Tile<kX, kKind, NBK_MOST_TILE_TOKENS>>(params, work, pipeline);
   });
 }

@@ -13,7 +13,7 @@ constexpr uint32_t kBand = 8;
 __device__ __forceinline__ int find_expert(const Params &params, uint32_t token_block) {
   int expert = 0;
 #pragma unroll 1
-  for (int step = 1 << 31 - __clz(params.experts); step > 0; step /= 2) {
+  for (int step = 1 << (31 - __clz(params.experts)); step > 0; step /= 2) {
     const int next = nbk_min(expert + step, params.experts);
     if (Extents::high(word(params.at.starts, next)) <= token_block) expert = next;
   }

@@ -10,7 +10,7 @@ static const nbk_resources cards[] = {
     {108, 166912, 80}, {128, 101376, 89}, {10, 101376, 86}, {132, 232448, 90}, {148, 232448, 90}};
 
 static int64_t pick_from(uint64_t *random, const int64_t *values, size_t bytes) {
-  return values[random_int(random, 0, (int64_t)(bytes / sizeof *values) - 1)];
+  return values[random_int(random, 0, (int32_t)(bytes / sizeof *values) - 1)];
 }
 
 #define ANY_OF(random, ...) \
@@ -112,8 +112,8 @@ Test(moe_config, a_workspace_serves_every_smaller_call) {
   for (int i = 0; i < 3000; ++i) {
     nbk_moe_plan plan = random_layer(&random);
     const uint64_t whole = nbk_moe_workspace_bytes(&plan);
-    plan.tokens = random_int(&random, 0, plan.tokens);
-    plan.choices = (int32_t)random_int(&random, 0, plan.choices);
+    plan.tokens = random_int(&random, 0, (int32_t)plan.tokens);
+    plan.choices = random_int(&random, 0, plan.choices);
     if (nbk_moe_workspace_bytes(&plan) > whole) cr_assert_fail("case %d", i);
   }
 }
