@@ -38,6 +38,14 @@ static void check(const test_op *op, op_case which, void (*way)(const test_call 
   destroy(op, &self);
 }
 
+void fill_with_noise(test_tensor *output) {
+  uint64_t random = 1;
+  free(output->estimates);
+  output->estimates = NULL;
+  test_tensor_scramble(output, &random);
+  test_tensor_upload(output);
+}
+
 void check_op(const test_op *op, op_case which) { check(op, which, test_directly); }
 
 void check_op_in_every_way(const test_op *op, op_case first, op_case second) {

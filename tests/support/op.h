@@ -32,6 +32,10 @@ typedef struct test_op {
 void label_op_call(test_call *call, const char *name, op_case which);
 void allocate_estimates(test_tensor *output);
 
+// For refusals: expects noise in an output, where a call that went ahead might write the same
+// results again.
+void fill_with_noise(test_tensor *output);
+
 // With test_directly.
 void check_op(const test_op *op, op_case which);
 

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "tests/kernels/matmul/call.h"
+#include "tests/support/op.h"
 
 TestSuite(matmul_refusal, .init = test_require_backend);
 
@@ -29,12 +30,7 @@ static void reset(void) {
 static void set_up(const char *scheme) {
   matmul_call_init(&call, (matmul_case){scheme, 4, 6, 256, .flags = EVERY_STEP | IN_PLACE});
   test_directly(&call.call, 1);
-  // Noise, where a call that went ahead might write the same results again.
-  uint64_t random = 1;
-  free(call.out.estimates);
-  call.out.estimates = NULL;
-  test_tensor_scramble(&call.out, &random);
-  test_tensor_upload(&call.out);
+  fill_with_noise(&call.out);
   reset();
 }
 

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "tests/kernels/moe/call.h"
+#include "tests/support/op.h"
 
 TestSuite(moe_refusal, .init = test_require_backend);
 
@@ -36,12 +37,7 @@ static const moe_case usual = {"plain", 4, 2, 3, 32, 8, 16, EVERY_STEP, .shared 
 static void set_up(void) {
   moe_call_init(&call, usual);
   test_directly(&call.call, 1);
-  // Noise, where a call that went ahead might write the same results again.
-  uint64_t random = 1;
-  free(call.out.estimates);
-  call.out.estimates = NULL;
-  test_tensor_scramble(&call.out, &random);
-  test_tensor_upload(&call.out);
+  fill_with_noise(&call.out);
   reset();
 }
 
