@@ -7,11 +7,12 @@
 #include <string.h>
 
 const char usage[] =
-    "Usage: llama --model DIR --tokens 1,2,3 --steps N [OPTION...]\n"
+    "Usage: llama --model PATH --tokens 1,2,3 --steps N [OPTION...]\n"
+    "  --model PATH          a Hugging Face folder, or a GGUF file\n"
     "  --tokens-file FILE    in place of --tokens; - is standard input\n"
     "  --device cpu|cuda     by default, a GPU if there is one\n"
     "  --ranks N             divide the model among N GPUs; needs NCCL\n"
-    "  --activations FORMAT  bf16 or f16; by default, as config.json says\n"
+    "  --activations FORMAT  bf16 or f16; by default bf16, or as config.json says\n"
     "  --weights FORMAT      convert plain weights to bf16, f16, fp8, int8 or int4\n"
     "  --head FORMAT         the same for the output head; int8 with --weights int4\n"
     "  --group-size N        int4 weights that share a scale; by default 32\n"

@@ -72,9 +72,9 @@ static bool read_sizes(llama_config *out, const json_t *root, const llama_family
     return FAIL("num_key_value_heads, %d%s, must divide num_attention_heads, %d",
                 (int)out->kv_heads, by_family ? " by default" : "", (int)out->heads);
   }
-  return (out->head_size % 8 == 0 && out->head_size <= 256) ||
-         FAIL("head_dim %d is not supported: it must be a multiple of 8, up to 256",
-              (int)out->head_size);
+  return (out->head_size % 8 == 0 && out->head_size <= LLAMA_MAX_HEAD_SIZE) ||
+         FAIL("head_dim %d is not supported: it must be a multiple of 8, up to %d",
+              (int)out->head_size, LLAMA_MAX_HEAD_SIZE);
 }
 
 // No context is longer than the largest size, so a longer span, even an infinite one, acts as that.
@@ -233,7 +233,7 @@ static bool settle_tie(llama_config *config, const char *folder) {
   return true;
 }
 
-bool llama_read_config(llama_config *out, const char *folder) {
+bool llama_read_folder_config(llama_config *out, const char *folder) {
   char path[4096];
   if (snprintf(path, sizeof path, "%s/config.json", folder) >= (int)sizeof path) {
     return FAIL("the model's path is too long");

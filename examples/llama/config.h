@@ -41,10 +41,12 @@ typedef struct llama_config {
   bool mlp_bias;
   bool qk_norm;  // Each head of Q and K is normalised before RoPE.
   bool sinks;
+  bool has_permuted_qk;  // A GGUF file stores their rows in another order.
   // transformers applies a Llama's window to its cache but not to its mask, so a context that
   // passes the window has no one right result.
   bool window_is_limit;
   bool full_attention[LLAMA_MAX_LAYERS];  // The layers that ignore the window.
+  bool unpaired[LLAMA_MAX_LAYERS];  // Those whose gate and up differ in type, and so run apart.
   llama_expert_config experts;
 } llama_config;
 
@@ -54,6 +56,6 @@ static inline bool llama_has_experts(const llama_config *config, int64_t layer) 
 
 // Reads a Hugging Face folder's config.json as transformers does, and refuses what the engine
 // would compute wrongly. If it ties the head, the weights have the last word on that.
-bool llama_read_config(llama_config *out, const char *folder);
+bool llama_read_folder_config(llama_config *out, const char *folder);
 
 #endif  // EXAMPLES_LLAMA_CONFIG_H

@@ -2,6 +2,7 @@
 
 import argparse
 import codecs
+import importlib
 import json
 import re
 import subprocess
@@ -26,7 +27,7 @@ def escape(text: str) -> str:
 
 
 def find_model(name: str) -> Path:
-    if Path(name).is_dir():
+    if Path(name).exists():
         return Path(name)
     wanted = ["*.json", "model*.safetensors", "*.jinja", "merges.txt", "tokenizer.model"]
     return Path(huggingface_hub.snapshot_download(name, allow_patterns=wanted))
@@ -56,6 +57,20 @@ def load_tokenizer(folder: Path) -> Any:
                 read_json(path)
             cause = str(error).replace(scratch, str(folder))
             raise ValueError(f"cannot load the tokenizer: {cause}") from None
+
+
+def read_gguf(file: Path) -> tuple[Any, set[int]]:
+    """Its tokenizer, and its end tokens, which transformers does not always take from it."""
+    gguf = importlib.import_module("gguf")  # Folders do not need it.
+    # A split model has its keys in the first part.
+    first = file.with_name(re.sub(r"-\d{5}(-of-\d{5}\.gguf)$", r"-00001\1", file.name))
+    fields = gguf.GGUFReader(first).fields
+    keys = [f"tokenizer.ggml.{kind}_token_id" for kind in ("eos", "eot", "eom")]
+    # transformers would prefer the tokenizer's files beside it, which may be another model's.
+    with tempfile.TemporaryDirectory() as scratch:
+        Path(scratch, "model.gguf").symlink_to(first.absolute())
+        tokenizer = transformers.AutoTokenizer.from_pretrained(scratch, gguf_file="model.gguf")
+    return tokenizer, {int(fields[key].contents()) for key in keys if key in fields}
 
 
 def has_mark(path: Path) -> bool:
@@ -116,7 +131,7 @@ def print_text(tokenizer: Any, ids: Iterator[int]) -> None:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
-    parser.add_argument("model", help="a folder, or a name on the Hugging Face hub")
+    parser.add_argument("model", help="a folder, a GGUF file, or a name on the Hugging Face hub")
     parser.add_argument("prompt", help="the text, or - to read it from standard input")
     parser.add_argument("--steps", default="256", help="the most tokens to generate")
     parser.add_argument("--raw", action="store_true", help="leave out the chat template")
@@ -128,8 +143,11 @@ def main() -> int:
     transformers.logging.set_verbosity_error()
     try:
         folder = find_model(args.model)
-        tokenizer = load_tokenizer(folder)
-        stops = stop_tokens(folder, tokenizer)
+        if folder.is_file():
+            tokenizer, stops = read_gguf(folder)
+        else:
+            tokenizer = load_tokenizer(folder)
+            stops = stop_tokens(folder, tokenizer)
         text = sys.stdin.buffer.read().decode("utf-8-sig") if args.prompt == "-" else args.prompt
         prompt = encode(tokenizer, text, args.raw)
     except Exception as error:  # A chat template may raise anything, in the model's own words.

@@ -11,9 +11,22 @@ static nbk_matmul_options gated_options(const llama_model *model, const llama_la
   return options;
 }
 
-static bool run_mlp(const llama_model *model, const llama_rows *at, const llama_layer *layer) {
-  const nbk_matmul_options options = gated_options(model, layer);
-  TRY_NBK(nbk_matmul(&model->exec, &at->gated, &at->hidden, &layer->mlp.gate.weight, &options));
+static bool gate_unpaired(const llama_model *model, const llama_rows *at,
+                          const llama_layer *layer) {
+  const nbk_view up = nbk_view_range(model->up, 0, 0, at->hidden.shape[0]);
+  TRY(llama_project(model, &at->gated, &at->hidden, &layer->mlp_norm, &layer->mlp.gate));
+  TRY(llama_project(model, &up, &at->hidden, &layer->mlp_norm, &layer->mlp.up));
+  return succeeded(nbk_gate(&model->exec, &at->gated, &at->gated, &up, NBK_ACTIVATION_SILU, NULL));
+}
+
+static bool run_mlp(const llama_model *model, const llama_rows *at, int64_t index) {
+  const llama_layer *layer = &model->weights.layers[index];
+  if (model->config.unpaired[index]) {
+    TRY(gate_unpaired(model, at, layer));
+  } else {
+    const nbk_matmul_options options = gated_options(model, layer);
+    TRY_NBK(nbk_matmul(&model->exec, &at->gated, &at->hidden, &layer->mlp.gate.weight, &options));
+  }
   return llama_accumulate(model, at, &at->gated, &layer->mlp.down);
 }
 
@@ -55,9 +68,8 @@ static bool run_experts(const llama_model *model, const llama_rows *at, int64_t 
 }
 
 bool llama_feed_forward(const llama_model *model, const llama_rows *at, int64_t layer) {
-  return llama_has_experts(&model->config, layer)
-             ? run_experts(model, at, layer)
-             : run_mlp(model, at, &model->weights.layers[layer]);
+  return llama_has_experts(&model->config, layer) ? run_experts(model, at, layer)
+                                                  : run_mlp(model, at, layer);
 }
 
 static bool fit_experts(uint64_t *most, const llama_model *model, const llama_layer *layer) {
@@ -72,6 +84,11 @@ static bool fit_experts(uint64_t *most, const llama_model *model, const llama_la
 bool llama_fit_feed_forward(uint64_t *most, const llama_model *model, int64_t layer) {
   const llama_layer *weights = &model->weights.layers[layer];
   if (llama_has_experts(&model->config, layer)) return fit_experts(most, model, weights);
-  return llama_fit_matmul(most, model, &weights->mlp.gate, gated_options(model, weights)) &&
-         llama_fit_linear(most, model, &weights->mlp.down, NULL);
+  if (model->config.unpaired[layer]) {
+    TRY(llama_fit_linear(most, model, &weights->mlp.gate, &weights->mlp_norm));
+    TRY(llama_fit_linear(most, model, &weights->mlp.up, &weights->mlp_norm));
+  } else {
+    TRY(llama_fit_matmul(most, model, &weights->mlp.gate, gated_options(model, weights)));
+  }
+  return llama_fit_linear(most, model, &weights->mlp.down, NULL);
 }

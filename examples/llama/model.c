@@ -92,6 +92,8 @@ static bool create_activations(llama_model *model) {
   TRY(ALLOCATE(pool, &model->qkv, dtype, device, rows, qkv_heads * config->head_size));
   TRY(ALLOCATE(pool, &model->attended, dtype, device, rows, config->heads * config->head_size));
   TRY(ALLOCATE(pool, &model->gated, dtype, device, rows, config->mlp_width));
+  if (memchr(config->unpaired, true, (size_t)config->layers))
+    TRY(ALLOCATE(pool, &model->up, dtype, device, rows, config->mlp_width));
   if (model->options.team)
     TRY(ALLOCATE(pool, &model->partial, NBK_F32, device, rows, config->width));
   return ALLOCATE(pool, &model->logits, NBK_F32, device, model->options.max_batch,

@@ -18,6 +18,7 @@ typedef struct llama_model {
   void *(*graphs)[2];      // By batch size less one, and by choice. NULL on the CPU.
   nbk_view rope;           // [positions, head size]: cosines, then sines.
   nbk_view hidden, qkv, attended, gated, logits;
+  nbk_view up;  // Only if a layer is unpaired.
   nbk_view router_logits, expert_weights;
   nbk_view expert_ids;  // [layers, chunk, top k]
   nbk_view partial;     // With a team: this rank's term of the next hidden state, in f32.

@@ -120,7 +120,8 @@ void llama_rope_table(float *out, const llama_rope *rope, int64_t positions, int
   const int64_t pairs = head_size / 2;
   const double gain = rope->scaling == LLAMA_ROPE_YARN ? rope->attention_factor : 1;
   for (int64_t pair = 0; pair < pairs; ++pair) {
-    const double frequency = frequency_of(rope, (double)pair, (double)pairs);
+    double frequency = frequency_of(rope, (double)pair, (double)pairs);
+    if (rope->divisors[0] > 0) frequency /= rope->divisors[pair];
     for (int64_t position = 0; position < positions; ++position) {
       float *row = out + position * head_size;
       row[pair] = (float)(gain * cos((double)position * frequency));

@@ -4,6 +4,8 @@
 
 #include <nibkern.h>
 
+enum { LLAMA_MAX_HEAD_SIZE = 256 };
+
 // Which pairs are slowed: by default the long wavelengths, as in Llama 3.
 typedef enum llama_rope_scaling {
   LLAMA_ROPE_LLAMA3,
@@ -22,6 +24,8 @@ typedef struct llama_rope {
   llama_rope_scaling scaling;
   double attention_factor;  // YaRN multiplies the table by this,
   bool truncates;           // and may widen its ramp to whole pairs.
+  // Of each pair's frequency, or zeros. GGUF stores Llama 3's scaling so.
+  float divisors[LLAMA_MAX_HEAD_SIZE / 2];
 } llama_rope;
 
 // Reads them from config.json's root, and raises `max_positions` to the context that scaling gives.

@@ -3,7 +3,7 @@
 #ifndef EXAMPLES_LLAMA_SOURCE_H
 #define EXAMPLES_LLAMA_SOURCE_H
 
-#include <nibkern.h>
+#include "examples/llama/config.h"
 
 typedef struct llama_source {
   void *context;
@@ -20,9 +20,13 @@ typedef struct llama_source {
   bool (*has)(void *context, const char *name);
 } llama_source;
 
-// The weights of a Hugging Face folder. It refuses an adapter, and tensors that the engine leaves
-// unused unless they cannot change a result. It may be closed once the engine is open.
-bool llama_checkpoint_open(llama_source *out, const char *folder);
+// The config of a Hugging Face folder or a GGUF file.
+bool llama_read_config(llama_config *out, const char *path);
+
+// The weights of either. It refuses an adapter, and tensors that the
+// engine leaves unused unless they cannot change a result. It may be closed once the engine is
+// open.
+bool llama_checkpoint_open(llama_source *out, const char *path);
 void llama_checkpoint_close(llama_source *source);
 
 #endif  // EXAMPLES_LLAMA_SOURCE_H

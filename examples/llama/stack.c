@@ -5,9 +5,7 @@
 #include "examples/llama/error.h"
 #include "examples/llama/finite.h"
 #include "examples/llama/shard.h"
-
-// Codes, scales, zero points and offsets have an axis for each of the tensor's.
-enum { PARTS_WITH_AXES = 4 };
+#include "examples/llama/slice.h"
 
 typedef struct stacker {
   const llama_loader *loader;
@@ -34,28 +32,8 @@ static bool blame(const stacker *self, int64_t expert) {
                                 : FAIL("%s: %s", name, llama_error());
 }
 
-static nbk_view without_first_axis(nbk_view view, int64_t index) {
-  view.offset += index * view.strides[0];
-  for (int32_t axis = 1; axis < view.rank; ++axis) {
-    view.shape[axis - 1] = view.shape[axis];
-    view.strides[axis - 1] = view.strides[axis];
-  }
-  --view.rank;
-  return view;
-}
-
-static nbk_quantized matrix_of(nbk_quantized stacked, int64_t expert) {
-  const int64_t group = stacked.group[0] > 0 ? expert / stacked.group[0] : 0;
-  for (int i = 0; i < PARTS_WITH_AXES; ++i) {
-    nbk_view *part = nbk_quantized_part(&stacked, i);
-    if (nbk_view_is_present(part)) *part = without_first_axis(*part, i == 0 ? expert : group);
-  }
-  for (int axis = 0; axis < 3; ++axis) stacked.group[axis] = axis < 2 ? stacked.group[axis + 1] : 0;
-  return stacked;
-}
-
 static bool transpose(nbk_quantized *matrix) {
-  for (int i = 0; i < PARTS_WITH_AXES; ++i) {
+  for (int i = 0; i < LLAMA_PARTS_WITH_AXES; ++i) {
     nbk_view *part = nbk_quantized_part(matrix, i);
     if (nbk_view_is_present(part)) TRY_NBK(nbk_view_permute(part, part, (int32_t[]){1, 0}));
   }
@@ -93,7 +71,7 @@ static bool add_expert(stacker *self, int64_t expert, nbk_quantized stored) {
   }
   if (self->from->is_transposed) TRY(transpose(&matrix));
   TRY(llama_convert(&place, place.pool, &matrix, llama_scheme_of(self->loader)));
-  const nbk_view probes = without_first_axis(self->probes, expert - self->first);
+  const nbk_view probes = llama_view_at(self->probes, expert - self->first);
   return llama_probe_rows(&place, place.pool, &probes, &matrix) &&
          pack(self, expert - self->first, &matrix);
 }
@@ -111,7 +89,7 @@ static bool add_tensor(stacker *self, int64_t first, int64_t count) {
   bool ok = !loader->source || llama_read_tensor(loader, &tensor, &backing, name,
                                                  2 + from->is_stacked, shape + !from->is_stacked);
   for (int64_t expert = first; ok && expert < first + count; ++expert) {
-    ok = add_expert(self, expert, from->is_stacked ? matrix_of(tensor, expert) : tensor) ||
+    ok = add_expert(self, expert, from->is_stacked ? llama_matrix_at(tensor, expert) : tensor) ||
          blame(self, expert);
   }
   ok = ok && succeeded(nbk_synchronize(loader->place->device, loader->place->exec->stream));

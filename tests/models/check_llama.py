@@ -159,13 +159,14 @@ def compare(name: str, reference: Reference, prompt: list[int], run: Run) -> boo
 
 
 def check_folder(args: argparse.Namespace, folder: Path, prompt: list[int]) -> list[bool]:
+    model = args.gguf or folder
     with ThreadPoolExecutor(args.jobs) as pool:
         runs = [
-            pool.submit(run_engine, args, folder, prompt, weights, cache)
+            pool.submit(run_engine, args, model, prompt, weights, cache)
             for weights, cache in itertools.product(args.weights, args.kv)
         ]
-        reference = Reference(folder, args.device)
-        return [compare(folder.name, reference, prompt, run.result()) for run in runs]
+        reference = Reference(folder, args.device, args.gguf)
+        return [compare(model.name, reference, prompt, run.result()) for run in runs]
 
 
 def check_random(args: argparse.Namespace, name: str) -> list[bool]:
@@ -190,6 +191,7 @@ def parse_arguments() -> argparse.Namespace:
         choices=RANDOM_MODELS | EDITED_MODELS,
         help="by default, the small ones",
     )
+    add("--gguf", type=Path, help="has the weights of the one folder, which has the rest")
     add("--weights", nargs="+", choices=WEIGHTS, default=["stored"])
     caches = CACHES + [f"{k},{v}" for k, v in itertools.permutations(CACHES, 2)]
     add("--kv", nargs="+", choices=caches, default=["bf16"], metavar="K[,V]", help="each in turn")
@@ -199,7 +201,10 @@ def parse_arguments() -> argparse.Namespace:
     add("--device", choices=["cpu", "cuda"], default="cpu", help="for transformers too")
     add("--jobs", type=int, default=1, help="how many engines run at once")
     add("--program", nargs="+", default=["bazel-bin/examples/llama/llama"], help="or ./run llama")
-    return parser.parse_args()
+    args = parser.parse_args()
+    if args.gguf and (len(args.folders) != 1 or args.random):
+        parser.error("--gguf goes with one folder")
+    return args
 
 
 def main() -> int:

@@ -28,6 +28,12 @@ const family_case family_cases[] = {{"mixtral", "stored", .most_ranks = 4},
                                     {"gpt_oss", "fp8", NBK_F8_E4M3, 4},
                                     {"gpt_oss", "quantize-int8", .most_ranks = 1},
                                     {"gpt_oss_mxfp4", "stored", .most_ranks = 4},
+                                    {"llama.gguf", "stored", .most_ranks = 2},
+                                    {"llama_plain.gguf", "stored", .most_ranks = 4},
+                                    {"mixtral.gguf", "stored", .most_ranks = 2},
+                                    {"qwen2.gguf", "stored", .most_ranks = 2},
+                                    {"qwen3-00002-of-00002.gguf", "stored", .most_ranks = 2},
+                                    {"qwen3_moe.gguf", "stored", .most_ranks = 2},
                                     {0}};
 
 // What follows each of the text's last tokens.

@@ -1,4 +1,5 @@
-// Whether the engine computes what transformers did, on the models that write_families.py wrote.
+// Whether the engine computes what transformers did, on the models that write_families.py and
+// write_gguf.py wrote.
 // This may run on any thread, so it fails as the engine does instead of asserting.
 #ifndef TESTS_MODELS_LLAMA_FAMILIES_H
 #define TESTS_MODELS_LLAMA_FAMILIES_H
@@ -8,9 +9,9 @@
 #define FAMILIES "tests/models/families"
 
 typedef struct family_case {
-  const char *family;
-  const char *run;    // "quantize-" and a scheme is for the folder that the tool writes.
-  nbk_dtype weights;  // The option that the run stands for.
+  const char *family;  // A folder or a GGUF file.
+  const char *run;     // "quantize-" and a scheme is for the folder that the tool writes.
+  nbk_dtype weights;   // The option that the run stands for.
   int32_t most_ranks;
 } family_case;
 

@@ -3,6 +3,7 @@
 import json
 import math
 import sys
+from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
 
@@ -132,17 +133,41 @@ def read_dequantized(folder: Path, device: str) -> Tensors:
     return tensors
 
 
+def read_gguf(path: Path, names: Iterable[str], config: transformers.PreTrainedConfig) -> Tensors:
+    """The weights of a model without experts, as the gguf package dequantizes them."""
+    import gguf  # Nothing else here needs it.
+
+    reader = gguf.GGUFReader(path)
+    stored = {tensor.name: tensor for tensor in reader.tensors}
+    renamer = gguf.get_tensor_name_map(gguf.MODEL_ARCH.QWEN3, config.num_hidden_layers)
+    is_permuted = reader.fields["general.architecture"].contents() == "llama"
+    tensors = {}
+    for name in names:
+        tensor = stored[renamer.get_name(name, try_suffixes=(".weight", ".bias"))]
+        values = torch.tensor(gguf.dequantize(tensor.data, tensor.tensor_type))
+        if is_permuted and name.split(".")[-2] in ("q_proj", "k_proj"):
+            values = (
+                values.unflatten(0, (-1, config.head_dim // 2, 2)).transpose(1, 2).flatten(0, 2)
+            )
+        tensors[name] = values
+    return tensors
+
+
 class Reference:
-    def __init__(self, folder: Path, device: str) -> None:
+    def __init__(self, folder: Path, device: str, gguf_file: Path | None = None) -> None:
         config = transformers.AutoConfig.from_pretrained(folder)
         if hasattr(config, "quantization_config"):
             del config.quantization_config
         self.activations = torch.float16 if config.dtype == torch.float16 else torch.bfloat16
         self.device = device
-        self.tensors = read_dequantized(folder, device)
         with torch.device(device):
             self.model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.float32)
         self.model.eval()
+        if gguf_file:
+            values = read_gguf(gguf_file, dict(self.model.named_parameters()), config)
+            self.tensors = {name: tensor.to(device) for name, tensor in values.items()}
+        else:
+            self.tensors = read_dequantized(folder, device)
         if unread := self.tensors.keys() - self.model.state_dict().keys():
             sys.exit(f"{folder}: the reference cannot read {min(unread)}")
         torch.set_float32_matmul_precision("highest")

@@ -42,8 +42,8 @@ def folder(tmp_path):
 
 @pytest.fixture
 def generate(folder, monkeypatch, capsys):
-    def run(prompt):
-        words = ["generate.py", str(folder), prompt, "--llama", str(folder / "llama")]
+    def run(prompt, model=folder):
+        words = ["generate.py", str(model), prompt, "--llama", str(folder / "llama")]
         monkeypatch.setattr(sys, "argv", words)
         assert runpy.run_path(str(SCRIPT))["main"]() == 0
         return capsys.readouterr().out
@@ -58,6 +58,27 @@ def generate(folder, monkeypatch, capsys):
 def test_it_stops_at_the_end_token(folder, generate, name, eos, text):
     (folder / name).write_text(json.dumps({"eos_token_id": eos}))
     assert generate("a b c d end e") == text + "\n"
+
+
+def test_a_gguf_file_has_its_own_tokenizer(folder, generate) -> None:
+    pytest.importorskip("torch")
+    gguf = pytest.importorskip("gguf")
+    writer = gguf.GGUFWriter(folder / "model-00001-of-00002.gguf", "qwen2")
+    writer.add_name("tiny")
+    writer.add_tokenizer_model("gpt2")
+    writer.add_token_list(["x", "y", "xy", "z", "xx"])
+    writer.add_token_types([1, 1, 1, 3, 1])
+    writer.add_token_merges(["x y", "x x"])
+    writer.add_eos_token_id(3)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.close()
+    second = folder / "model-00002-of-00002.gguf"
+    second.touch()
+    assert generate("yxyzx", second) in (
+        "yxy\n",
+        "yxyz\n",
+    )  # Whether z prints is up to transformers.
 
 
 def test_a_prompt_too_long_for_an_argument(generate, monkeypatch):
