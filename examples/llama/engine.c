@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "examples/llama/model.h"
+#include "examples/llama/pages.h"
 
 // Enough rows for a GPU's matmuls to reach their full speed. More would only delay the decodes.
 enum { DEFAULT_CHUNK = 2048 };
@@ -21,15 +22,14 @@ typedef struct sequence {
   int64_t cached;   // How many of those tokens the cache holds.
   int64_t planned;  // How many more this step adds.
   int32_t *tokens;  // [max_length]
-  int32_t *pages;   // [max_pages]
+  llama_lease leases[LLAMA_MAX_TABLES];
 } sequence;
 
 struct llama_engine {
   llama_model model;
   sequence *sequences;  // [max_batch]: the active ones, oldest first, and then the spare ones.
   int64_t active;
-  int32_t *free_pages;
-  int64_t free_count;
+  llama_pages pages[LLAMA_MAX_TABLES];
   int64_t next_id;
   llama_pass last_pass;
 };
@@ -104,6 +104,16 @@ static bool settle_chunk(llama_options *options) {
   return true;
 }
 
+// A prompt's tokens in one step take up to one page more than they fill.
+static bool settle_window_pages(llama_options *options, int64_t window) {
+  if (options->window_pages == 0) {
+    const int64_t each = llama_pages_needed(window, options->max_length) + 1;
+    options->window_pages =
+        nbk_min(options->pages, options->max_batch * each + options->chunk / LLAMA_PAGE_SIZE);
+  }
+  return in_range("window_pages", options->window_pages, 1, MOST_PAGES);
+}
+
 static bool settle_options(llama_options *options, llama_config *config) {
   TRY(in_range("the count of layers", config->layers, 1, LLAMA_MAX_LAYERS));
   TRY(settle_formats(options, config));
@@ -113,20 +123,24 @@ static bool settle_options(llama_options *options, llama_config *config) {
     options->pages = options->max_batch * nbk_div_ceil(options->max_length, LLAMA_PAGE_SIZE);
   }
   TRY(in_range("pages", options->pages, 1, MOST_PAGES));
-  return settle_chunk(options);
+  return settle_chunk(options) && settle_window_pages(options, config->window);
 }
 
 static bool create_lists(llama_engine *self) {
+  const llama_model *model = &self->model;
+  const llama_options *options = &model->options;
   llama_pool *pool = &self->model.pool;
-  const llama_options *options = &self->model.options;
   self->sequences = llama_allocate_array(pool, options->max_batch, sizeof(sequence));
-  self->free_pages = llama_allocate_array(pool, options->pages, sizeof(int32_t));
-  TRY(self->sequences && self->free_pages);
-  for (int32_t page = 0; page < options->pages; ++page) self->free_pages[self->free_count++] = page;
+  TRY(self->sequences);
+  for (int i = 0; i < model->table_count; ++i)
+    TRY(llama_pages_create(&self->pages[i], pool, model->tables[i].pages, model->tables[i].window));
   for (sequence *one = self->sequences; one < self->sequences + options->max_batch; ++one) {
     one->tokens = llama_allocate_array(pool, options->max_length, sizeof(int32_t));
-    one->pages = llama_allocate_array(pool, self->model.max_pages, sizeof(int32_t));
-    TRY(one->tokens && one->pages);
+    TRY(one->tokens);
+    for (int i = 0; i < model->table_count; ++i) {
+      one->leases[i].table = llama_allocate_array(pool, model->max_pages, sizeof(int32_t));
+      TRY(one->leases[i].table);
+    }
   }
   return true;
 }
@@ -155,15 +169,24 @@ void llama_close(llama_engine *engine) {
 }
 
 // The last token that is generated never enters the cache.
-static int64_t pages_for(const llama_request *request) {
-  return nbk_div_ceil(request->prompt_length + request->steps - 1, LLAMA_PAGE_SIZE);
+static int64_t most_cached(const llama_request *request) {
+  return request->prompt_length + request->steps - 1;
+}
+
+static int64_t pages_for(const llama_request *request, const llama_table *table) {
+  return llama_pages_needed(table->window, most_cached(request));
 }
 
 static bool check_request(const llama_model *model, const llama_request *request) {
   const int64_t max_length = model->options.max_length;
   TRY(in_range("the prompt's length", request->prompt_length, 1, max_length - 1));
   TRY(in_range("steps", request->steps, 1, max_length - request->prompt_length));
-  TRY(in_range("the request's count of pages", pages_for(request), 1, model->options.pages));
+  for (int i = 0; i < model->table_count; ++i) {
+    const llama_table *table = &model->tables[i];
+    TRY(in_range(table->window ? "the count of pages in the request's window"
+                               : "the request's count of pages",
+                 pages_for(request, table), 1, table->pages));
+  }
   for (int64_t i = 0; i < request->prompt_length; ++i) {
     TRY(in_range("a token", request->prompt[i], 0, model->config.vocabulary - 1));
   }
@@ -174,9 +197,12 @@ static bool check_request(const llama_model *model, const llama_request *request
 }
 
 bool llama_must_wait(const llama_engine *engine, const llama_request *request) {
-  return check_request(&engine->model, request) &&
-         (engine->active == engine->model.options.max_batch ||
-          pages_for(request) > engine->free_count);
+  const llama_model *model = &engine->model;
+  TRY(check_request(model, request));
+  for (int i = 0; i < model->table_count; ++i) {
+    if (pages_for(request, &model->tables[i]) > engine->pages[i].spare) return true;
+  }
+  return engine->active == model->options.max_batch;
 }
 
 bool llama_submit(llama_engine *engine, const llama_request *request, int64_t *id) {
@@ -189,9 +215,8 @@ bool llama_submit(llama_engine *engine, const llama_request *request, int64_t *i
   one->length = request->prompt_length;
   one->cached = 0;
   memcpy(one->tokens, request->prompt, (size_t)one->length * sizeof *one->tokens);
-  for (int64_t i = 0; i < pages_for(request); ++i) {
-    one->pages[i] = engine->free_pages[--engine->free_count];
-  }
+  for (int i = 0; i < engine->model.table_count; ++i)
+    llama_lease_open(&one->leases[i], &engine->pages[i], most_cached(request));
   return true;
 }
 
@@ -215,10 +240,9 @@ bool llama_replace_token(llama_engine *engine, int64_t id, int32_t token) {
 void llama_cancel(llama_engine *engine, int64_t id) {
   const int64_t index = index_of(engine, id);
   if (index == engine->active) return;
-  const sequence gone = engine->sequences[index];
-  for (int64_t i = 0; i < pages_for(&gone.request); ++i) {
-    engine->free_pages[engine->free_count++] = gone.pages[i];
-  }
+  sequence gone = engine->sequences[index];
+  for (int i = 0; i < engine->model.table_count; ++i)
+    llama_lease_close(&gone.leases[i], &engine->pages[i]);
   --engine->active;
   memmove(&engine->sequences[index], &engine->sequences[index + 1],
           (size_t)(engine->active - index) * sizeof gone);
@@ -227,6 +251,22 @@ void llama_cancel(llama_engine *engine, int64_t id) {
 
 int64_t llama_active(const llama_engine *engine) { return engine->active; }
 
+// Finds pages for up to `wanted` more tokens, and returns for how many. That is one at least.
+static int64_t make_room(llama_engine *engine, sequence *one, int64_t wanted) {
+  int64_t end = one->cached + wanted;
+  for (int i = 0; i < engine->model.table_count; ++i)
+    end = nbk_min(end, llama_lease_reach(&one->leases[i], &engine->pages[i]));
+  for (int i = 0; i < engine->model.table_count; ++i)
+    llama_lease_extend(&one->leases[i], &engine->pages[i], end);
+  return end - one->cached;
+}
+
+static void advance(llama_engine *engine, sequence *one, int64_t tokens) {
+  one->cached += tokens;
+  for (int i = 0; i < engine->model.table_count; ++i)
+    llama_lease_trim(&one->leases[i], &engine->pages[i], one->cached);
+}
+
 // Prompts are read in order of arrival, so the sequences that are past theirs come first, and only
 // the last one in a pass can be cut short.
 static llama_pass plan(llama_engine *engine) {
@@ -234,7 +274,7 @@ static llama_pass plan(llama_engine *engine) {
   llama_pass pass = {.choice = LLAMA_GREEDY};
   while (pass.requests < engine->active && pass.tokens < budget) {
     sequence *one = &engine->sequences[pass.requests++];
-    one->planned = nbk_min(one->length - one->cached, budget - pass.tokens);
+    one->planned = make_room(engine, one, nbk_min(one->length - one->cached, budget - pass.tokens));
     pass.tokens += one->planned;
     if (one->cached + one->planned < one->length) break;
     ++pass.outputs;
@@ -244,18 +284,18 @@ static llama_pass plan(llama_engine *engine) {
 }
 
 static void stage(const llama_engine *engine, llama_pass pass) {
-  const llama_inputs inputs = llama_inputs_in(&engine->model.host_inputs, pass);
+  const llama_model *model = &engine->model;
+  const llama_inputs inputs = llama_inputs_in(&model->host_inputs, pass);
   int32_t row = 0;
   for (int64_t i = 0; i < pass.requests; ++i) {
     const sequence *one = &engine->sequences[i];
     const llama_request *request = &one->request;
     const int32_t end = (int32_t)(one->cached + one->planned);
     inputs.query_starts[i] = row;
-    for (int32_t at = (int32_t)one->cached; at < end; ++at) {
-      inputs.tokens[row++] = (llama_token_input){
-          .token = one->tokens[at],
-          .position = at,
-          .slot = one->pages[at / LLAMA_PAGE_SIZE] * LLAMA_PAGE_SIZE + at % LLAMA_PAGE_SIZE};
+    for (int32_t at = (int32_t)one->cached; at < end; ++at, ++row) {
+      inputs.tokens[row] = (llama_token_input){.token = one->tokens[at], .position = at};
+      for (int n = 0; n < model->table_count; ++n)
+        inputs.tokens[row].slots[n] = llama_lease_slot(&one->leases[n], at);
     }
     inputs.requests[i] = (llama_request_input){.seed = request->seed,
                                                .length = end,
@@ -263,8 +303,10 @@ static void stage(const llama_engine *engine, llama_pass pass) {
                                                .top_k = request->top_k,
                                                .top_p = request->top_p > 0 ? request->top_p : 1,
                                                .temperature = request->temperature};
-    memcpy(inputs.page_table + i * engine->model.max_pages, one->pages,
-           (size_t)nbk_div_ceil(end, LLAMA_PAGE_SIZE) * sizeof *one->pages);
+    for (int n = 0; n < model->table_count; ++n) {
+      memcpy(inputs.page_tables + (n * pass.requests + i) * model->max_pages, one->leases[n].table,
+             (size_t)nbk_div_ceil(end, LLAMA_PAGE_SIZE) * sizeof(int32_t));
+    }
   }
   inputs.query_starts[pass.requests] = row;
 }
@@ -287,7 +329,7 @@ bool llama_step(llama_engine *engine, llama_output *outputs, int64_t *count) {
   engine->model.has_failed = !llama_model_run(model, pass);
   TRY(!model->has_failed);
   sequence *batch = engine->sequences;
-  for (int64_t i = 0; i < pass.requests; ++i) batch[i].cached += batch[i].planned;
+  for (int64_t i = 0; i < pass.requests; ++i) advance(engine, &batch[i], batch[i].planned);
   for (int64_t i = 0; i < pass.outputs; ++i) outputs[i] = take_token(&batch[i], model->chosen[i]);
   for (int64_t i = 0; i < pass.outputs; ++i) {
     if (outputs[i].finished) llama_cancel(engine, outputs[i].request);

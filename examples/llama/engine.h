@@ -38,7 +38,8 @@ void llama_close(llama_engine *engine);
 // True if the request is valid but must wait until others leave.
 bool llama_must_wait(const llama_engine *engine, const llama_request *request);
 
-// Reserves the pages for all of a request's tokens, so that it never runs out. Ids count from 0.
+// Reserves the pages for all of a request's tokens, or in a layer with a window for those in view,
+// so that it never runs out. Ids count from 0.
 bool llama_submit(llama_engine *engine, const llama_request *request, int64_t *id);
 
 // Does nothing for a request that has left.

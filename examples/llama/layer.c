@@ -19,9 +19,7 @@ bool llama_rows_of(llama_rows *out, const llama_model *model, llama_pass pass, i
   *out = (llama_rows){.hidden = nbk_view_range(model->hidden, 0, 0, rows),
                       .qkv = nbk_view_range(model->qkv, 0, 0, rows),
                       .attended = nbk_view_range(model->attended, 0, 0, rows),
-                      .gated = nbk_view_range(model->gated, 0, 0, rows),
-                      .table = {.struct_size = sizeof out->table,
-                                .lengths = LLAMA_FIELD(requests, length, NBK_I32, requests)}};
+                      .gated = nbk_view_range(model->gated, 0, 0, rows)};
   out->branch = model->options.team ? nbk_view_range(model->partial, 0, 0, rows) : out->hidden;
   TRY_NBK(nbk_view_reshape(&out->attended_heads, &out->attended, 3, by_head));
   TRY_NBK(nbk_view_reshape(&heads, &out->qkv, 3, by_head));
@@ -32,9 +30,15 @@ bool llama_rows_of(llama_rows *out, const llama_model *model, llama_pass pass, i
     out->query_starts =
         llama_input_vector(model, inputs.query_starts, NBK_I32, requests + 1, sizeof(int32_t));
   }
-  return succeeded(nbk_view_init(&out->table.pages, inputs.page_table, NBK_I32,
-                                 model->inputs.device, 2, (int64_t[]){requests, model->max_pages},
-                                 NULL));
+  for (int i = 0; i < model->table_count; ++i) {
+    nbk_page_table *table = &out->tables[i];
+    table->struct_size = sizeof *table;
+    table->lengths = LLAMA_FIELD(requests, length, NBK_I32, requests);
+    TRY_NBK(nbk_view_init(&table->pages, inputs.page_tables + i * pass.requests * model->max_pages,
+                          NBK_I32, model->inputs.device, 2, (int64_t[]){requests, model->max_pages},
+                          NULL));
+  }
+  return true;
 }
 
 bool llama_end_branch(const llama_model *model, const llama_rows *at) {

@@ -11,7 +11,7 @@ typedef struct llama_rows {
   nbk_view hidden, qkv, attended, gated;
   nbk_view q, k, v, attended_heads;
   nbk_view branch;  // Where a branch ends: `hidden`, or with a team this rank's term of it.
-  nbk_page_table table;
+  nbk_page_table tables[LLAMA_MAX_TABLES];
   nbk_view query_starts;  // Absent if the requests have equal shares of the rows.
 } llama_rows;
 

@@ -13,7 +13,7 @@ bool llama_fill_cache(const llama_model *model, llama_pass pass, const llama_row
     column += out.shape[1];
   }
   const int64_t half = model->config.head_size / 2;
-  const nbk_view slots = LLAMA_FIELD(tokens, slot, NBK_I32, pass.tokens);
+  const nbk_view slots = LLAMA_FIELD(tokens, slots[model->table_of[layer]], NBK_I32, pass.tokens);
   const nbk_rope rope = {.struct_size = sizeof rope,
                          .positions = LLAMA_FIELD(tokens, position, NBK_I32, pass.tokens),
                          .cos = nbk_view_range(model->rope, 1, 0, half),
@@ -45,8 +45,8 @@ static nbk_attention_options attention_options(const llama_model *model, const l
 bool llama_attend(const llama_model *model, const llama_rows *at, int64_t layer) {
   const nbk_cache *cache = model->caches[layer];
   const nbk_attention_options options = attention_options(model, at, layer);
-  TRY_NBK(nbk_attention(&model->exec, &at->attended_heads, &at->q, &cache[0], &cache[1], &at->table,
-                        &options));
+  TRY_NBK(nbk_attention(&model->exec, &at->attended_heads, &at->q, &cache[0], &cache[1],
+                        &at->tables[model->table_of[layer]], &options));
   return llama_accumulate(model, at, &at->attended, &model->weights.layers[layer].attention.output);
 }
 
@@ -58,7 +58,8 @@ static bool fit_pass(uint64_t *most, const llama_model *model, int64_t layer, in
   TRY(llama_rows_of(&at, model, (llama_pass){.tokens = tokens, .requests = requests}, requests,
                     tokens));
   const nbk_attention_options options = attention_options(model, &at, layer);
-  TRY_NBK(nbk_attention_workspace(&bytes, &at.q, &cache[0], &cache[1], &at.table, &options));
+  TRY_NBK(nbk_attention_workspace(&bytes, &at.q, &cache[0], &cache[1],
+                                  &at.tables[model->table_of[layer]], &options));
   *most = nbk_max(*most, bytes);
   return true;
 }

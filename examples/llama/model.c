@@ -15,13 +15,28 @@ static bool wait_for(const llama_model *model) {
   return succeeded(nbk_synchronize(model->options.device, model->exec.stream));
 }
 
+static void assign_tables(llama_model *model) {
+  const llama_config *config = &model->config;
+  const llama_options *options = &model->options;
+  for (int64_t i = 0; i < config->layers; ++i) {
+    const bool slides =
+        !config->full_attention[i] && config->window > 0 && config->window < options->max_length;
+    const llama_table table = {slides ? config->window : 0,
+                               slides ? options->window_pages : options->pages};
+    const int index = i > 0 && table.window != model->tables[0].window;
+    model->tables[index] = table;
+    model->table_of[i] = (uint8_t)index;
+    if (index == model->table_count) ++model->table_count;
+  }
+}
+
 static bool create_mailboxes(llama_model *model) {
   llama_pool *pool = &model->pool;
   const nbk_device device = model->options.device;
   const nbk_device host = on_gpu(model) ? nbk_pinned() : nbk_cpu();
   const int64_t batch = model->options.max_batch;
   const llama_pass largest = {.tokens = model->options.chunk, .requests = batch};
-  const int64_t bytes = llama_input_bytes(largest, model->max_pages);
+  const int64_t bytes = llama_input_bytes(largest, model->table_count, model->max_pages);
   TRY(ALLOCATE(pool, &model->inputs, NBK_U8, device, bytes));
   TRY(ALLOCATE(pool, &model->host_inputs, NBK_U8, host, bytes));
   TRY(ALLOCATE(pool, &model->results, NBK_I32, device, 1 + batch));
@@ -36,7 +51,7 @@ static bool create_mailboxes(llama_model *model) {
 
 // The mailboxes are pinned, so kernels can move them. A copy engine takes several times as long.
 static bool send_inputs(const llama_model *model, llama_pass pass) {
-  const int64_t bytes = llama_input_bytes(pass, model->max_pages);
+  const int64_t bytes = llama_input_bytes(pass, model->table_count, model->max_pages);
   const nbk_view to = nbk_view_range(model->inputs, 0, 0, bytes);
   const nbk_view from = nbk_view_range(model->host_inputs, 0, 0, bytes);
   return succeeded(nbk_cast(&model->exec, &to, &from, NULL));
@@ -102,10 +117,9 @@ static bool create_activations(llama_model *model) {
 
 // Each token's head gets its own scale, which needs no calibration. A scale saturates, so it has
 // the activations' format, and with that their range.
-static bool create_cache(llama_model *model, nbk_cache *out, nbk_dtype dtype) {
+static bool create_cache(llama_model *model, nbk_cache *out, nbk_dtype dtype, int64_t pages) {
   const llama_options *options = &model->options;
-  int64_t shape[] = {options->pages, LLAMA_PAGE_SIZE, model->config.kv_heads,
-                     model->config.head_size};
+  int64_t shape[] = {pages, LLAMA_PAGE_SIZE, model->config.kv_heads, model->config.head_size};
   out->struct_size = sizeof *out;
   TRY(llama_allocate(&model->pool, &out->data, dtype, options->device, 4, shape));
   if (nbk_dtype_bits(dtype) == 16) return true;
@@ -119,8 +133,9 @@ static bool create_caches(llama_model *model) {
   model->caches = llama_allocate_array(&model->pool, model->config.layers, sizeof *model->caches);
   TRY(model->caches);
   for (int64_t i = 0; i < model->config.layers; ++i) {
-    TRY(create_cache(model, &model->caches[i][0], model->options.kv));
-    TRY(create_cache(model, &model->caches[i][1], model->options.v));
+    const int64_t pages = model->tables[model->table_of[i]].pages;
+    TRY(create_cache(model, &model->caches[i][0], model->options.kv, pages));
+    TRY(create_cache(model, &model->caches[i][1], model->options.v, pages));
     // A few channels of K are far larger than the rest, and would leave them few of the 16 codes.
     if (nbk_dtype_bits(model->options.kv) == 4) model->caches[i][0].flags = NBK_CACHE_HADAMARD;
   }
@@ -185,6 +200,7 @@ bool llama_model_open(llama_model *model, const llama_source *source) {
   const llama_config whole = model->config;
   if (options->team) TRY(llama_shard_config(&model->config, options->team));
   model->max_pages = nbk_div_ceil(options->max_length, LLAMA_PAGE_SIZE);
+  assign_tables(model);
   model->exec = nbk_exec_on(NULL);
   TRY_NBK(nbk_warm_up(options->device));
   if (on_gpu(model)) TRY(llama_stream_create(&model->exec.stream, options->device.index));

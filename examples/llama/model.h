@@ -6,11 +6,20 @@
 #include "examples/llama/pass.h"
 #include "examples/llama/weights.h"
 
+// The layers that share a page table.
+typedef struct llama_table {
+  int64_t window;  // 0 if every token of a request stays in view.
+  int64_t pages;
+} llama_table;
+
 typedef struct llama_model {
   llama_config config;    // With this rank's heads, KV heads and MLP width.
   llama_options options;  // With the defaults filled in.
   bool has_failed;
   int64_t max_pages;  // Of one request.
+  llama_table tables[LLAMA_MAX_TABLES];
+  int table_count;
+  uint8_t table_of[LLAMA_MAX_LAYERS];
   llama_pool pool;
   nbk_exec exec;
   llama_weights weights;

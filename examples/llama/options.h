@@ -24,6 +24,9 @@ typedef struct llama_options {
   nbk_dtype head;          // As `weights`, for the output head. By default the same, but i8 for i4.
   int64_t group_size;      // Of i4: a multiple of 16. By default 32, or 128 if symmetric.
   bool symmetric;          // i4 has no zero points.
+  // Of layers whose window is under max_length, in place of `pages`. By default, enough for the
+  // windows of a batch and for one step, but no more than `pages`.
+  int64_t window_pages;
 } llama_options;
 
 #endif  // EXAMPLES_LLAMA_OPTIONS_H

@@ -6,6 +6,9 @@
 
 typedef enum llama_choice { LLAMA_GREEDY, LLAMA_SAMPLED } llama_choice;
 
+// Layers with a window give up their old pages, so they need other pages than those without.
+enum { LLAMA_MAX_TABLES = 2 };
+
 typedef struct llama_pass {
   int64_t tokens;
   int64_t requests;  // Each has one token or more.
@@ -19,7 +22,7 @@ static inline bool llama_is_decode(llama_pass pass) { return pass.outputs == pas
 typedef struct llama_token_input {
   int32_t token;
   int32_t position;
-  int32_t slot;
+  int32_t slots[LLAMA_MAX_TABLES];
 } llama_token_input;
 
 typedef struct llama_request_input {
@@ -37,20 +40,20 @@ typedef struct llama_inputs {
   llama_request_input *requests;  // [requests]
   llama_token_input *tokens;      // [tokens]
   int32_t *query_starts;          // [requests + 1]
-  int32_t *page_table;            // [requests, max_pages]
+  int32_t *page_tables;           // [tables, requests, max_pages]
 } llama_inputs;
 
 static inline llama_inputs llama_inputs_in(const nbk_view *buffer, llama_pass pass) {
   llama_inputs at = {.requests = buffer->data};
   at.tokens = (llama_token_input *)(at.requests + pass.requests);
   at.query_starts = (int32_t *)(at.tokens + pass.tokens);
-  at.page_table = at.query_starts + pass.requests + 1;
+  at.page_tables = at.query_starts + pass.requests + 1;
   return at;
 }
 
 // Whole vectors of 16, which are the quickest to copy.
-static inline int64_t llama_input_bytes(llama_pass pass, int64_t max_pages) {
-  const int64_t indices = pass.requests + 1 + pass.requests * max_pages;
+static inline int64_t llama_input_bytes(llama_pass pass, int64_t tables, int64_t max_pages) {
+  const int64_t indices = pass.requests + 1 + tables * pass.requests * max_pages;
   return nbk_round_up(pass.requests * (int64_t)sizeof(llama_request_input) +
                           pass.tokens * (int64_t)sizeof(llama_token_input) +
                           indices * (int64_t)sizeof(int32_t),

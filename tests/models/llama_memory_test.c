@@ -102,6 +102,8 @@ static void expect_a_probe_to_show(void) {
 Test(llama_memory, ten_thousand_steps) {
   llama_config config = random_llama_config(32, 2, 1, 32);
   config.experts = (llama_expert_config){4, .top_k = 2, .width = 16, .dense = {true}};
+  config.window = 3;
+  config.full_attention[1] = true;
   const random_storage plain = {0};
   const llama_source source = random_llama_source(&plain);
   const llama_options options = {.device = test_device(),

@@ -26,9 +26,11 @@ static int64_t submit(llama_engine *engine, const int32_t *prompt, int64_t lengt
 }
 
 // `wanted` has the ids that each step gives a token, as in "0 01 1".
-static void expect_steps(int64_t chunk, const int *prompt_lengths, const char *wanted) {
+static void expect_steps_with_window(int64_t window, int64_t chunk, const int *prompt_lengths,
+                                     const char *wanted) {
   static const int32_t prompt[64] = {1, 2, 3};
-  const llama_config config = random_llama_config(32, 2, 1, 32);
+  llama_config config = random_llama_config(32, 2, 1, 32);
+  config.window = window;
   llama_engine *engine;
   char got[128] = "";
   REQUIRE_TRUE(open_random(&engine, &config, (llama_options){.max_batch = 4, .chunk = chunk}));
@@ -44,6 +46,12 @@ static void expect_steps(int64_t chunk, const int *prompt_lengths, const char *w
   }
   llama_close(engine);
   cr_expect_str_eq(got, wanted);
+}
+
+// With the default pages, a window shortens no step.
+static void expect_steps(int64_t chunk, const int *prompt_lengths, const char *wanted) {
+  expect_steps_with_window(0, chunk, prompt_lengths, wanted);
+  expect_steps_with_window(1, chunk, prompt_lengths, wanted);
 }
 
 Test(llama_schedule, decodes_come_first_and_prompts_share_the_rest) {
@@ -180,6 +188,71 @@ Test(llama_schedule, same_bits_with_a_window) {
   llama_config config = model_with_heads_of(64);
   config.window = test_on_gpu() ? 700 : 50;
   expect_the_same_bits((llama_options){.activations = NBK_F16}, config);
+}
+
+// The logits after the text's last tokens.
+static void read_end(float logits[1 + DECODES][RANDOM_VOCABULARY], const llama_config *config,
+                     llama_options options, text *self, int others) {
+  llama_engine *engine;
+  options.max_batch = BATCH;
+  REQUIRE_TRUE(open_random(&engine, config, options));
+  read_text(logits, engine, self, self->length - DECODES, DECODES, others);
+  llama_close(engine);
+}
+
+// The reference takes the text in one step, so it has given up no page before its prompt ends.
+Test(llama_schedule, a_request_may_be_longer_than_the_windows_pages) {
+  enum { LENGTH = 195 };
+  const struct {
+    int window, pages_in_view;
+  } cases[] = {{1, 1}, {17, 2}, {18, 3}, {40, 4}};
+  int32_t tokens[LENGTH];
+  text self = {LENGTH, tokens, .random = 1};
+  for (int i = 0; i < LENGTH; ++i) tokens[i] = random_int(&self.random, 0, RANDOM_VOCABULARY - 1);
+  llama_config config = model_with_heads_of(64);
+  config.max_positions = LENGTH + 1;
+  for (int i = 0; i < COUNT_OF(cases); ++i) {
+    // No layer, the first or the second is full.
+    for (int full = -1; full < 2; ++full) {
+      const int64_t least = cases[i].pages_in_view;
+      const llama_options tight[] = {{.window_pages = least, .pages = full < 0 ? least : 0},
+                                     {.window_pages = least, .chunk = 7},
+                                     {.window_pages = BATCH * least + 1}};
+      float wanted[1 + DECODES][RANDOM_VOCABULARY];
+      float got[1 + DECODES][RANDOM_VOCABULARY];
+      config.window = cases[i].window;
+      for (int layer = 0; layer < 2; ++layer) config.full_attention[layer] = layer == full;
+      read_end(wanted, &config, (llama_options){0}, &self, 0);
+      for (int n = 0; n < COUNT_OF(tight); ++n) {
+        read_end(got, &config, tight[n], &self, tight[n].window_pages > least ? BATCH - 2 : 0);
+        EXPECT(memcmp((void *)got, (void *)wanted, sizeof got) == 0,
+               "window %d, full layer %d, options %d", cases[i].window, full, n);
+      }
+    }
+  }
+}
+
+Test(llama_schedule, a_request_reserves_the_pages_of_its_window) {
+  static const int32_t prompt[60];
+  const llama_request request = {prompt, 60, .steps = 4};
+  llama_config config = random_llama_config(32, 2, 1, 32);
+  llama_options options = {.max_batch = 4, .window_pages = -1};
+  llama_engine *engine;
+  int64_t id;
+  config.window = 18;
+  config.full_attention[0] = true;
+  EXPECT_ERROR(open_random(&engine, &config, options), "window_pages is -1");
+  options.window_pages = 2;
+  REQUIRE_TRUE(open_random(&engine, &config, options));
+  EXPECT_ERROR(llama_submit(engine, &request, &id), "in the request's window is 3");
+  llama_close(engine);
+  options.window_pages = 8;
+  REQUIRE_TRUE(open_random(&engine, &config, options));
+  for (int i = 0; i < 2; ++i) REQUIRE_TRUE(llama_submit(engine, &request, &id));
+  cr_expect(llama_must_wait(engine, &request));
+  llama_cancel(engine, id);
+  cr_expect(!llama_must_wait(engine, &request));
+  llama_close(engine);
 }
 
 Test(llama_schedule, same_bits_with_experts_as_in_qwen3) {
