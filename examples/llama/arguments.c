@@ -21,6 +21,7 @@ const char usage[] =
     "  --temperature T       sample; by default 0, which is greedy\n"
     "  --top-k K, --top-p P  sample among the likeliest tokens only\n"
     "  --seed S              by default 0\n"
+    "  --speculate N         check up to N tokens a step, guessed from the text so far\n"
     "  --stop 1,2            end after any of these tokens\n"
     "  --logits FILE         write each step's logits as raw f32\n"
     "  --force               replace that file if it exists\n";
@@ -41,6 +42,7 @@ static const struct option known[] = {{"model", required_argument, NULL, 'm'},
                                       {"top-k", required_argument, NULL, 'k'},
                                       {"top-p", required_argument, NULL, 'p'},
                                       {"seed", required_argument, NULL, 's'},
+                                      {"speculate", required_argument, NULL, 'G'},
                                       {"stop", required_argument, NULL, 'S'},
                                       {"logits", required_argument, NULL, 'l'},
                                       {"force", no_argument, NULL, 'f'},
@@ -112,6 +114,7 @@ static bool parse_option(arguments *out, int letter, const char *text) {
     case 's': return parse_integer(&request->seed, text, 0, INT64_MAX);
     case 'r': return parse_integer(&out->ranks, text, 1, MOST_RANKS);
     case 'g': return parse_integer(&options->group_size, text, 16, INT32_MAX);
+    case 'G': return parse_integer(&options->guesses, text, 0, LLAMA_MAX_GUESSES);
     case 'd': return parse_choice(&options->device.kind, text, length, devices);
     case 'a': return parse_choice(&options->activations, text, length, halves);
     case 'w': return parse_choice(&options->weights, text, length, schemes);

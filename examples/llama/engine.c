@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "examples/llama/lookup.h"
 #include "examples/llama/model.h"
 #include "examples/llama/pages.h"
 
@@ -21,6 +22,7 @@ typedef struct sequence {
   int64_t length;   // The prompt and what has been generated.
   int64_t cached;   // How many of those tokens the cache holds.
   int64_t planned;  // How many more this step adds.
+  int64_t guessed;  // And how many guesses, which follow them in `tokens`.
   int32_t *tokens;  // [max_length]
   llama_lease leases[LLAMA_MAX_TABLES];
 } sequence;
@@ -32,6 +34,8 @@ struct llama_engine {
   llama_pages pages[LLAMA_MAX_TABLES];
   int64_t next_id;
   llama_pass last_pass;
+  int64_t output_count;  // Of the last step,
+  int64_t *output_rows;  // and which of its pass's outputs each one was.
 };
 
 static bool in_range(const char *name, int64_t value, int64_t low, int64_t high) {
@@ -100,7 +104,7 @@ static bool settle_chunk(llama_options *options) {
   options->chunk = nbk_min(options->chunk, options->max_batch * options->max_length);
   options->chunk = nbk_min(options->chunk, options->pages * LLAMA_PAGE_SIZE);
   // Then every decode fits, and they leave a token for a prompt if there is one.
-  options->chunk = nbk_max(options->chunk, options->max_batch);
+  options->chunk = nbk_max(options->chunk, llama_max_outputs(options));
   return true;
 }
 
@@ -118,6 +122,7 @@ static bool settle_options(llama_options *options, llama_config *config) {
   TRY(in_range("the count of layers", config->layers, 1, LLAMA_MAX_LAYERS));
   TRY(settle_formats(options, config));
   TRY(in_range("max_batch", options->max_batch, 1, LLAMA_MAX_BATCH));
+  TRY(in_range("guesses", options->guesses, 0, LLAMA_MAX_GUESSES));
   TRY(check_length(options->max_length, config));
   if (options->pages == 0) {
     options->pages = options->max_batch * nbk_div_ceil(options->max_length, LLAMA_PAGE_SIZE);
@@ -131,7 +136,8 @@ static bool create_lists(llama_engine *self) {
   const llama_options *options = &model->options;
   llama_pool *pool = &self->model.pool;
   self->sequences = llama_allocate_array(pool, options->max_batch, sizeof(sequence));
-  TRY(self->sequences);
+  self->output_rows = llama_allocate_array(pool, llama_max_outputs(options), sizeof(int64_t));
+  TRY(self->sequences && self->output_rows);
   for (int i = 0; i < model->table_count; ++i)
     TRY(llama_pages_create(&self->pages[i], pool, model->tables[i].pages, model->tables[i].window));
   for (sequence *one = self->sequences; one < self->sequences + options->max_batch; ++one) {
@@ -267,82 +273,123 @@ static void advance(llama_engine *engine, sequence *one, int64_t tokens) {
     llama_lease_trim(&one->leases[i], &engine->pages[i], one->cached);
 }
 
+static bool is_decoding(const sequence *one) { return one->length > one->request.prompt_length; }
+
+static int64_t steps_left(const sequence *one) {
+  return one->request.prompt_length + one->request.steps - one->length;
+}
+
+static int64_t guess(sequence *one, int64_t most) {
+  most = nbk_min(most, steps_left(one) - 1);
+  return most > 0 && llama_look_up(one->tokens, one->length, most) ? most : 0;
+}
+
 // Prompts are read in order of arrival, so the sequences that are past theirs come first, and only
-// the last one in a pass can be cut short.
-static llama_pass plan(llama_engine *engine) {
+// the last one in a pass can be cut short. Returns how many sequences the pass has.
+static int64_t plan(llama_engine *engine, llama_pass *pass) {
   const int64_t budget = engine->model.options.chunk;
-  llama_pass pass = {.choice = LLAMA_GREEDY};
-  while (pass.requests < engine->active && pass.tokens < budget) {
-    sequence *one = &engine->sequences[pass.requests++];
-    one->planned = make_room(engine, one, nbk_min(one->length - one->cached, budget - pass.tokens));
-    pass.tokens += one->planned;
+  int64_t guesses = engine->model.options.guesses;
+  int64_t decoding = 0;
+  int64_t count = 0;
+  while (decoding < engine->active && is_decoding(&engine->sequences[decoding])) ++decoding;
+  *pass = (llama_pass){.choice = LLAMA_GREEDY};
+  while (count < engine->active && pass->tokens < budget) {
+    sequence *one = &engine->sequences[count];
+    // Each gets an even share of the guesses that those before it have left.
+    const int64_t share = count < decoding ? nbk_div_ceil(guesses, decoding - count) : 0;
+    const int64_t known = nbk_min(one->length - one->cached, budget - pass->tokens);
+    const int64_t tokens = make_room(engine, one, known + guess(one, share));
+    one->planned = nbk_min(known, tokens);
+    one->guessed = tokens - one->planned;
+    guesses -= one->guessed;
+    ++count;
+    pass->tokens += tokens;
+    pass->requests += 1 + one->guessed;
     if (one->cached + one->planned < one->length) break;
-    ++pass.outputs;
-    if (one->request.temperature > 0) pass.choice = LLAMA_SAMPLED;
+    pass->outputs += 1 + one->guessed;
+    if (one->request.temperature > 0) pass->choice = LLAMA_SAMPLED;
   }
-  return pass;
+  return count;
 }
 
-static void stage(const llama_engine *engine, llama_pass pass) {
-  const llama_model *model = &engine->model;
+// Makes the sequence's tokens from `first` up to `end` a request of the pass.
+static void stage_request(const llama_model *model, llama_pass pass, int64_t index,
+                          const sequence *one, int32_t first, int32_t end) {
   const llama_inputs inputs = llama_inputs_in(&model->host_inputs, pass);
-  int32_t row = 0;
-  for (int64_t i = 0; i < pass.requests; ++i) {
-    const sequence *one = &engine->sequences[i];
-    const llama_request *request = &one->request;
-    const int32_t end = (int32_t)(one->cached + one->planned);
-    inputs.query_starts[i] = row;
-    for (int32_t at = (int32_t)one->cached; at < end; ++at, ++row) {
-      inputs.tokens[row] = (llama_token_input){.token = one->tokens[at], .position = at};
-      for (int n = 0; n < model->table_count; ++n)
-        inputs.tokens[row].slots[n] = llama_lease_slot(&one->leases[n], at);
-    }
-    inputs.requests[i] = (llama_request_input){.seed = request->seed,
-                                               .length = end,
-                                               .position = end - 1,
-                                               .top_k = request->top_k,
-                                               .top_p = request->top_p > 0 ? request->top_p : 1,
-                                               .temperature = request->temperature};
-    for (int n = 0; n < model->table_count; ++n) {
-      memcpy(inputs.page_tables + (n * pass.requests + i) * model->max_pages, one->leases[n].table,
-             (size_t)nbk_div_ceil(end, LLAMA_PAGE_SIZE) * sizeof(int32_t));
-    }
+  const llama_request *request = &one->request;
+  int32_t row = inputs.query_starts[index];
+  for (int32_t at = first; at < end; ++at, ++row) {
+    inputs.tokens[row] = (llama_token_input){.token = one->tokens[at], .position = at};
+    for (int n = 0; n < model->table_count; ++n)
+      inputs.tokens[row].slots[n] = llama_lease_slot(&one->leases[n], at);
   }
-  inputs.query_starts[pass.requests] = row;
+  inputs.query_starts[index + 1] = row;
+  inputs.requests[index] = (llama_request_input){.seed = request->seed,
+                                                 .length = end,
+                                                 .position = end - 1,
+                                                 .top_k = request->top_k,
+                                                 .top_p = request->top_p > 0 ? request->top_p : 1,
+                                                 .temperature = request->temperature};
+  for (int n = 0; n < model->table_count; ++n) {
+    memcpy(inputs.page_tables + (n * pass.requests + index) * model->max_pages,
+           one->leases[n].table, (size_t)nbk_div_ceil(end, LLAMA_PAGE_SIZE) * sizeof(int32_t));
+  }
 }
 
-static llama_output take_token(sequence *one, int32_t token) {
-  one->tokens[one->length++] = token;
-  return (llama_output){.request = one->id,
-                        .token = token,
-                        .finished = one->length == one->request.prompt_length + one->request.steps};
+// A guess runs as a request of its own on the same pages. A layer appends every token before any
+// attends, so it sees the guesses before it, and the pass is still a decode, which has a graph.
+static void stage(const llama_engine *engine, llama_pass pass) {
+  int64_t index = 0;
+  llama_inputs_in(&engine->model.host_inputs, pass).query_starts[0] = 0;
+  for (const sequence *one = engine->sequences; index < pass.requests; ++one) {
+    const int32_t end = (int32_t)(one->cached + one->planned);
+    stage_request(&engine->model, pass, index++, one, (int32_t)one->cached, end);
+    for (int32_t at = end; at < end + one->guessed; ++at)
+      stage_request(&engine->model, pass, index++, one, at, at + 1);
+  }
+}
+
+// Takes the token of the pass's output `row`, and of the next for as long as it was the guess.
+static void take_tokens(llama_engine *engine, sequence *one, int64_t row, llama_output *outputs) {
+  bool was_guessed = true;
+  for (int64_t i = 0; was_guessed; ++i) {
+    const int32_t token = engine->model.chosen[row + i];
+    was_guessed = i < one->guessed && one->tokens[one->length] == token;
+    one->tokens[one->length++] = token;
+    one->planned += was_guessed;
+    engine->output_rows[engine->output_count] = row + i;
+    outputs[engine->output_count++] =
+        (llama_output){.request = one->id, .token = token, .finished = steps_left(one) == 0};
+  }
 }
 
 bool llama_step(llama_engine *engine, llama_output *outputs, int64_t *count) {
   const llama_model *model = &engine->model;
-  *count = engine->last_pass.outputs = 0;
+  *count = engine->output_count = 0;
   if (model->has_failed) return FAIL("an earlier step failed");
   if (engine->active == 0) return true;
 
-  const llama_pass pass = plan(engine);
-  stage(engine, pass);
-  engine->model.has_failed = !llama_model_run(model, pass);
+  const int64_t sequences = plan(engine, &engine->last_pass);
+  stage(engine, engine->last_pass);
+  engine->model.has_failed = !llama_model_run(model, engine->last_pass);
   TRY(!model->has_failed);
-  sequence *batch = engine->sequences;
-  for (int64_t i = 0; i < pass.requests; ++i) advance(engine, &batch[i], batch[i].planned);
-  for (int64_t i = 0; i < pass.outputs; ++i) outputs[i] = take_token(&batch[i], model->chosen[i]);
-  for (int64_t i = 0; i < pass.outputs; ++i) {
+  for (int64_t i = 0, row = 0; i < sequences; ++i) {
+    sequence *one = &engine->sequences[i];
+    if (row < engine->last_pass.outputs) take_tokens(engine, one, row, outputs);
+    row += 1 + one->guessed;
+    advance(engine, one, one->planned);
+  }
+  *count = engine->output_count;
+  for (int64_t i = 0; i < *count; ++i) {
     if (outputs[i].finished) llama_cancel(engine, outputs[i].request);
   }
-  engine->last_pass = pass;
-  *count = pass.outputs;
   return true;
 }
 
 bool llama_read_logits(const llama_engine *engine, int64_t index, float *out) {
   const llama_model *model = &engine->model;
-  TRY(in_range("the output's index", index, 0, engine->last_pass.outputs - 1));
-  const nbk_view row = nbk_view_range(model->logits, 0, index, 1);
+  TRY(in_range("the output's index", index, 0, engine->output_count - 1));
+  const nbk_view row = nbk_view_range(model->logits, 0, engine->output_rows[index], 1);
   nbk_view host;
   TRY_NBK(nbk_view_init(&host, out, NBK_F32, nbk_cpu(), 2, row.shape, NULL));
   TRY_NBK(nbk_copy(&model->exec, &host, &row));
@@ -351,6 +398,6 @@ bool llama_read_logits(const llama_engine *engine, int64_t index, float *out) {
 
 bool llama_read_experts(const llama_engine *engine, int64_t index, int32_t *out) {
   if (engine->model.config.experts.count == 0) return FAIL("the model has no experts");
-  TRY(in_range("the output's index", index, 0, engine->last_pass.outputs - 1));
-  return llama_model_experts(&engine->model, engine->last_pass, index, out);
+  TRY(in_range("the output's index", index, 0, engine->output_count - 1));
+  return llama_model_experts(&engine->model, engine->last_pass, engine->output_rows[index], out);
 }

@@ -49,8 +49,9 @@ void llama_cancel(llama_engine *engine, int64_t id);
 int64_t llama_active(const llama_engine *engine);
 
 // Runs one token of every request that is past its prompt, and fills the rest of the options'
-// `chunk` with prompts, oldest first. `outputs` has room for max_batch; a prompt gives one when it
-// ends. A NaN among the logits is a failure. After a failure the engine can only be closed.
+// `chunk` with prompts, oldest first. `outputs` has room for llama_max_outputs; a prompt gives one
+// when it ends. Each right guess gives its request one more, after the others. A NaN among the
+// logits is a failure. After a failure the engine can only be closed.
 bool llama_step(llama_engine *engine, llama_output *outputs, int64_t *count);
 
 // Makes a request go on from `token` instead of the one that it was last given, as when scoring a

@@ -62,7 +62,8 @@ bool llama_forward(const llama_model *model, llama_pass pass) {
 }
 
 bool llama_forward_workspace(const llama_model *model, uint64_t *bytes) {
-  TRY_NBK(nbk_argmax_workspace(bytes, model->options.max_batch, model->config.vocabulary, NULL));
+  TRY_NBK(nbk_argmax_workspace(bytes, llama_max_outputs(&model->options), model->config.vocabulary,
+                               NULL));
   for (int64_t i = 0; i < model->config.layers; ++i)
     TRY(llama_fit_attention(bytes, model, i) && llama_fit_feed_forward(bytes, model, i));
   return llama_fit_linear(bytes, model, &model->weights.head, &model->weights.norm);

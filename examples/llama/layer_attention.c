@@ -67,7 +67,7 @@ static bool fit_pass(uint64_t *most, const llama_model *model, int64_t layer, in
 bool llama_fit_attention(uint64_t *most, const llama_model *model, int64_t layer) {
   const nbk_view *norm = &model->weights.layers[layer].attention_norm;
   const llama_attention *weights = &model->weights.layers[layer].attention;
-  const int64_t batch = model->options.max_batch;
+  const int64_t batch = llama_max_outputs(&model->options);
   TRY(fit_pass(most, model, layer, batch, batch));
   TRY(fit_pass(most, model, layer, 1, model->options.chunk));
   TRY(fit_pass(most, model, layer, batch, model->options.chunk));

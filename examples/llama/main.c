@@ -54,10 +54,10 @@ static bool load(program *self) {
   return self->logits || FAIL("out of memory");
 }
 
-static bool write_logits(program *self) {
+static bool write_logits(program *self, int64_t index) {
   const char *path = self->given.logits_path;
   const size_t count = (size_t)self->config.vocabulary;
-  TRY(llama_read_logits(self->engine, 0, self->logits));
+  TRY(llama_read_logits(self->engine, index, self->logits));
   if (!self->logits_file) self->logits_file = open_logits_file(path, self->given.force);
   return (self->logits_file &&
           fwrite(self->logits, sizeof *self->logits, count, self->logits_file) == count &&
@@ -65,29 +65,39 @@ static bool write_logits(program *self) {
          FAIL("%s: %s", path, strerror(errno));
 }
 
-static bool print_token(program *self, int32_t token, bool is_first) {
-  if (self->logits) TRY(write_logits(self));
+static bool print_token(program *self, int32_t token, int64_t index, bool is_first) {
+  if (self->logits) TRY(write_logits(self, index));
   printf("%s%" PRId32, is_first ? "" : ",", token);
   return fflush(stdout) == 0 || FAIL("standard output: %s", strerror(errno));
+}
+
+static bool is_stop(const arguments *given, int32_t token) {
+  for (int64_t i = 0; i < given->stops.count; ++i) {
+    if (token == given->stops.ids[i]) return true;
+  }
+  return false;
 }
 
 static bool generate(program *self) {
   const arguments *given = &self->given;
   int64_t id;
   int64_t generated = 0;
+  int64_t decode_steps = 0;
   double prefill = 0;
   double decode = 0;
   TRY(llama_submit(self->engine, &given->request, &id));
   while (llama_active(self->engine) > 0) {
-    llama_output output;
+    llama_output outputs[1 + LLAMA_MAX_GUESSES];
     int64_t count;
     const double start = milliseconds();
-    TRY(llama_step(self->engine, &output, &count));
+    TRY(llama_step(self->engine, outputs, &count));
     *(generated == 0 ? &prefill : &decode) += milliseconds() - start;
-    if (count == 0) continue;
-    if (is_first_rank(self)) TRY(print_token(self, output.token, generated++ == 0));
-    for (int64_t i = 0; i < given->stops.count; ++i) {
-      if (output.token == given->stops.ids[i]) llama_cancel(self->engine, id);
+    decode_steps += generated > 0;
+    for (int64_t i = 0; i < count; ++i) {
+      if (is_first_rank(self)) TRY(print_token(self, outputs[i].token, i, generated++ == 0));
+      if (!is_stop(given, outputs[i].token)) continue;
+      llama_cancel(self->engine, id);
+      break;
     }
   }
   if (!is_first_rank(self)) return true;
@@ -97,6 +107,9 @@ static bool generate(program *self) {
   if (generated > 1) {
     fprintf(stderr, "decode: %" PRId64 " tokens, %.3f ms each\n", generated - 1,
             decode / (double)(generated - 1));
+    if (given->options.guesses > 0)
+      fprintf(stderr, "speculation: %" PRId64 " tokens in %" PRId64 " steps\n", generated - 1,
+              decode_steps);
   }
   return true;
 }

@@ -34,7 +34,7 @@ static bool create_mailboxes(llama_model *model) {
   llama_pool *pool = &model->pool;
   const nbk_device device = model->options.device;
   const nbk_device host = on_gpu(model) ? nbk_pinned() : nbk_cpu();
-  const int64_t batch = model->options.max_batch;
+  const int64_t batch = llama_max_outputs(&model->options);
   const llama_pass largest = {.tokens = model->options.chunk, .requests = batch};
   const int64_t bytes = llama_input_bytes(largest, model->table_count, model->max_pages);
   TRY(ALLOCATE(pool, &model->inputs, NBK_U8, device, bytes));
@@ -111,7 +111,7 @@ static bool create_activations(llama_model *model) {
     TRY(ALLOCATE(pool, &model->up, dtype, device, rows, config->mlp_width));
   if (model->options.team)
     TRY(ALLOCATE(pool, &model->partial, NBK_F32, device, rows, config->width));
-  return ALLOCATE(pool, &model->logits, NBK_F32, device, model->options.max_batch,
+  return ALLOCATE(pool, &model->logits, NBK_F32, device, llama_max_outputs(&model->options),
                   config->vocabulary);
 }
 
@@ -184,9 +184,9 @@ static bool enqueue(const void *context) {
 
 static bool capture_graphs(llama_model *model) {
   model->graphs =
-      llama_allocate_array(&model->pool, model->options.max_batch, sizeof *model->graphs);
+      llama_allocate_array(&model->pool, llama_max_outputs(&model->options), sizeof *model->graphs);
   TRY(model->graphs);
-  for (int64_t batch = 1; batch <= model->options.max_batch; ++batch) {
+  for (int64_t batch = 1; batch <= llama_max_outputs(&model->options); ++batch) {
     for (llama_choice choice = LLAMA_GREEDY; choice <= LLAMA_SAMPLED; ++choice) {
       TRY(llama_graph_capture(&model->graphs[batch - 1][choice], model->exec.stream, enqueue,
                               &(work){model, {batch, batch, batch, choice}}));
@@ -219,7 +219,7 @@ bool llama_model_open(llama_model *model, const llama_source *source) {
 
 void llama_model_close(llama_model *model) {
   const llama_team *team = model->options.team;
-  for (int64_t i = 0; model->graphs && i < model->options.max_batch; ++i) {
+  for (int64_t i = 0; model->graphs && i < llama_max_outputs(&model->options); ++i) {
     llama_graph_destroy(model->graphs[i][LLAMA_GREEDY]);
     llama_graph_destroy(model->graphs[i][LLAMA_SAMPLED]);
   }

@@ -36,7 +36,7 @@ typedef struct llama_model {
   // word and then the tokens.
   nbk_view inputs, host_inputs;
   nbk_view results, host_results;
-  const int32_t *chosen;  // [max_batch], in host_results.
+  const int32_t *chosen;  // [llama_max_outputs], in host_results.
 } llama_model;
 
 // Takes a model that is zeroed but for its config and options. Close it after a failure too.

@@ -6,7 +6,7 @@
 
 #include "examples/llama/team.h"
 
-enum { LLAMA_PAGE_SIZE = 16, LLAMA_MAX_BATCH = 1024 };
+enum { LLAMA_PAGE_SIZE = 16, LLAMA_MAX_BATCH = 1024, LLAMA_MAX_GUESSES = 64 };
 
 // Zero chooses the default, except for max_batch and max_length.
 typedef struct llama_options {
@@ -16,7 +16,7 @@ typedef struct llama_options {
   int64_t max_batch;       // Requests at once.
   int64_t max_length;      // A request's prompt and generated tokens.
   int64_t pages;           // Of the cache. By default, enough for a batch of the longest requests.
-  int64_t chunk;           // Tokens in one step. By default 2,048; raised to max_batch if less.
+  int64_t chunk;           // Tokens in one step. By default 2,048; at least llama_max_outputs.
   bool no_overlap;         // Launches each kernel only once the one before has ended.
   const llama_team *team;  // Makes the engine one rank of several, and must outlive it.
   nbk_dtype activations;   // bf16 or f16. By default that of 16-bit `weights`, or the config's.
@@ -27,6 +27,12 @@ typedef struct llama_options {
   // Of layers whose window is under max_length, in place of `pages`. By default, enough for the
   // windows of a batch and for one step, but no more than `pages`.
   int64_t window_pages;
+  // Tokens that a step may guess by look-up and check, for all requests together. By default none.
+  int64_t guesses;
 } llama_options;
+
+static inline int64_t llama_max_outputs(const llama_options *options) {
+  return options->max_batch + options->guesses;
+}
 
 #endif  // EXAMPLES_LLAMA_OPTIONS_H

@@ -48,6 +48,8 @@ void llama_lease_extend(llama_lease *lease, llama_pages *pages, int64_t length) 
 }
 
 void llama_lease_trim(llama_lease *lease, llama_pages *pages, int64_t cached) {
+  // Wrong guesses may have taken pages.
+  while (lease->end > nbk_div_ceil(cached, LLAMA_PAGE_SIZE)) give_back(lease, pages, --lease->end);
   const int64_t first_seen = pages->window ? cached + 1 - pages->window : 0;
   while (lease->first < first_seen / LLAMA_PAGE_SIZE) give_back(lease, pages, lease->first++);
 }

@@ -11,7 +11,7 @@ enum { LLAMA_MAX_TABLES = 2 };
 
 typedef struct llama_pass {
   int64_t tokens;
-  int64_t requests;  // Each has one token or more.
+  int64_t requests;  // Each has one token or more. A guessed token counts as one of its own.
   int64_t outputs;   // The first requests, whose last token gives logits.
   llama_choice choice;
 } llama_pass;

@@ -16,6 +16,7 @@ enum {
   WARM_UP_STEPS = 1000,
   STEPS = 10000,
   BATCH = 4,
+  GUESSES = 3,
   PAGES = 4,
   LENGTH = PAGES * LLAMA_PAGE_SIZE
 };
@@ -76,7 +77,7 @@ static void run_step(llama_engine *engine, traffic *self) {
     REQUIRE_TRUE(llama_submit(engine, &request, &self->last_id));
   }
   REQUIRE(llama_active(engine) > 0, "an empty engine has no room");
-  llama_output outputs[BATCH];
+  llama_output outputs[BATCH + GUESSES];
   float logits[RANDOM_VOCABULARY];
   int64_t count;
   REQUIRE_TRUE(llama_step(engine, outputs, &count));
@@ -110,7 +111,8 @@ Test(llama_memory, ten_thousand_steps) {
                                  .max_batch = BATCH,
                                  .max_length = LENGTH,
                                  .pages = PAGES,
-                                 .chunk = 8};
+                                 .chunk = 8,
+                                 .guesses = GUESSES};
   llama_engine *engine;
   traffic seen = {0};
   REQUIRE_TRUE(llama_open(&engine, &config, &source, &options));
