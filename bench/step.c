@@ -246,10 +246,13 @@ static void release(void *context) {
   free(context);
 }
 
-// With their scales.
+// These two count the scales too.
 static int64_t matrix_bytes(int64_t weights, nbk_dtype format) {
-  if (format == NBK_F4_E2M1) return weights / 2 + weights / 32;
   return format == NBK_I4 ? weights / 2 + weights / 64 : weights * 2;
+}
+
+static int64_t expert_bytes(int64_t weights, nbk_dtype format) {
+  return format == NBK_F4_E2M1 ? weights / 2 + weights / 32 : matrix_bytes(weights, format);
 }
 
 // The matrices, with so many of each layer's experts, and the cache.
@@ -258,14 +261,13 @@ static int64_t bytes_read(const parameters *which, int64_t experts) {
   const int64_t heads = 2 * (config->heads + config->kv_heads);
   const int64_t rows = config->layers * (heads * config->head_size + 3 * config->mlp_width);
   const int64_t expert_rows = config->layers * experts * 3 * config->experts.width;
-  const nbk_dtype dense = which->weights == NBK_F4_E2M1 ? NBK_BF16 : which->weights;
   const int64_t param_bytes = which->kv == NBK_BF16 ? 0 : which->kv == NBK_U4 ? 4 : 2;
   const int64_t head_bytes = config->head_size * nbk_dtype_bits(which->kv) / 8 + param_bytes;
   int64_t tokens = 0;
   for (int64_t i = 0; i < config->layers; ++i)
     tokens += config->window && !config->full_attention[i] ? config->window : which->context;
-  return matrix_bytes((rows + config->vocabulary) * config->width, dense) +
-         matrix_bytes(expert_rows * config->width, which->weights) +
+  return matrix_bytes((rows + config->vocabulary) * config->width, which->weights) +
+         expert_bytes(expert_rows * config->width, which->weights) +
          matrix_bytes(config->layers * config->experts.count * config->width, NBK_BF16) +
          which->batch * tokens * 2 * config->kv_heads * head_bytes;
 }
