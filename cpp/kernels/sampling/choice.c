@@ -2,6 +2,8 @@
 
 #include <inttypes.h>
 
+#include "cpp/kernels/common/host/logits_check.h"
+
 nbk_status nbk_add_choice(nbk_operands *operands, const nbk_view *out, const nbk_view *logits,
                           nbk_choice *choice) {
   NBK_TRY(nbk_add_operand(operands, logits,
@@ -23,22 +25,10 @@ nbk_status nbk_add_choice(nbk_operands *operands, const nbk_view *out, const nbk
   return NBK_OK;
 }
 
-static nbk_status check_row(const char *op, const nbk_choice *choice, int64_t row) {
-  bool is_all_masked = true;
-  for (int32_t token = 0; token < choice->vocabulary; ++token) {
-    const float logit = nbk_float_in(&choice->logits, row, token);
-    if (isnan(logit))
-      return NBK_FAIL(NBK_INVALID, op, "logits[%" PRId64 ", %d] is NaN", row, token);
-    is_all_masked &= logit == -INFINITY;
-  }
-  if (!is_all_masked) return NBK_OK;
-  return NBK_FAIL(NBK_INVALID, op, "row %" PRId64 " of logits has nothing above -infinity", row);
-}
-
 nbk_status nbk_watch_choice(const nbk_launch_context *context, nbk_choice *choice) {
   NBK_TRY(nbk_find_faults(context, &choice->faults));
   for (int64_t row = 0; !choice->faults.word && row < choice->rows; ++row)
-    NBK_TRY(check_row(context->queue.op, choice, row));
+    NBK_TRY(nbk_check_logits(context->queue.op, &choice->logits, row, choice->vocabulary));
   return NBK_OK;
 }
 

@@ -2,6 +2,7 @@
 #include <math.h>
 #include <nibkern/kernels/moe/route/route.h>
 
+#include "cpp/kernels/common/host/logits_check.h"
 #include "cpp/kernels/common/host/operands.h"
 #include "cpp/kernels/moe/route/plan.h"
 
@@ -64,17 +65,7 @@ static nbk_status add_vector(nbk_operands *operands, const char *name, const nbk
 }
 
 static nbk_status check_token(const char *op, const nbk_route_plan *plan, int64_t token) {
-  bool is_all_masked = true;
-  for (int32_t expert = 0; expert < plan->experts; ++expert) {
-    const float logit = nbk_float_in(&plan->logits, token, expert);
-    if (isnan(logit))
-      return NBK_FAIL(NBK_INVALID, op, "logits[%" PRId64 ", %d] is NaN", token, expert);
-    is_all_masked &= logit == -INFINITY;
-  }
-  if (is_all_masked) {
-    return NBK_FAIL(NBK_INVALID, op, "row %" PRId64 " of logits has nothing above -infinity",
-                    token);
-  }
+  NBK_TRY(nbk_check_logits(op, &plan->logits, token, plan->experts));
   for (int32_t choice = 0; plan->has_given_ids && choice < plan->choices; ++choice) {
     const int64_t id = nbk_given_id(plan, token, choice);
     if (id < plan->experts) continue;
