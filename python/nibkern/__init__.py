@@ -17,11 +17,12 @@ from ._errors import Error, Fault, Status
 from ._fill import fill_bits, fill_constant, fill_integers, fill_normal, fill_uniform
 from ._formats import NF4_LEVELS, Dtype
 from ._matmul import Activation, matmul, matmul_workspace
-from ._model_ops import argmax, argmax_workspace, embed, gate, rms_norm, sample
+from ._model_ops import embed, gate, rms_norm
 from ._moe import moe, moe_workspace
 from ._quantize import Quantized, ScaleRule, dequantize, quantize, quantize_workspace
 from ._route import RouteScore, route
 from ._runtime import check_faults, cuda_architectures, synchronize, version, warm_up
+from ._sampling import argmax, argmax_workspace, sample
 from ._stack import Stack, StackPart, stack_pack, stack_size
 from ._streams import Stream
 from ._view import Tensor, View
