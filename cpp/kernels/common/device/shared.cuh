@@ -41,6 +41,17 @@ __device__ __forceinline__ float warp_sum(float value) {
   return value;
 }
 
+// The sum of the lanes up to this one.
+template <class T>
+__device__ __forceinline__ T warp_inclusive_scan(T value) {
+#pragma unroll
+  for (int distance = 1; distance < kWarp; distance *= 2) {
+    const T before = __shfl_up_sync(~0U, value, distance);
+    if (lane_index() >= distance) value += before;
+  }
+  return value;
+}
+
 // __syncthreads for the block's first warps only. Other warps must not wait at a second named
 // barrier meanwhile: racecheck (2025.3) mixes the two up, and now and then reports a race.
 __device__ __forceinline__ void sync_first_warps(int warps) {

@@ -44,15 +44,6 @@ __device__ __forceinline__ void count_pairs(const Params &params, const OwnToken
   }
 }
 
-__device__ __forceinline__ uint32_t inclusive_scan(uint32_t value) {
-#pragma unroll
-  for (int distance = 1; distance < kWarp; distance *= 2) {
-    const uint32_t before = __shfl_up_sync(~0U, value, distance);
-    if (lane_index() >= distance) value += before;
-  }
-  return value;
-}
-
 // For the whole block, which then needs a __syncthreads: where each expert's rows start.
 __device__ __forceinline__ void find_starts(const Params &params) {
   const int unit = params.config.has_wgmma ? NBK_SWIZZLE_ROWS : 1;
@@ -72,7 +63,7 @@ __device__ __forceinline__ void find_starts(const Params &params) {
     uint32_t token_blocks = tokens + params.config.tile_tokens - 1;
     params.tile_tokens.split(token_blocks);
     const uint32_t own = Extents::of(tokens + unit - 1 & -unit, token_blocks);
-    const uint32_t through = inclusive_scan(own);
+    const uint32_t through = warp_inclusive_scan(own);
     if (first > 0) __syncthreads();
     if (lane_index() == kWarp - 1) word(params.at.warp_totals, own_warp) = through;
     __syncthreads();
