@@ -16,7 +16,9 @@ from ._tracing import eager
 from ._view import Tensor, as_view
 from ._weight import Weight
 
-Activation = Literal["none", "silu", "gelu", "gelu_tanh", "relu2", "swiglu_oai"]
+Activation = Literal[
+    "none", "silu", "gelu", "gelu_tanh", "relu2", "swiglu_oai", "sigmoid", "soft_cap"
+]
 
 
 def _check_x(x: abi.nbk_view, is_quantized: bool, weight: Weight) -> None:
@@ -73,6 +75,7 @@ def matmul(
 
     x is [M, K] or [K], of f16 or bf16. With `norm` and `epsilon`, x first goes through rms_norm.
     `limit` caps the gate, and both signs of up. By default only swiglu_oai has one, of 7.
+    soft_cap takes no up, and gives limit * tanh(g / limit).
     `constant_weights` promises that no work in flight writes the weights or the norm.
 
     x may be a Quantized of f8_e4m3 if the weight is one too; there is then no `norm`.

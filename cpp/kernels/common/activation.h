@@ -17,6 +17,9 @@ enum {
   NBK_ACTIVATION_RELU2 = 4,      // max(g, 0)^2
   // gpt-oss's, which needs an up: g * sigmoid(1.702 * g) * (u + 1), with a limit of 7.
   NBK_ACTIVATION_SWIGLU_OAI = 5,
+  NBK_ACTIVATION_SIGMOID = 6,
+  // A cap on logits, which needs a finite limit and takes no up: limit * tanh(g / limit).
+  NBK_ACTIVATION_SOFT_CAP = 7,
 };
 
 #endif  // NIBKERN_KERNELS_COMMON_ACTIVATION_H

@@ -102,6 +102,9 @@ static test_estimate activated(nbk_activation activation, test_estimate sum) {
     return estimate_product(sum, sum);
   }
   double gate = 1 / (1 + exp(activation == NBK_ACTIVATION_SWIGLU_OAI ? -1.702 * v : -v));
+  if (activation == NBK_ACTIVATION_SIGMOID)
+    return (test_estimate){gate,
+                           sum.bound / 4 + ACTIVATION_EPSILONS * FLT_EPSILON * gate + FLT_MIN};
   if (activation == NBK_ACTIVATION_GELU) gate = (1 + erf(v / sqrt(2))) / 2;
   if (activation == NBK_ACTIVATION_GELU_TANH)
     gate = (1 + tanh(sqrt(2 / M_PI) * (v + 0.044715 * v * v * v))) / 2;
@@ -111,6 +114,10 @@ static test_estimate activated(nbk_activation activation, test_estimate sum) {
 
 test_estimate estimate_activation(nbk_activation activation, double limit, test_estimate gate,
                                   const test_estimate *up) {
+  if (activation == NBK_ACTIVATION_SOFT_CAP) {
+    const double capped = limit * tanh(gate.value / limit);
+    return (test_estimate){capped, gate.bound + ACTIVATION_EPSILONS * FLT_EPSILON * fabs(capped)};
+  }
   if (!up) return activated(activation, gate);
   const bool is_oai = activation == NBK_ACTIVATION_SWIGLU_OAI;
   if (limit == 0) limit = is_oai ? 7 : INFINITY;
@@ -130,6 +137,7 @@ test_estimate estimate_stored(nbk_dtype dtype, test_estimate result) {
 }
 
 const char *activation_word(nbk_activation activation) {
-  static const char *const words[] = {"", " silu", " gelu", " gelu_tanh", " relu2", " swiglu_oai"};
+  static const char *const words[] = {"",       " silu",       " gelu",    " gelu_tanh",
+                                      " relu2", " swiglu_oai", " sigmoid", " soft_cap"};
   return words[activation];
 }

@@ -42,7 +42,8 @@ static void fill(const test_call *call, uint64_t *random) {
 
 static double share(nbk_activation activation, double v) {
   if (activation == NBK_ACTIVATION_NONE) return 1;
-  if (activation == NBK_ACTIVATION_SILU) return 1 / (1 + exp(-v));
+  if (activation == NBK_ACTIVATION_SILU || activation == NBK_ACTIVATION_SIGMOID)
+    return 1 / (1 + exp(-v));
   if (activation == NBK_ACTIVATION_SWIGLU_OAI) return 1 / (1 + exp(-1.702 * v));
   if (activation == NBK_ACTIVATION_RELU2) return fmax(v, 0);
   if (activation == NBK_ACTIVATION_GELU) return (1 + erf(v / sqrt(2))) / 2;
@@ -57,7 +58,8 @@ static void predict(const test_call *call) {
   for (int64_t i = 0; i < self->which.rows * columns; ++i) {
     const double v = fmin(value_at(&self->both.expected, i / columns, i % columns), limit);
     const double up = value_at(&self->both.expected, i / columns, columns + i % columns);
-    const double product = v * (fmax(-limit, fmin(up, limit)) + is_oai);
+    const double factor = self->settings.activation == NBK_ACTIVATION_SIGMOID ? 1 : v;
+    const double product = factor * (fmax(-limit, fmin(up, limit)) + is_oai);
     const double value = product * share(self->settings.activation, v);
     const double bound = fmax(fabs(product), fabs(value)) * ACTIVATION_EPSILONS * FLT_EPSILON;
     self->out.estimates[i] = product == 0
@@ -113,10 +115,10 @@ Test(gate_sweep, empty_and_small_in_every_layout) {
 Test(gate_sweep, activations_formats_layouts_and_sizes) {
   const int64_t sizes[] = {0, 1, 7, 8, 16, 100, 576, 2048, 2049, 255, 64};
   const float limits[] = {0, 2.5F, INFINITY};
-  for (int i = 0; i < 324; ++i)
+  for (int i = 0; i < 378; ++i)
     check_op(&op, (op_case){i % 5, sizes[i % COUNT_OF(sizes)], float_formats[i % 3],
                             float_formats[i / 3 % 3], i % PLACEMENTS,
-                            &(gate_settings){i / 9 % 6, limits[i / 54 % 3]}});
+                            &(gate_settings){i / 9 % 7, limits[i / 63 % 3]}});
 }
 
 Test(gate, over_either_half_gives_the_same_bits) {
@@ -141,7 +143,9 @@ Test(gate, refusals) {
   create(&self, which);
   const nbk_view *out = &self.out.view;
   const nbk_view in = half_of(&self.both.view, 0);
-  EXPECT_REFUSAL(nbk_gate(NULL, out, &in, &in, 6, NULL), NBK_INVALID, "no activation");
+  EXPECT_REFUSAL(nbk_gate(NULL, out, &in, &in, 8, NULL), NBK_INVALID, "no activation");
+  EXPECT_REFUSAL(nbk_gate(NULL, out, &in, &in, NBK_ACTIVATION_SOFT_CAP, NULL), NBK_INVALID,
+                 "takes no up");
   const nbk_gate_options negative = {sizeof negative, .limit = -2};
   EXPECT_REFUSAL(nbk_gate(NULL, out, &in, &in, 0, &negative), NBK_INVALID, "limit is -2");
   EXPECT_REFUSAL(nbk_gate(NULL, out, &in, &self.both.view, 0, NULL), NBK_INVALID, "8 along axis 1");

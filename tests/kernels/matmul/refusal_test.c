@@ -87,7 +87,11 @@ static void refuse_options(void) {
   REFUSED((options.limit = 1, options.up = NULL), NBK_INVALID, "limit needs both a gate and an up");
   REFUSED((options.activation = NBK_ACTIVATION_SWIGLU_OAI, options.up = NULL), NBK_INVALID,
           "SWIGLU_OAI needs both a gate and an up");
-  REFUSED(options.activation = 6, NBK_INVALID, "options->activation is 6");
+  REFUSED((options.activation = NBK_ACTIVATION_SOFT_CAP, options.limit = 30), NBK_INVALID,
+          "SOFT_CAP takes no up");
+  REFUSED((options.activation = NBK_ACTIVATION_SOFT_CAP, options.up = NULL), NBK_INVALID,
+          "limit is 0; NBK_ACTIVATION_SOFT_CAP needs");
+  REFUSED(options.activation = 8, NBK_INVALID, "options->activation is 8");
   REFUSED(options.activation = -1, NBK_INVALID, "options->activation is -1");
   REFUSED(options.epsilon = -1, NBK_INVALID, "options->epsilon is -1");
   REFUSED(options.epsilon = NAN, NBK_INVALID, "options->epsilon is nan");

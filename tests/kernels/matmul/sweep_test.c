@@ -127,8 +127,11 @@ Test(matmul_sweep, every_activation_and_limit) {
         i % 2 ? "plain" : "i4 g128",       tokens[i / 2], 41, 208, i % 3 ? BIAS : 0,
         .activation = NBK_ACTIVATION_RELU2};
     check_in_turn(which, &turn);
+    which.activation = NBK_ACTIVATION_SOFT_CAP;
+    which.limit = 0.75F;
+    check_in_turn(which, &turn);
     which.flags |= i % 3 ? UP | UP_BIAS | RESIDUAL : UP;
-    for (int j = 0; j < COUNT_OF(limits) * (NBK_ACTIVATION_SWIGLU_OAI + 1); ++j) {
+    for (int j = 0; j < COUNT_OF(limits) * (NBK_ACTIVATION_SIGMOID + 1); ++j) {
       which.activation = j / COUNT_OF(limits);
       which.limit = limits[j % COUNT_OF(limits)];
       which.edit_x = which.limit == 0.75F ? NULL : enlarge_x;

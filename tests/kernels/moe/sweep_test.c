@@ -97,7 +97,7 @@ static void enlarge_x(const moe_call *call) { fill_floats(&call->x.expected, 3, 
 Test(moe_sweep, every_activation_and_limit) {
   const float limits[] = {0, 0.75F, INFINITY};
   uint64_t turn = 0;
-  for (nbk_activation activation = 0; activation <= NBK_ACTIVATION_SWIGLU_OAI; ++activation) {
+  for (nbk_activation activation = 0; activation <= NBK_ACTIVATION_SIGMOID; ++activation) {
     for (int i = 0; i < 2 * COUNT_OF(limits); ++i) {
       moe_case which = {i % 3 ? "plain" : "mxfp4",
                         i % 2 ? 60 : 5,

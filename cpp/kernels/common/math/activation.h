@@ -11,6 +11,7 @@ NBK_INLINE float nbk_activate(nbk_activation activation, float value) {
   if (activation == NBK_ACTIVATION_NONE) return value;
   if (activation == NBK_ACTIVATION_GELU) return 0.5F * value * erfcf(-0.70710678F * value);
   if (activation == NBK_ACTIVATION_RELU2) return value < 0 ? 0.0F : value * value;
+  if (activation == NBK_ACTIVATION_SIGMOID) return 1.0F / (1.0F + expf(-value));
   const float slope = activation == NBK_ACTIVATION_SILU ? 1.0F
                       : activation == NBK_ACTIVATION_SWIGLU_OAI
                           ? 1.702F
@@ -20,6 +21,7 @@ NBK_INLINE float nbk_activate(nbk_activation activation, float value) {
 
 // `limit` is infinite if there is none. Comparisons keep a NaN, which fminf would drop.
 NBK_INLINE float nbk_activate_pair(nbk_activation activation, float limit, float gate, float up) {
+  if (activation == NBK_ACTIVATION_SOFT_CAP) return limit * tanhf(gate / limit);
   gate = gate > limit ? limit : gate;
   up = fabsf(up) > limit ? copysignf(limit, up) : up;
   return nbk_activate(activation, gate) * (activation == NBK_ACTIVATION_SWIGLU_OAI ? up + 1 : up);
