@@ -49,8 +49,6 @@ typedef struct nbk_expert_tile {
   int16_t is_read_once;  // No other work tile has these weights.
 } nbk_expert_tile;
 
-enum { NBK_SKIPPED = -1 };
-
 // What one choice of a token adds to its output.
 typedef struct nbk_term {
   NBK_ALIGNAS(16) int32_t row;  // Among the sorted rows, or NBK_SKIPPED.

@@ -3,11 +3,10 @@
 #define CPP_KERNELS_MOE_PAIR_CUH
 
 #include "cpp/kernels/common/device/rows.cuh"
+#include "cpp/kernels/common/math/activation.h"
 #include "cpp/kernels/moe/config.h"
 
 namespace nbk::moe {
-
-constexpr int kBadId = -2;
 
 // A token's choice, or a shared expert after those.
 class Pair {
@@ -24,12 +23,8 @@ class Pair {
     return read_any_id(address, plan_.ids.dtype);
   }
 
-  // In the stacks, or NBK_SKIPPED or kBadId.
   __device__ __forceinline__ int expert(int64_t id) const {
-    if (choice_ >= plan_.choices) return plan_.routed + choice_ - plan_.choices;
-    if (id >= plan_.all_experts) return kBadId;
-    const bool is_held = id >= plan_.first_expert && id - plan_.first_expert < plan_.routed;
-    return is_held ? static_cast<int>(id) - plan_.first_expert : NBK_SKIPPED;
+    return nbk_expert_of(&plan_, choice_, id);
   }
 
   __device__ __forceinline__ float weight() const {
@@ -47,7 +42,9 @@ class Pair {
     const uint64_t bits = read_element(address, 0, dtype == NBK_I32 ? 32 : 64);
     return dtype == NBK_I32 ? static_cast<int32_t>(bits) : static_cast<int64_t>(bits);
   }
-  __device__ __noinline__ static float sigmoid(float value) { return 1 / (1 + expf(-value)); }
+  __device__ __noinline__ static float sigmoid(float value) {
+    return nbk_activate(NBK_ACTIVATION_SIGMOID, value);
+  }
 
   const nbk_moe_plan &plan_;
   uint32_t token_;
@@ -56,7 +53,7 @@ class Pair {
 
 // The weight of a pair with no expert in the stacks. It reports a bad id.
 __device__ __forceinline__ float skipped_weight(const nbk_moe_plan &plan, int expert) {
-  if (expert != kBadId) return 0;
+  if (expert != NBK_BAD_ID) return 0;
   nbk_report_fault(plan.faults, NBK_BAD_EXPERT);
   return plan.faults.poisons ? NAN : 0;
 }

@@ -35,6 +35,17 @@ typedef struct nbk_moe_plan {
   nbk_gpu_stack down;
 } nbk_moe_plan;
 
+enum { NBK_SKIPPED = -1, NBK_BAD_ID = -2 };
+
+// The place in the stacks of a token's choice, or of a shared expert after those, which has no id.
+// It may also be NBK_SKIPPED or NBK_BAD_ID.
+NBK_INLINE int32_t nbk_expert_of(const nbk_moe_plan *plan, int32_t choice, int64_t id) {
+  if (choice >= plan->choices) return plan->routed + choice - plan->choices;
+  if (id >= plan->all_experts) return NBK_BAD_ID;
+  const bool is_held = id >= plan->first_expert && id - plan->first_expert < plan->routed;
+  return is_held ? (int32_t)id - plan->first_expert : NBK_SKIPPED;
+}
+
 // A GPU's workspace for this plan, and any with fewer tokens or choices. It reads only `tokens`,
 // `choices`, `routed`, `shared` and the stacks' layouts.
 uint64_t nbk_moe_workspace_bytes(const nbk_moe_plan *plan);

@@ -10,13 +10,12 @@
 #include "cpp/kernels/common/cpu/chunks.h"
 #include "cpp/kernels/common/cpu/codes.h"
 #include "cpp/kernels/common/cpu/float_mode.h"
+#include "cpp/kernels/common/math/activation.h"
 #include "cpp/kernels/common/math/row_floats.h"
 #include "cpp/kernels/matmul/plan.h"
 
 // The pairs of a chunk, and the most of them that go to one matmul.
 enum { PAIRS = 2048, BATCH = 64, LINE = 64 };
-
-enum { SKIPPED = -1, BAD = -2 };
 
 typedef struct mixture {
   const nbk_moe_plan *plan;
@@ -80,19 +79,14 @@ static int64_t id_of(const nbk_moe_plan *plan, int64_t token, int32_t choice) {
                                     : (int64_t)nbk_read_element(at, 0, 64);
 }
 
-// A place in the stacks, or SKIPPED or BAD.
 static int32_t expert_of(const nbk_moe_plan *plan, int64_t token, int32_t choice) {
-  if (choice >= plan->choices) return plan->routed + choice - plan->choices;
-  const int64_t id = id_of(plan, token, choice);
-  if (id >= plan->all_experts) return BAD;
-  const bool is_here = id >= plan->first_expert && id - plan->first_expert < plan->routed;
-  return is_here ? (int32_t)(id - plan->first_expert) : SKIPPED;
+  return nbk_expert_of(plan, choice, choice < plan->choices ? id_of(plan, token, choice) : 0);
 }
 
 static float weight_of(const nbk_moe_plan *plan, int64_t token, int32_t choice) {
   if (choice < plan->choices) return nbk_float_in(&plan->weights, token, choice);
   if (!plan->shared_gate.data) return 1;
-  return 1 / (1 + expf(-nbk_float_in(&plan->shared_gate, 0, token)));
+  return nbk_activate(NBK_ACTIVATION_SIGMOID, nbk_float_in(&plan->shared_gate, 0, token));
 }
 
 // Both are packed vectors of 32-bit elements, or absent.
@@ -126,12 +120,12 @@ static nbk_status check_choices(const mixture *self) {
   for (int64_t token = 0; token < plan->tokens; ++token) {
     for (int32_t choice = 0; choice < self->each; ++choice) {
       const int32_t expert = expert_of(plan, token, choice);
-      if (expert == BAD && !plan->faults.word) {
+      if (expert == NBK_BAD_ID && !plan->faults.word) {
         return NBK_FAIL(NBK_INVALID, op,
                         "ids[%" PRId64 ", %d] is %" PRId64 ", and there are %d experts", token,
                         choice, id_of(plan, token, choice), plan->all_experts);
       }
-      has_bad_id |= expert == BAD;
+      has_bad_id |= expert == NBK_BAD_ID;
       if (expert < 0 || is_checked[expert]) continue;
       is_checked[expert] = true;
       NBK_TRY(check_expert(op, "up", self->up, expert));
