@@ -47,6 +47,8 @@ ENUMS = {
         "gelu_tanh": 3,
         "relu2": 4,
         "swiglu_oai": 5,
+        "sigmoid": 6,
+        "soft_cap": 7,
     },
     "NBK_STACK": {"whole": 0, "gate": 1, "up": 2, "joined": 3, "interleaved": 4},
     "NBK_ROUTE": {"softmax": 0, "sigmoid": 1, "sqrt_softplus": 2},
@@ -256,6 +258,7 @@ class nbk_attention_options(Structure):
         ("scale", c_float),
         ("soft_cap", c_float),
         ("mask", _view),
+        ("gate", _view),
     ]
 
 

@@ -45,6 +45,7 @@ def attention(
     sinks: Tensor | None = None,
     slopes: Tensor | None = None,
     mask: Tensor | None = None,
+    gate: Tensor | None = None,
     lse: Tensor | None = None,
     window: int | None = None,
     max_length: int | None = None,
@@ -66,7 +67,7 @@ def attention(
 
     `mask` is [tokens, words] of i32 or u32: bit j % 32 of word j // 32 says whether a query sees
     new token j of its request. With `causal=False`, a `window` reaches both ways. A `workspace` of
-    any size gives the same bits.
+    any size gives the same bits. `out` is multiplied by the sigmoid of `gate`, which has its shape.
     """
     call = Call(stream, overlap)
     if base_2 := flag("lse_base_2", lse_base_2, abi.NBK_ATTENTION_LSE_BASE_2):
@@ -86,6 +87,7 @@ def attention(
             sinks=call.optional("sinks", sinks),
             slopes=call.optional("slopes", slopes),
             mask=call.optional("mask", mask),
+            gate=call.optional("gate", gate),
             lse=call.optional("lse", lse, written=True),
             window=_zero_if_absent("window", window, integer),
             max_length=_zero_if_absent("max_length", max_length, integer),

@@ -122,6 +122,12 @@ def test_a_mask(device):
         nk.attention_workspace(*inputs, mask=mask, causal=False)
 
 
+def test_a_gate(device):
+    k, v, q, gate = halves(1, 9, 2, 32), halves(1, 9, 2, 32), halves(4, 4, 32), halves(4, 4, 32)
+    nk.attention(out := nans(4, 4, 32), q, nk.Cache(k), nk.Cache(v), one_page(9), gate=gate)
+    assert_close(out, reference(q, k[0], v[0])[0] * gate.double().sigmoid(), bits=9)
+
+
 def test_a_prefill_has_the_bits_of_decode_steps(device):
     k, v, q = nk.Cache(halves(1, 300, 2, 32)), nk.Cache(halves(1, 300, 2, 32)), halves(300, 4, 32)
     nk.attention(prefill := nans(300, 4, 32), q, k, v, one_page(300))

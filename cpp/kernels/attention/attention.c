@@ -175,6 +175,14 @@ static nbk_status read_outputs(call *self, const nbk_view *out) {
       NULL, "out", NBK_HOLDS_FLOATS, 3, {plan->tokens, plan->query_heads, plan->v.head_size}, true};
   NBK_TRY(nbk_add_operand(&self->operands, out, role));
   plan->out = nbk_strided_of(out);
+  const nbk_view *gate = self->options.gate;
+  if (gate) {
+    role.owner = "options";
+    role.name = "gate";
+    role.is_written = false;
+    NBK_TRY(nbk_add_operand(&self->operands, gate, role));
+    plan->gate = nbk_strided_of(gate);
+  }
   const nbk_view *lse = self->options.lse;
   if (!lse) return NBK_OK;
   role = (nbk_role){"options", "lse", NBK_HOLDS_F32, 2, {plan->tokens, plan->query_heads}, true};

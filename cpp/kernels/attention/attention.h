@@ -89,6 +89,9 @@ typedef struct nbk_attention_options {
   // after it. New tokens past the last word are seen as without a mask, as are all older ones. A
   // window still hides the tokens before it.
   const nbk_view *mask;
+  // Shaped as `out`, of f32, f16 or bf16. `out` is multiplied by its sigmoid, with the bits that
+  // nbk_gate would then give. Padding stays zeros.
+  const nbk_view *gate;
 } nbk_attention_options;
 
 // The workspace that gives full speed to this call, and to any with fewer tokens, requests or table

@@ -1,6 +1,8 @@
-// Folds the partials of each row of a split request, in order, and writes the rows of padding. A
-// warp takes a slice of a row, and a lane two or four columns.
+// Folds the partials of each row of a split request, in order, and writes the rows of padding. It
+// also applies the gate, to all requests. A warp takes a slice of a row, and a lane two or four
+// columns.
 #include "cpp/kernels/attention/epilogue.cuh"
+#include "cpp/kernels/attention/gate.h"
 #include "cpp/kernels/common/device/ptx/cp_async.cuh"
 
 namespace nbk::attention {
@@ -237,6 +239,28 @@ __device__ __forceinline__ void merge_slice(const MergeParams &task, const Owner
           [](int pair) { return pair * 2; });
 }
 
+// A lane has the columns that it wrote in merge_slice, so it needs no barrier.
+template <class Config>
+__device__ __noinline__ void gate_slices(const MergeParams &task, int token, uint32_t first,
+                                         uint32_t step, int64_t slices) {
+  constexpr int kCount = 2 * Config::kPairs;
+  const nbk_attention_plan &plan = task.params.plan;
+#pragma unroll 1
+  for (uint32_t slice = first; slice < slices; slice += step) {
+    uint32_t head = slice;
+    const int column =
+        static_cast<int>(task.slices.split(head)) * Config::kSlice + kCount * lane_index();
+    if (column >= plan.v.head_size) continue;
+    const nbk_rows out = nbk_head_row(&plan.out, token, static_cast<int>(head));
+    const nbk_rows gate = nbk_head_row(&plan.gate, token, static_cast<int>(head));
+    const auto gates = read_floats<kCount>(gate, nbk_address_in(&gate, 0, column), kCount);
+    auto values = read_floats<kCount>(out, nbk_address_in(&out, 0, column), kCount);
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) values.of[i] = nbk_gated_output(gates.of[i], values.of[i]);
+    write_floats(out, nbk_address_in(&out, 0, column), kCount, values, NBK_OVERFLOW_NONFINITE);
+  }
+}
+
 // The kernel before it lets it start only when the tables can be read.
 template <class Config>
 __global__ void __launch_bounds__(Config::kWarps *kWarp, 6)
@@ -264,6 +288,8 @@ __global__ void __launch_bounds__(Config::kWarps *kWarp, 6)
         for (uint32_t slice = first; slice < slices; slice += step)
           merge_slice<Config>(task, owner, splits, static_cast<int>(token), slice, is_live);
       });
+  if (params.plan.gate.part.data && owner.request >= 0)
+    gate_slices<Config>(task, static_cast<int>(token), first, step, slices);
 }
 
 template <class Config>
@@ -285,7 +311,7 @@ nbk_status launch_as(const Params &params, const nbk_launch_context &context) {
 
 nbk_status launch_merge_splits(const Params &params, const nbk_launch_context &context) {
   const nbk_attention_plan &plan = params.plan;
-  if (!params.splits && plan.tokens_each) return NBK_OK;
+  if (!params.splits && plan.tokens_each && !plan.gate.part.data) return NBK_OK;
   const int64_t slices =
       int64_t{plan.tokens} * plan.query_heads * params.value_size / FewRows::kSlice;
   if (slices > kMostFewSlices) return launch_as<ManyRows>(params, context);

@@ -17,6 +17,7 @@ typedef struct nbk_attention_plan {
   nbk_strided sinks;
   nbk_strided slopes;
   nbk_strided mask;
+  nbk_strided gate;
   nbk_cache_layout k;
   nbk_cache_layout v;
   nbk_table_layout table;

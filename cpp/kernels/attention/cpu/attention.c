@@ -4,9 +4,11 @@
 
 #include "cpp/kernels/attention/cpu/block.h"
 #include "cpp/kernels/attention/cpu/sight.h"
+#include "cpp/kernels/attention/gate.h"
 #include "cpp/kernels/common/cpu/chunks.h"
 #include "cpp/kernels/common/cpu/codes.h"
 #include "cpp/kernels/common/math/hadamard.h"
+#include "cpp/kernels/common/math/row_floats.h"
 
 // Tokens are summed by block, blocks by stretch and stretches last, which keeps long sums accurate.
 enum { STRETCH = 64 * NBK_CPU_BLOCK, MOST_ROWS = 64, BAND_FLOATS = 16 * NBK_CPU_SLICE };
@@ -174,6 +176,15 @@ static void store(const nbk_strided *array, int64_t position, const float *value
   nbk_cpu_write_codes(part->data, strip, codes);
 }
 
+static void gate_row(const nbk_attention_plan *plan, int32_t token, int32_t head) {
+  const nbk_rows out = nbk_head_row(&plan->out, token, head);
+  const nbk_rows gate = nbk_head_row(&plan->gate, token, head);
+  for (int64_t i = 0; i < plan->v.head_size; ++i) {
+    const float value = nbk_gated_output(nbk_float_in(&gate, 0, i), nbk_float_in(&out, 0, i));
+    nbk_set_float_in(&out, 0, i, value, NBK_OVERFLOW_NONFINITE);
+  }
+}
+
 static void store_row(const nbk_attention_plan *plan, int32_t token, int32_t head,
                       nbk_cpu_sums sums) {
   const float max = (float)nbk_limits_of(plan->out.part.format).max;
@@ -198,8 +209,10 @@ static void attend_band(band *self) {
     if (next % STRETCH != 0 && next < end) continue;
     for (int32_t i = 0; i < self->count; ++i) end_stretch(&self->rows[i], self->plan->v.head_size);
   }
-  for (const row *own = self->rows; own < self->rows + self->count; ++own)
+  for (const row *own = self->rows; own < self->rows + self->count; ++own) {
     store_row(self->plan, own->token, own->head, own->whole);
+    if (self->plan->gate.part.data) gate_row(self->plan, own->token, own->head);
+  }
   self->count = 0;
 }
 
