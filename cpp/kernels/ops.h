@@ -21,6 +21,8 @@
 #include <nibkern/kernels/moe/moe.h>
 #include <nibkern/kernels/moe/route/route.h>
 #include <nibkern/kernels/moe/stack/stack.h>
+#include <nibkern/kernels/recurrent/conv/conv.h>
+#include <nibkern/kernels/recurrent/delta/delta.h>
 #include <nibkern/kernels/sampling/argmax/argmax.h>
 #include <nibkern/kernels/sampling/sample/sample.h>
 
