@@ -61,6 +61,12 @@
 // `spread`.
 #define ROUTE_EPSILONS(spread) (29 + (spread))
 
+// What one token of the delta rule adds to the error of a state's row, and to that of o, in f32
+// epsilons of the row's length plus |v|. The decay costs up to 6 and beta 3. The unit k costs 3 and
+// is used twice, and the products and the update cost 5. Each of the three sums rounds in a few
+// lanes, with errors that add as a random walk.
+#define DELTA_STEP_EPSILONS(size) (20 + sqrt((double)(size)))
+
 // The error of attention's q . k, in f32 epsilons of the sum of its terms' magnitudes, which may
 // all have one sign. The CPU rounds by half an epsilon in each of size / 8 additions to a lane, and
 // eight more times to decode, multiply, join the lanes and scale. A tensor core truncates 16

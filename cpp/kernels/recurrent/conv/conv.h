@@ -32,6 +32,7 @@ typedef struct nbk_conv {
   const nbk_view *states;     // [slots, channels, width - 1] in x's format, read and written.
   const nbk_view *bias;       // Optional: [channels] of f32, f16 or bf16.
   nbk_activation activation;  // NBK_ACTIVATION_NONE or NBK_ACTIVATION_SILU.
+  uint32_t reserved;          // 0
 } nbk_conv;
 
 // `exec` may be NULL, for the defaults.

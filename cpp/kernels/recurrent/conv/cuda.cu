@@ -62,12 +62,13 @@ class Channels {
   }
 
   __device__ __forceinline__ void load_state(int64_t slot) {
+    const int unused = NBK_CONV_TAPS - plan_.filter.width;
+    Values history[NBK_CONV_HISTORY];
+    read_rows(nbk_matrix_at(&plan_.filter.states, nbk_max(slot, 0)), -unused, unused,
+              slot < 0 ? 0 : NBK_CONV_HISTORY, history);
 #pragma unroll
-    for (int age = 0; age < NBK_CONV_HISTORY; ++age) {
-      const int row = age - (NBK_CONV_TAPS - plan_.filter.width);
-      set_window(age, slot < 0 || row < 0 ? all_of(nbk_absent_state(slot))
-                                          : read(nbk_matrix_at(&plan_.filter.states, slot), row));
-    }
+    for (int age = 0; age < NBK_CONV_HISTORY; ++age)
+      set_window(age, slot < 0 ? all_of(nbk_absent_state(slot)) : history[age]);
   }
 
   __device__ __forceinline__ void store_state(int64_t slot) const {
@@ -83,16 +84,16 @@ class Channels {
 
   // Makes the windows those before `token`. Its request has a whole window of earlier tokens.
   __device__ __forceinline__ void load_inputs_before(int token) {
+    Values history[NBK_CONV_HISTORY];
+    read_rows(plan_.x, token - NBK_CONV_HISTORY, 0, NBK_CONV_HISTORY, history);
 #pragma unroll
-    for (int age = 0; age < NBK_CONV_HISTORY; ++age)
-      set_window(age, read(plan_.x, token - NBK_CONV_HISTORY + age));
+    for (int age = 0; age < NBK_CONV_HISTORY; ++age) set_window(age, history[age]);
   }
 
   // Takes at most kAhead tokens. With `keeps`, also writes the state after each to its kept slot.
   __device__ __forceinline__ void convolve(int first, int count, bool keeps) {
     Values x[kAhead];
-#pragma unroll
-    for (int t = 0; t < kAhead; ++t) x[t] = t < count ? read(plan_.x, first + t) : Values{};
+    read_rows(plan_.x, first, 0, count, x);
 #pragma unroll
     for (int t = 0; t < kAhead; ++t) {
       if (t >= count) break;
@@ -121,6 +122,31 @@ class Channels {
 
   __device__ __forceinline__ Values read(const nbk_rows &rows, int64_t row) const {
     return read_floats<kPacket>(rows, nbk_address_in(&rows, row, first_), count_);
+  }
+
+  // values[i] is row first_row + i for i from `begin` up to `end`, and otherwise zeros. There is
+  // one branch on the format for all, or each load would wait for the one before.
+  template <int kRows>
+  __device__ __forceinline__ void read_rows(const nbk_rows &rows, int first_row, int begin, int end,
+                                            Values (&values)[kRows]) const {
+    const uint8_t *address = nbk_address_in(&rows, first_row, first_);
+    if (__builtin_expect(!rows.has_packets || count_ < kPacket, 0)) {
+#pragma unroll
+      for (int i = 0; i < kRows; ++i) {
+        values[i] = read_apart<kPacket>(address + i * rows.row_bytes, rows.column_bytes, rows.dtype,
+                                        i >= begin && i < end ? count_ : 0);
+      }
+      return;
+    }
+    with_float_format(rows.dtype, [&](auto id) {
+      Packet<nbk_dtype_bits(id.value), kPacket> packets[kRows];
+#pragma unroll
+      for (int i = 0; i < kRows; ++i) {
+        if (i >= begin && i < end) packets[i].load(address + i * rows.row_bytes);
+      }
+#pragma unroll
+      for (int i = 0; i < kRows; ++i) nbk_unpack(id.value, values[i].of, packets[i].words, kPacket);
+    });
   }
 
   __device__ __forceinline__ void write(const nbk_rows &rows, int64_t row,

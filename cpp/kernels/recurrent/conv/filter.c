@@ -10,6 +10,7 @@ nbk_status nbk_read_conv(nbk_operands *operands, const char *name, const nbk_con
   if (!given) return NBK_FAIL(NBK_INVALID, op, "%s is NULL", name);
   nbk_conv conv;
   NBK_TRY(nbk_read_flagged(op, name, given, FIRST_CONV_SIZE, &conv, sizeof conv, 0));
+  if (conv.reserved) return NBK_FAIL(NBK_INVALID, op, "%s->reserved must be 0", name);
   if (conv.activation != NBK_ACTIVATION_NONE && conv.activation != NBK_ACTIVATION_SILU) {
     return NBK_FAIL(NBK_UNSUPPORTED, op,
                     "%s->activation is %d, and must be NBK_ACTIVATION_NONE or NBK_ACTIVATION_SILU",

@@ -168,6 +168,7 @@ static nbk_status run(const char *op, const nbk_exec *exec, const nbk_view *out,
   nbk_delta_plan *plan = &self.plan;
   NBK_TRY(nbk_read_flagged(op, "options", options, FIRST_OPTIONS_SIZE, &self.options,
                            sizeof self.options, 0));
+  if (self.options.reserved) return NBK_FAIL(NBK_INVALID, op, "options->reserved must be 0");
   NBK_TRY(read_heads(&self, out, q, k, v));
   plan->scale = self.options.scale == 0 ? 1.0F / sqrtf((float)plan->k_size) : self.options.scale;
   NBK_TRY(check_positive(op, "scale", plan->scale));

@@ -49,6 +49,7 @@ typedef struct nbk_delta_options {
   nbk_activation gate;          // NBK_ACTIVATION_SILU or NBK_ACTIVATION_SIGMOID.
   float norm_epsilon;           // Positive and finite.
   float scale;                  // Positive and finite. By default 1 / sqrt(K).
+  uint32_t reserved;            // 0
 } nbk_delta_options;
 
 // `exec` and `options` may be NULL, for the defaults.
