@@ -20,6 +20,7 @@ from ._matmul import Activation, matmul, matmul_workspace
 from ._model_ops import embed, gate, rms_norm
 from ._moe import moe, moe_workspace
 from ._quantize import Quantized, ScaleRule, dequantize, quantize, quantize_workspace
+from ._recurrent import Conv, StateBatch, causal_conv, delta_rule
 from ._route import RouteScore, route
 from ._runtime import check_faults, cuda_architectures, synchronize, version, warm_up
 from ._sampling import argmax, argmax_workspace, sample
@@ -33,6 +34,7 @@ __version__ = "1.0.0"
 __all__ = [
     "Activation",
     "Cache",
+    "Conv",
     "Dtype",
     "Error",
     "Fault",
@@ -46,6 +48,7 @@ __all__ = [
     "ScaleRule",
     "Stack",
     "StackPart",
+    "StateBatch",
     "Status",
     "Stream",
     "Tensor",
@@ -60,8 +63,10 @@ __all__ = [
     "cache_copy_pages",
     "cache_gather",
     "cast",
+    "causal_conv",
     "check_faults",
     "cuda_architectures",
+    "delta_rule",
     "dequantize",
     "embed",
     "fill_bits",

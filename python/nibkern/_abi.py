@@ -266,6 +266,42 @@ class nbk_attention_merge_options(Structure):
     _fields_ = [*_HEADER, ("lse", _view)]
 
 
+class nbk_state_batch(Structure):
+    _fields_ = [
+        *_HEADER,
+        ("start_slots", _view),
+        ("final_slots", _view),
+        ("query_starts", _view),
+        ("kept_slots", _view),
+    ]
+
+
+class nbk_conv(Structure):
+    _fields_ = [
+        *_HEADER,
+        ("weight", _view),
+        ("states", _view),
+        ("bias", _view),
+        ("activation", c_int32),
+        ("reserved", c_uint32),
+    ]
+
+
+class nbk_delta_options(Structure):
+    _fields_ = [
+        *_HEADER,
+        ("a_log", _view),
+        ("dt_bias", _view),
+        ("conv", POINTER(nbk_conv)),
+        ("norm_weight", _view),
+        ("z", _view),
+        ("gate", c_int32),
+        ("norm_epsilon", c_float),
+        ("scale", c_float),
+        ("reserved", c_uint32),
+    ]
+
+
 class nbk_rms_norm_options(Structure):
     _fields_ = [*_HEADER, ("residual", _view), ("sum", _view)]
 
@@ -318,6 +354,7 @@ _moe = POINTER(nbk_moe_options)
 _append = POINTER(nbk_cache_append_options)
 _copy_pages = POINTER(nbk_cache_copy_pages_options)
 _attention = POINTER(nbk_attention_options)
+_state_batch = POINTER(nbk_state_batch)
 _argmax = POINTER(nbk_argmax_options)
 _tensor_options = POINTER(nbk_tensor_options)
 
@@ -371,6 +408,8 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
         _view,
         POINTER(nbk_attention_merge_options),
     ),
+    "nbk_causal_conv": (_status, _exec, _view, _view, POINTER(nbk_conv), _state_batch),
+    "nbk_delta_rule": (_status, _exec, *[_view] * 7, _state_batch, POINTER(nbk_delta_options)),
     "nbk_embed": (_status, _exec, _view, _weight, _view, POINTER(nbk_embed_options)),
     "nbk_rms_norm": (_status, _exec, _view, _view, _view, c_float, POINTER(nbk_rms_norm_options)),
     "nbk_gate": (_status, _exec, _view, _view, _view, c_int32, POINTER(nbk_gate_options)),

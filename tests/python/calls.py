@@ -83,6 +83,20 @@ def rope(t):
     return nk.Rope(t.indices("rope.positions", 0), *angles, q=q, q_out=q_out)
 
 
+def conv(t, channels):
+    weight, states = t.read("conv.weight", channels, 4), t.out("conv.states", 1, channels, 3)
+    return nk.Conv(weight, states, bias=t.read("conv.bias", channels))
+
+
+def state_batch(t):
+    return nk.StateBatch(
+        t.indices("batch.start_slots", 0),
+        t.indices("batch.final_slots", 0),
+        query_starts=t.indices("batch.query_starts", 0, 1),
+        kept_slots=t.indices("batch.kept_slots", -1),
+    )
+
+
 F32 = torch.float32
 # A further form of an op is named "op:form".
 BUILDERS = {
@@ -186,6 +200,20 @@ BUILDERS = {
         [t.out("out", 1, 1, 16), t.read("parts", 2, 1, 1, 16)]
         + [t.read("part_lses", 2, 1, 1, dtype=F32)],
         {"lse": t.out("lse", 1, 1, dtype=F32)},
+    ),
+    "causal_conv": lambda t: (
+        nk.causal_conv,
+        [t.out("out", 1, 16), t.read("x", 1, 16), conv(t, 16), state_batch(t)],
+        t.status(),
+    ),
+    "delta_rule": lambda t: (
+        nk.delta_rule,
+        [t.out("out", 1, 1, 16), *(t.read(name, 1, 1, 16) for name in "qkv")]
+        + [t.read("a", 1, 1), t.read("b", 1, 1), t.out("states", 1, 1, 16, 16, dtype=F32)]
+        + [state_batch(t)],
+        {"a_log": t.read("a_log", 1), "dt_bias": t.read("dt_bias", 1), "conv": conv(t, 48)}
+        | {"norm_weight": t.read("norm_weight", 16), "z": t.read("z", 1, 1, 16)}
+        | {"gate": "silu", "norm_epsilon": 1e-6, **t.status()},
     ),
     "embed": lambda t: (
         nk.embed,
