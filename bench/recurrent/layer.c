@@ -29,7 +29,7 @@ static nbk_view take(nbk_view *rest, int64_t count) {
 
 // Cuts an axis into runs of `inner`.
 static nbk_view split(nbk_view view, int32_t axis, int64_t inner) {
-  int64_t shape[NBK_MAX_RANK];
+  int64_t shape[NBK_MAX_RANK] = {0};
   for (int32_t i = 0; i <= view.rank; ++i) shape[i] = view.shape[i > axis ? i - 1 : i];
   shape[axis] /= inner;
   shape[axis + 1] = inner;
