@@ -14,7 +14,7 @@ static const double tolerance = 0x1p-8;
 static void run(void *given, const nbk_exec *exec, int set) {
   nbk_view views[TENSORS];
   for (int i = 0; i < TENSORS; ++i) views[i] = view_in_set(given, i, set);
-  const nbk_rms_norm_options options = {sizeof options, 0, &views[RESIDUAL], &views[SUM]};
+  const nbk_rms_norm_options options = {sizeof options, 0, &views[RESIDUAL], .sum = &views[SUM]};
   require(nbk_rms_norm(exec, &views[OUT], &views[X], &views[WEIGHT], epsilon, &options));
 }
 

@@ -11,7 +11,7 @@ device_status   One i32 or u32, in which bits of Fault are set for a bad index, 
 """
 
 from ._attention import attention, attention_merge, attention_workspace
-from ._cache import Cache, PageTable, Rope, cache_append, cache_copy_pages, cache_gather
+from ._cache import Cache, PageTable, Rope, cache_append, cache_copy_pages, cache_gather, rope_apply
 from ._cast import Overflow, Rounding, cast
 from ._errors import Error, Fault, Status
 from ._fill import fill_bits, fill_constant, fill_integers, fill_normal, fill_uniform
@@ -82,6 +82,7 @@ __all__ = [
     "quantize",
     "quantize_workspace",
     "rms_norm",
+    "rope_apply",
     "route",
     "sample",
     "stack_pack",

@@ -30,7 +30,13 @@ NBK_ROUTE_GROUP_BEST_TWO = 2
 NBK_ROUTE_GIVEN_IDS = 4
 NBK_CACHE_HADAMARD = 1
 NBK_ROPE_INTERLEAVED = 1
+NBK_ROPE_INTERLEAVED_SECTIONS = 2
 NBK_APPEND_CONSTANT_INDICES = 1
+NBK_APPEND_WEIGHT_PLUS_ONE = 2
+NBK_APPEND_V_NORM = 4
+NBK_NORM_WEIGHT_PLUS_ONE = 1
+NBK_NORM_BEFORE_RESIDUAL = 2
+NBK_NORM_SUBTRACT_MEAN = 4
 NBK_ATTENTION_LSE_BASE_2 = 1
 NBK_ATTENTION_NOT_CAUSAL = 2
 NBK_ATTENTION_CONSTANT_TABLE = 4
@@ -160,6 +166,7 @@ class nbk_rope(Structure):
         ("q", nbk_view),
         ("q_out", nbk_view),
         ("offset", c_int64),
+        ("sections", c_int64 * 3),
     ]
 
 
@@ -246,6 +253,10 @@ class nbk_cache_append_options(Structure):
     ]
 
 
+class nbk_rope_apply_options(Structure):
+    _fields_ = [*_HEADER, ("norm", _view), ("epsilon", c_float), ("reserved", c_uint32)]
+
+
 class nbk_attention_options(Structure):
     _fields_ = [
         *_HEADER,
@@ -303,7 +314,14 @@ class nbk_delta_options(Structure):
 
 
 class nbk_rms_norm_options(Structure):
-    _fields_ = [*_HEADER, ("residual", _view), ("sum", _view)]
+    _fields_ = [
+        *_HEADER,
+        ("residual", _view),
+        ("sum", _view),
+        ("bias", _view),
+        ("scale", c_float),
+        ("reserved", c_uint32),
+    ]
 
 
 class nbk_sample_options(Structure):
@@ -323,7 +341,7 @@ class nbk_weight_pack_options(Structure):
 
 
 class nbk_embed_options(Structure):
-    _fields_ = _HEADER
+    _fields_ = [*_HEADER, ("scale", c_float)]
 
 
 class nbk_gate_options(Structure):
@@ -396,6 +414,7 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "nbk_moe": (_status, _exec, _view, _view, _view, _view, _stack, _stack, _moe),
     "nbk_moe_workspace": (_status, _bytes, c_int64, c_int64, _stack, _stack, _moe),
     "nbk_cache_append": (_status, _exec, _cache, _cache, _view, _view, _view, _append),
+    "nbk_rope_apply": (_status, _exec, POINTER(nbk_rope), POINTER(nbk_rope_apply_options)),
     "nbk_cache_gather": (_status, _exec, _view, _cache, _table, POINTER(nbk_cache_gather_options)),
     "nbk_cache_copy_pages": (_status, _exec, _cache, _cache, _view, _view, _copy_pages),
     "nbk_attention": (_status, _exec, _view, _view, _cache, _cache, _table, _attention),
@@ -412,6 +431,24 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "nbk_delta_rule": (_status, _exec, *[_view] * 7, _state_batch, POINTER(nbk_delta_options)),
     "nbk_embed": (_status, _exec, _view, _weight, _view, POINTER(nbk_embed_options)),
     "nbk_rms_norm": (_status, _exec, _view, _view, _view, c_float, POINTER(nbk_rms_norm_options)),
+    "nbk_rms_norm_quantized": (
+        _status,
+        _exec,
+        POINTER(nbk_quantized),
+        _view,
+        _view,
+        c_float,
+        POINTER(nbk_rms_norm_options),
+    ),
+    "nbk_gate_quantized": (
+        _status,
+        _exec,
+        POINTER(nbk_quantized),
+        _view,
+        _view,
+        c_int32,
+        POINTER(nbk_gate_options),
+    ),
     "nbk_gate": (_status, _exec, _view, _view, _view, c_int32, POINTER(nbk_gate_options)),
     "nbk_argmax": (_status, _exec, _view, _view, _argmax),
     "nbk_argmax_workspace": (_status, _bytes, c_int64, c_int64, _argmax),

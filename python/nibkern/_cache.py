@@ -1,11 +1,12 @@
 """The paged KV cache."""
 
-from ctypes import pointer
+from collections.abc import Sequence
+from ctypes import c_int64, pointer
 
 from . import _abi as abi
 from ._call import Call, Operand, require
 from ._library import lib
-from ._scalars import flag, integer, needs, single
+from ._scalars import flag, integer, needs, per_axis, single
 from ._streams import Stream
 from ._tracing import eager
 from ._view import Tensor, as_views, structs_of
@@ -58,11 +59,14 @@ class PageTable(Operand):
 
 
 class Rope(Operand):
-    """A rotation for cache_append to apply to k, and to q if it is given with q_out.
+    """A rotation for cache_append to apply to k, and for it or rope_apply to apply to q.
 
     `positions` is [tokens], and names rows of `cos` and `sin`: [positions, rotary size / 2].
     The rotation starts at element `offset` of a head. If that is positive and the rotation ends k's
     head, as in MLA, q may have another head size, and is rotated at its end too.
+
+    For multimodal positions, of [3, tokens], `sections` says how many pairs follow each of the
+    three: one section after another (Qwen2-VL), or with `interleaved_sections` in turn (Qwen3.5).
     """
 
     __slots__ = ()
@@ -79,17 +83,32 @@ class Rope(Operand):
         q_out: Tensor | None = None,
         interleaved: bool = False,
         offset: int = 0,
+        sections: Sequence[int] | None = None,
+        interleaved_sections: bool = False,
     ) -> None:
         self._views = as_views({"positions": positions, "cos": cos, "sin": sin}, q=q, q_out=q_out)
         flags = flag("interleaved", interleaved, abi.NBK_ROPE_INTERLEAVED)
+        flags |= flag(
+            "interleaved_sections", interleaved_sections, abi.NBK_ROPE_INTERLEAVED_SECTIONS
+        )
+        counts = () if sections is None else per_axis("sections", sections, 3)
         self._struct = abi.sized(
-            abi.nbk_rope, flags=flags, offset=integer("offset", offset), **structs_of(self._views)
+            abi.nbk_rope,
+            flags=flags,
+            offset=integer("offset", offset),
+            sections=(c_int64 * 3)(*counts),
+            **structs_of(self._views),
         )
 
 
 def _written_cache(call: Call, name: str, cache: Cache) -> object:
     require(name, cache, Cache)
     return call.operand(name, cache, Cache, cache._written)
+
+
+def _shared_flags(weight_plus_one: bool, constant_indices: bool) -> int:
+    flags = flag("weight_plus_one", weight_plus_one, abi.NBK_APPEND_WEIGHT_PLUS_ONE)
+    return flags | flag("constant_indices", constant_indices, abi.NBK_APPEND_CONSTANT_INDICES)
 
 
 @eager
@@ -104,6 +123,8 @@ def cache_append(
     rope: Rope | None = None,
     q_norm: Tensor | None = None,
     k_norm: Tensor | None = None,
+    v_norm: bool = False,
+    weight_plus_one: bool = False,
     epsilon: float | None = None,
     constant_indices: bool = False,
     device_status: Tensor | None = None,
@@ -114,20 +135,23 @@ def cache_append(
 
     `v_cache` and `v` may both be None, as for MLA.
     `q_norm` and `k_norm`, each [head size], are the weights of an RMS norm of each head before the
-    rotation. They need `epsilon`, and `q_norm` needs the rope's q.
+    rotation. They need `epsilon`, and `q_norm` needs the rope's q. With `weight_plus_one` they
+    count as 1 + w. A `k_norm` of [the rope's offset] covers only MLA's latent values. `v_norm`
+    gives each head of v a norm with no weight.
     `constant_indices` promises that no kernel in flight writes the slots, or the rope's positions,
     cos or sin.
     """
     if q_norm is not None or k_norm is not None:
         needs("k_norm" if q_norm is None else "q_norm", "epsilon", epsilon)
+    if flags := flag("v_norm", v_norm, abi.NBK_APPEND_V_NORM):
+        needs("v_norm", "epsilon", epsilon)
     call = Call(stream, overlap)
     keys = _written_cache(call, "k_cache", k_cache)
     values = None if v_cache is None else _written_cache(call, "v_cache", v_cache)
     inputs = call.view("k", k), call.optional("v", v), call.view("slots", slots)
-    flags = flag("constant_indices", constant_indices, abi.NBK_APPEND_CONSTANT_INDICES)
     options = abi.sized(
         abi.nbk_cache_append_options,
-        flags=flags,
+        flags=flags | _shared_flags(weight_plus_one, constant_indices),
         q_norm=call.optional("q_norm", q_norm),
         k_norm=call.optional("k_norm", k_norm),
         epsilon=0 if epsilon is None else single("epsilon", epsilon),
@@ -136,6 +160,33 @@ def cache_append(
         call.operand("rope", rope, Rope, written=("q_out",))
         options.rope = pointer(rope._struct)
     call.run(lib.nbk_cache_append, keys, values, *inputs, options, device_status=device_status)
+
+
+@eager
+def rope_apply(
+    rope: Rope,
+    /,
+    *,
+    norm: Tensor | None = None,
+    weight_plus_one: bool = False,
+    epsilon: float | None = None,
+    constant_indices: bool = False,
+    device_status: Tensor | None = None,
+    stream: Stream | None = None,
+    overlap: bool = False,
+) -> None:
+    """What cache_append does to the rope's q, with no cache. A negative position is padding."""
+    if norm is not None:
+        needs("norm", "epsilon", epsilon)
+    call = Call(stream, overlap)
+    rotation = call.operand("rope", rope, Rope, written=("q_out",))
+    options = abi.sized(
+        abi.nbk_rope_apply_options,
+        flags=_shared_flags(weight_plus_one, constant_indices),
+        norm=call.optional("norm", norm),
+        epsilon=0 if epsilon is None else single("epsilon", epsilon),
+    )
+    call.run(lib.nbk_rope_apply, rotation, options, device_status=device_status)
 
 
 @eager

@@ -77,6 +77,11 @@ def stack(make, name, part="whole"):
     return result
 
 
+def fp8_row(t):
+    codes = t.out("out.codes", 1, 16, dtype=torch.float8_e4m3fn)
+    return nk.Quantized(codes, t.out("out.scales", 1, 1, dtype=F32), group=(1, 0))
+
+
 def rope(t):
     angles = t.read("rope.cos", 1, 8, dtype=F32), t.read("rope.sin", 1, 8, dtype=F32)
     q, q_out = t.read("rope.q", 1, 1, 16), t.out("rope.q_out", 1, 1, 16)
@@ -174,6 +179,11 @@ BUILDERS = {
         {name: t.read(name, 16) for name in ("q_norm", "k_norm")}
         | {"rope": rope(t), "epsilon": 1e-5, **t.status()},
     ),
+    "rope_apply": lambda t: (
+        nk.rope_apply,
+        [rope(t)],
+        {"norm": t.read("norm", 16), "epsilon": 1e-5, **t.status()},
+    ),
     "cache_gather": lambda t: (
         nk.cache_gather,
         [t.out("out", 1, 1, 1, 16), t.cache("cache", t.read), t.table()],
@@ -223,7 +233,14 @@ BUILDERS = {
     "rms_norm": lambda t: (
         nk.rms_norm,
         [t.out("out", 1, 16), t.read("x", 1, 16), t.read("weight", 16), 1e-5],
-        {"residual": t.read("residual", 1, 16), "sum": t.out("sum", 1, 16)},
+        {"residual": t.read("residual", 1, 16), "sum": t.out("sum", 1, 16)}
+        | {"bias": t.read("bias", 16)},
+    ),
+    "rms_norm:fp8": lambda t: (nk.rms_norm, [fp8_row(t), t.read("x", 1, 16), None, 1e-5], {}),
+    "gate:fp8": lambda t: (
+        nk.gate,
+        [fp8_row(t), t.read("gate", 1, 16), t.read("up", 1, 16), "silu"],
+        {},
     ),
     "gate": lambda t: (
         nk.gate,

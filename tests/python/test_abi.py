@@ -139,6 +139,8 @@ def test_every_op_has_a_function():
         "weight_init",
         "weight_init_quantized",
         "matmul_quantized",
+        "rms_norm_quantized",
+        "gate_quantized",
         "stack_init",
     }
 

@@ -15,6 +15,7 @@ typedef struct settings {
   int64_t rows;
   bool is_in_place;
   bool is_noise;  // Any bits at all in the codes and quant params.
+  float scale;
 } settings;
 
 typedef struct embed {
@@ -40,12 +41,19 @@ static void predict(const test_call *call) {
   for (int64_t i = 0; i < self->which.rows; ++i) {
     const uint64_t id = test_get(&self->ids.expected, i);
     for (int64_t column = 0; column < self->which.columns; ++column) {
-      if (id < (uint64_t)self->own.rows) {
+      if (id < (uint64_t)self->own.rows && self->own.scale) {
+        const float value =
+            (float)value_at(&self->whole.expected, (int64_t)id, column) * self->own.scale;
+        set_code_at(
+            &self->out.expected, i, column,
+            oracle_code(self->which.out, value, NBK_OVERFLOW_SATURATE, NBK_ROUND_NEAREST_EVEN));
+      } else if (id < (uint64_t)self->own.rows) {
         set_code_at(&self->out.expected, i, column,
                     code_at(&self->whole.expected, (int64_t)id, column));
       } else {
         test_predict_fault(NBK_FAULT_INDEX);
-        set_value_at(&self->out.expected, i, column, test_poisons() ? NAN : 0);
+        set_value_at(&self->out.expected, i, column,
+                     test_poisons() ? NAN : copysign(0, self->own.scale));
       }
     }
   }
@@ -53,7 +61,9 @@ static void predict(const test_call *call) {
 
 static nbk_status run(const test_call *call, const nbk_exec *exec) {
   const embed *self = call->parameters;
-  return nbk_embed(exec, &self->out.view, &self->table.weight, &self->ids.view, NULL);
+  const nbk_embed_options options = {sizeof options, .scale = self->own.scale};
+  return nbk_embed(exec, &self->out.view, &self->table.weight, &self->ids.view,
+                   options.scale ? &options : NULL);
 }
 
 static test_call create(void *state, op_case which) {
@@ -62,7 +72,8 @@ static test_call create(void *state, op_case which) {
   *self = (embed){
       .which = which,
       .own = own,
-      .whole = test_tensor_create(which.out, CONTIGUOUS(own.rows, which.columns)),
+      .whole =
+          test_tensor_create(own.scale ? NBK_F32 : which.out, CONTIGUOUS(own.rows, which.columns)),
       .ids = test_tensor_create(which.rows % 2 ? NBK_I64 : NBK_I32,
                                 place_vector(which.where, which.rows)),
       .out = test_tensor_create(which.out, place_matrix(which.where, which.rows, which.columns))};
@@ -124,9 +135,17 @@ Test(embed_sweep, every_scheme_packed_and_in_place) {
 }
 
 Test(embed, plain_tables_in_every_format_and_layout) {
-  const settings table = {"plain", 19, true, true};
+  const settings table = {"plain", 19, true, .is_noise = true};
   for (int i = 0; i < 3 * PLACEMENTS; ++i)
     check_op(&op, (op_case){8 + i % 2, 67, .out = float_formats[i % 3], i / 3, &table});
+}
+
+// The largest scale takes some values past the range of f16.
+Test(embed, a_scale_comes_before_the_rounding) {
+  for (int i = 0; i < 6; ++i) {
+    const settings table = {i % 2 ? "plain" : "i4 g32", 9, i % 2, .scale = i < 3 ? -33.94F : 3e7F};
+    check_op(&op, (op_case){7, 64, .out = float_formats[i % 3], .settings = &table});
+  }
 }
 
 Test(embed, extents_of_zero_and_one) {
@@ -159,6 +178,8 @@ Test(embed, refusals) {
   EXPECT_REFUSAL(nbk_embed(NULL, out, table, out, NULL), NBK_UNSUPPORTED, "i32 or i64");
   EXPECT_REFUSAL(nbk_embed(NULL, &self.table.source.codes, table, ids, NULL), NBK_INVALID,
                  "out and table overlap");
+  const nbk_embed_options not_finite = {sizeof not_finite, .scale = NAN};
+  EXPECT_REFUSAL(nbk_embed(NULL, out, table, ids, &not_finite), NBK_INVALID, "options->scale");
   nbk_view narrow = *out;
   narrow.shape[1] = 7;
   EXPECT_REFUSAL(nbk_embed(NULL, &narrow, table, ids, NULL), NBK_INVALID, "8 along axis 1");

@@ -10,7 +10,8 @@ void nbk_embed_cpu(const nbk_embed_plan *plan) {
     if (row < 0) nbk_report_fault(plan->faults, NBK_BAD_TOKEN_ID);
     const nbk_row place = row < 0 ? nbk_first_row(quantized) : nbk_row_at(quantized, row);
     for (int64_t column = 0; column < plan->columns; ++column) {
-      const float value = row < 0 ? 0.0F : nbk_embedded_value(quantized, place, column);
+      float value = row < 0 ? 0.0F : nbk_embedded_value(quantized, place, column);
+      if (plan->scale != 0) value *= plan->scale;
       nbk_set_float_in(&plan->out, token, column, value, NBK_OVERFLOW_SATURATE);
     }
   }

@@ -34,6 +34,7 @@ __global__ void __launch_bounds__(kThreads) look_up(const __grid_constant__ Para
     value.of[0] =
         nbk_embedded_value(&plan.table.quantized, nbk_row_at(&plan.table.quantized, row), column);
   }
+  if (plan.scale != 0) value.of[0] *= plan.scale;
   write_floats(plan.out, nbk_address_in(&plan.out, token, column), 1, value, NBK_OVERFLOW_SATURATE);
 }
 

@@ -17,6 +17,10 @@ nbk_status nbk_embed(const nbk_exec *exec, const nbk_view *out, const nbk_weight
   nbk_embed_options known;
   NBK_TRY(
       nbk_read_flagged(__func__, "options", options, FIRST_OPTIONS_SIZE, &known, sizeof known, 0));
+  if (!isfinite(known.scale)) {
+    return NBK_FAIL(NBK_INVALID, __func__, "options->scale is %g; it must be finite",
+                    (double)known.scale);
+  }
   nbk_weight_desc desc;
   NBK_TRY(nbk_open_weight(__func__, "table", table, &desc));
   nbk_operands operands = {.op = __func__};
@@ -32,7 +36,8 @@ nbk_status nbk_embed(const nbk_exec *exec, const nbk_view *out, const nbk_weight
                          .ids = nbk_strided_of(ids),
                          .tokens = ids->shape[0],
                          .rows = table->rows,
-                         .columns = table->columns};
+                         .columns = table->columns,
+                         .scale = known.scale};
   NBK_TRY(nbk_find_matrix(&context, "table", &desc, &plan.table));
   if (nbk_view_count(out) == 0) return NBK_OK;
   NBK_TRY(nbk_find_faults(&context, &plan.faults));

@@ -16,6 +16,7 @@ typedef struct nbk_embed_plan {
   int64_t tokens;
   int64_t rows;
   int64_t columns;
+  float scale;  // 0 for none.
   nbk_faults faults;
 } nbk_embed_plan;
 

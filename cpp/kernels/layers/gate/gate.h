@@ -11,7 +11,7 @@
 
 #include <nibkern/kernels/common/activation.h>
 #include <nibkern/tensor/exec.h>
-#include <nibkern/tensor/view.h>
+#include <nibkern/tensor/quantized.h>
 
 NBK_BEGIN_C
 
@@ -25,6 +25,13 @@ typedef struct nbk_gate_options {
 NBK_API nbk_status nbk_gate(const nbk_exec *exec, const nbk_view *out, const nbk_view *gate,
                             const nbk_view *up, nbk_activation activation,
                             const nbk_gate_options *options);
+
+// The same in one kernel with nbk_quantize, for nbk_matmul_quantized. It has the bits of that op on
+// a result in gate's format, which is f16 or bf16. `out` has f8_e4m3 codes, f32 scales for each row
+// or each 128 columns of one, and no other part. It overlaps nothing.
+NBK_API nbk_status nbk_gate_quantized(const nbk_exec *exec, const nbk_quantized *out,
+                                      const nbk_view *gate, const nbk_view *up,
+                                      nbk_activation activation, const nbk_gate_options *options);
 
 NBK_END_C
 

@@ -18,7 +18,12 @@ enum {
   NO_V = 256,
   Q_NORM = 512,
   K_NORM = 1024,
-  NORMS = Q_NORM | K_NORM
+  NORMS = Q_NORM | K_NORM,
+  PLUS_ONE = 2048,
+  V_NORM = 4096,
+  LATENT_NORM = 8192,  // K_NORM covers only the elements before the offset.
+  INTERLEAVED_SECTIONS = 16384,
+  Q_ALONE = 32768  // nbk_rope_apply
 };
 
 typedef struct append_case {
@@ -36,6 +41,7 @@ typedef struct append_extras {
   int64_t q_skipped;  // How much shorter q's heads are than k's.
   nbk_dtype norm;     // The weights' format, if not that of k.
   bool has_strided_norms;
+  int64_t sections[3];
 } append_extras;
 
 typedef struct append {

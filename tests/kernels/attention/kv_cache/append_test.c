@@ -229,3 +229,80 @@ Test(cache, append_with_norms_in_less_common_forms) {
                       (append_extras){.k.tail = 64, .offset = 512, .q_skipped = 384});
   }
 }
+
+// Gemma 3 and Qwen3.5 add 1 to their weights, and Gemma 4 normalises V.
+Test(cache, append_with_one_plus_weight_and_a_norm_of_v) {
+  const int64_t sizes[] = {72, 256, 512, 20, LARGEST_HEAD};
+  const unsigned flags[] = {NORMS | PLUS_ONE, NORMS | V_NORM, V_NORM, K_NORM | PLUS_ONE | V_NORM};
+  for (int i = 0; i < COUNT_OF(sizes) * COUNT_OF(flags); ++i) {
+    const cache_shape shape = {3, 4, 2, sizes[i / 4], false, 0};
+    const bool has_rope = i % 4 < 2 || i % 3 == 0;
+    check_append_with((append_case){i % CACHE_SCHEMES, shape, i % 3 ? NBK_BF16 : NBK_F16,
+                                    has_rope ? 8 : 0, NBK_F32, flags[i % 4]},
+                      (append_extras){.norm = i % 5 ? 0 : NBK_F32});
+  }
+  check_append((append_case){0,
+                             {3, 4, 2, 128, false, 0},
+                             NBK_BF16,
+                             64,
+                             NBK_F32,
+                             NORMS | PLUS_ONE | V_NORM | EVERY_WAY | CONSTANT});
+}
+
+Test(cache, append_with_a_norm_of_the_latent_values) {
+  const unsigned flags = K_NORM | LATENT_NORM | INTERLEAVED;
+  for (int i = 0; i < CACHE_SCHEMES; ++i) {
+    check_append_with((append_case){i,
+                                    {3, 4, 1, LARGEST_HEAD, false, 0},
+                                    NBK_BF16,
+                                    32,
+                                    NBK_F32,
+                                    flags | NO_V | (i % 2 ? BAD_POSITION : 0)},
+                      (append_extras){.offset = 512, .q_skipped = 384});
+    check_append_with(
+        (append_case){
+            i, {3, 4, 2, 80, true, i % 4 == 3}, NBK_F16, 8, NBK_F16, K_NORM | LATENT_NORM | V_NORM},
+        (append_extras){.offset = 48});
+  }
+  for (int i = 0; i < 2; ++i) {
+    check_append_with((append_case){i ? MLA_SCHEME : 0,
+                                    {3, 4, 1, LARGEST_HEAD, false, 0},
+                                    NBK_BF16,
+                                    32,
+                                    NBK_F32,
+                                    flags | NO_V | EVERY_WAY | CONSTANT},
+                      (append_extras){.k.tail = i ? 64 : 0, .offset = 512});
+  }
+}
+
+// The sections of Qwen2-VL and of Qwen3.5, and some that end inside a packet.
+Test(cache, append_with_multimodal_positions) {
+  const int64_t sections[][3] = {{16, 24, 24}, {11, 11, 10}, {9, 2, 5}, {2, 0, 5}};
+  const unsigned flags[] = {0, NORMS | PLUS_ONE | IN_PLACE, INTERLEAVED | BAD_POSITION,
+                            NORMS | EVERY_WAY | CONSTANT};
+  for (int i = 0; i < 2 * COUNT_OF(sections) * COUNT_OF(flags); ++i) {
+    append_extras extras = {0};
+    memcpy(extras.sections, sections[i / 8], sizeof extras.sections);
+    const int64_t pairs = extras.sections[0] + extras.sections[1] + extras.sections[2];
+    check_append_with((append_case){i % CACHE_SCHEMES,
+                                    {3, 4, 2, 128, false, 0},
+                                    NBK_BF16,
+                                    pairs,
+                                    i % 3 ? NBK_F32 : NBK_BF16,
+                                    flags[i / 2 % 4] | (i % 2 ? INTERLEAVED_SECTIONS : 0)},
+                      extras);
+  }
+}
+
+Test(cache, rope_of_q_alone) {
+  const unsigned flags[] = {0, IN_PLACE | INTERLEAVED, Q_NORM | BAD_POSITION,
+                            Q_NORM | PLUS_ONE | IN_PLACE | EVERY_WAY | CONSTANT};
+  const append_extras extras[] = {{.offset = 0}, {.offset = 64}, {.sections = {11, 11, 10}}};
+  const nbk_dtype plains[] = {NBK_BF16, NBK_F16, NBK_F32};
+  for (int i = 0; i < COUNT_OF(flags) * COUNT_OF(extras) * COUNT_OF(plains); ++i) {
+    check_append_with(
+        (append_case){
+            0, {3, 4, 1, 128, false, 0}, plains[i / 12], 32, NBK_F32, Q_ALONE | flags[i % 4]},
+        extras[i / 4 % 3]);
+  }
+}

@@ -39,7 +39,7 @@ static arguments sound(void) {
       place(2, 64, NBK_F16, fused),
       indices,
       place(8, 0, NBK_F32, CONTIGUOUS(3, 4, 2, 16)),
-      {sizeof(nbk_rope), 0, indices, angles, angles, q, q, 0},
+      {sizeof(nbk_rope), 0, indices, angles, angles, q, .q_out = q},
       {sizeof(nbk_page_table), 0, place(9, 0, NBK_I32, CONTIGUOUS(3, 1)), .lengths = indices},
       .flags = 0};
 }
@@ -48,6 +48,12 @@ static nbk_status append(const arguments *a) {
   const nbk_cache_append_options options = {sizeof options, a->flags,   &a->rope,   a->q_norm,
                                             a->k_norm,      a->epsilon, a->reserved};
   return nbk_cache_append(NULL, &a->k_cache, &a->v_cache, &a->k, &a->v, &a->slots, &options);
+}
+
+static nbk_status apply(const arguments *a) {
+  const nbk_rope_apply_options options = {sizeof options, a->flags, a->q_norm, a->epsilon,
+                                          a->reserved};
+  return nbk_rope_apply(NULL, &a->rope, &options);
 }
 
 static nbk_status gather(const arguments *a) {
@@ -101,7 +107,7 @@ Test(cache_refusal, appends) {
   AFTER(a.rope.q = (nbk_view){0}, append, NBK_INVALID, "given together");
   AFTER(a.rope.cos.shape[1] = a.rope.sin.shape[1] = 9, append, NBK_INVALID, "9 columns");
   AFTER(a.flags = 256, append, NBK_UNSUPPORTED, "options->flags");
-  AFTER(a.rope.flags = 2, append, NBK_UNSUPPORTED, "rope->flags");
+  AFTER(a.rope.flags = 4, append, NBK_UNSUPPORTED, "rope->flags");
   AFTER(a.k.device = nbk_cuda(0), append, NBK_INVALID, "unpinned host memory");
   EXPECT_REFUSAL(nbk_cache_append(NULL, NULL, NULL, NULL, NULL, NULL, NULL), NBK_INVALID,
                  "k_cache is NULL");
@@ -117,8 +123,32 @@ Test(cache_refusal, norms) {
   AFTER((a.q_norm = &weights, a.rope.q = a.rope.q_out = (nbk_view){0}), append, NBK_INVALID,
         "no rope->q");
   AFTER((a.k_norm = &weights, a.epsilon = -1), append, NBK_INVALID, "options->epsilon is -1");
-  AFTER(a.epsilon = 1, append, NBK_INVALID, "0 without options->q_norm");
+  AFTER(a.epsilon = 1, append, NBK_INVALID, "0 without a norm");
+  AFTER(a.flags = NBK_APPEND_WEIGHT_PLUS_ONE, append, NBK_INVALID, "no norm has a weight");
+  const arguments given = sound();
+  const nbk_cache_append_options of_v = {sizeof of_v, .flags = NBK_APPEND_V_NORM};
+  EXPECT_REFUSAL(nbk_cache_append(NULL, &given.k_cache, NULL, &given.k, NULL, &given.slots, &of_v),
+                 NBK_INVALID, "v is NULL");
   AFTER(a.reserved = 1, append, NBK_INVALID, "options->reserved");
+}
+
+Test(cache_refusal, sections) {
+  const nbk_view three = place(0, 0, NBK_I32, CONTIGUOUS(3, 3));
+  AFTER(a.rope.positions = three, append, NBK_INVALID, "without rope->sections");
+  AFTER(a.rope.sections[1] = 8, append, NBK_INVALID, "must have rank 2");
+  AFTER(a.rope.sections[1] = 7, append, NBK_INVALID, "must total the 8 columns");
+  AFTER((a.rope.sections[0] = -1, a.rope.sections[1] = 9), append, NBK_INVALID, "negative");
+  AFTER(a.rope.flags = NBK_ROPE_INTERLEAVED_SECTIONS, append, NBK_INVALID, "rope->sections is");
+}
+
+Test(cache_refusal, rope_of_q_alone) {
+  AFTER(a.flags = NBK_APPEND_V_NORM, apply, NBK_UNSUPPORTED, "options->flags");
+  AFTER(a.epsilon = 1, apply, NBK_INVALID, "0 without a norm");
+  AFTER(a.rope.q = (nbk_view){0}, apply, NBK_INVALID, "rope->q is absent");
+  AFTER(a.rope.q.rank = 2, apply, NBK_INVALID, "must have rank 3");
+  AFTER(a.rope.q_out.dtype = NBK_BF16, apply, NBK_UNSUPPORTED, "and rope->q is f16");
+  AFTER(a.rope.offset = 1, apply, NBK_INVALID, "rope->offset is 1");
+  EXPECT_REFUSAL(nbk_rope_apply(NULL, NULL, NULL), NBK_INVALID, "rope is NULL");
 }
 
 Test(cache_refusal, gathers_and_copies) {

@@ -4,7 +4,8 @@
 
 #include "cpp/kernels/attention/kv_cache/append/plan.h"
 
-enum { FIRST_OPTIONS_SIZE = 16, FIRST_ROPE_SIZE = 808 };
+enum { FIRST_OPTIONS_SIZE = 16, FIRST_ROPE_SIZE = 808, FIRST_APPLY_OPTIONS_SIZE = 24 };
+enum { MOST_MULTIMODAL_PAIRS = 1 << 30 };
 
 static nbk_status check_same_format(const char *op, const char *name, const nbk_view *view,
                                     const char *other, nbk_dtype dtype) {
@@ -31,6 +32,7 @@ static nbk_status read_input(nbk_operands *operands, const char *name, const nbk
   return NBK_OK;
 }
 
+// `k` is the checked view that the rotation is described for: k, or q itself.
 static nbk_status read_queries(nbk_operands *operands, const nbk_rope *rope, const nbk_view *k,
                                nbk_rotation *rotation) {
   const char *op = operands->op;
@@ -53,7 +55,8 @@ static nbk_status read_queries(nbk_operands *operands, const nbk_rope *rope, con
   role.is_written = true;
   NBK_TRY(nbk_add_operand(operands, &rope->q_out, role));
   NBK_TRY(check_same_format(op, "rope->q", &rope->q, "k", k->dtype));
-  NBK_TRY(check_same_format(op, "rope->q_out", &rope->q_out, "k", k->dtype));
+  NBK_TRY(check_same_format(op, "rope->q_out", &rope->q_out, k == &rope->q ? "rope->q" : "k",
+                            k->dtype));
   nbk_allow_in_place(operands, "rope->q_out", "rope->q");
   rotation->q = nbk_strided_of(&rope->q);
   rotation->q_out = nbk_strided_of(&rope->q_out);
@@ -63,14 +66,46 @@ static nbk_status read_queries(nbk_operands *operands, const nbk_rope *rope, con
   return NBK_OK;
 }
 
-static nbk_status read_rope(nbk_operands *operands, const nbk_rope *given, const nbk_view *k,
-                            nbk_rope *rope, nbk_rotation *rotation) {
+static nbk_status read_positions(nbk_operands *operands, const nbk_rope *rope, int64_t tokens,
+                                 nbk_rotation *rotation) {
   const char *op = operands->op;
-  NBK_TRY(nbk_read_flagged(op, "rope", given, FIRST_ROPE_SIZE, rope, sizeof *rope,
-                           NBK_ROPE_INTERLEAVED));
-  NBK_TRY(
-      nbk_add_operand(operands, &rope->positions,
-                      (nbk_role){"rope", "positions", NBK_HOLDS_INDICES, 1, {k->shape[0]}, false}));
+  const int64_t *sections = rope->sections;
+  nbk_role role = {"rope", "positions", NBK_HOLDS_INDICES, 1, {tokens}, false};
+  rotation->axes = 1;
+  rotation->sections[0] = rotation->pairs;
+  rotation->interleaves_sections = rope->flags & NBK_ROPE_INTERLEAVED_SECTIONS;
+  if (sections[0] || sections[1] || sections[2] || rotation->interleaves_sections) {
+    int64_t rest = rotation->pairs <= MOST_MULTIMODAL_PAIRS ? rotation->pairs : -1;
+    for (int axis = 0; axis < NBK_ROPE_AXES; ++axis) {
+      rest = sections[axis] >= 0 && sections[axis] <= rest ? rest - sections[axis] : -1;
+      rotation->sections[axis] = sections[axis];
+    }
+    if (rest != 0) {
+      return NBK_FAIL(NBK_INVALID, op,
+                      "rope->sections is %s; they must not be negative, and must total the %" PRId64
+                      " columns of rope->cos, at most 2^30",
+                      nbk_list_text(sections, NBK_ROPE_AXES).text, rotation->pairs);
+    }
+    rotation->axes = NBK_ROPE_AXES;
+    role = (nbk_role){"rope", "positions", NBK_HOLDS_INDICES, 2, {NBK_ROPE_AXES, tokens}, false};
+  } else if (rope->positions.rank == 2) {
+    return NBK_FAIL(NBK_INVALID, op,
+                    "rope->positions has shape %s, and must have rank 1 without rope->sections",
+                    nbk_list_text(rope->positions.shape, 2).text);
+  }
+  NBK_TRY(nbk_add_operand(operands, &rope->positions, role));
+  rotation->positions = nbk_strided_of(&rope->positions);
+  return NBK_OK;
+}
+
+static nbk_status read_rope(const char *op, const nbk_rope *given, nbk_rope *rope) {
+  return nbk_read_flagged(op, "rope", given, FIRST_ROPE_SIZE, rope, sizeof *rope,
+                          NBK_ROPE_INTERLEAVED | NBK_ROPE_INTERLEAVED_SECTIONS);
+}
+
+static nbk_status read_rotation(nbk_operands *operands, const nbk_rope *rope, const nbk_view *k,
+                                nbk_rotation *rotation) {
+  const char *op = operands->op;
   NBK_TRY(nbk_add_operand(operands, &rope->cos,
                           (nbk_role){"rope", "cos", NBK_HOLDS_FLOATS, 2, {-1, -1}, false}));
   const int64_t rows = rope->cos.shape[0];
@@ -90,56 +125,100 @@ static nbk_status read_rope(nbk_operands *operands, const nbk_rope *given, const
                     "; the range is 0 to the head size less the rotary size, %" PRId64,
                     rope->offset, k->shape[2] - 2 * pairs);
   }
-  *rotation = (nbk_rotation){.positions = nbk_strided_of(&rope->positions),
-                             .cos = nbk_strided_of(&rope->cos),
+  *rotation = (nbk_rotation){.cos = nbk_strided_of(&rope->cos),
                              .sin = nbk_strided_of(&rope->sin),
                              .table_rows = rows,
                              .pairs = pairs,
                              .interleaves = rope->flags & NBK_ROPE_INTERLEAVED,
                              .offset = rope->offset};
+  NBK_TRY(read_positions(operands, rope, k->shape[0], rotation));
   return read_queries(operands, rope, k, rotation);
 }
 
+// What both ops' options say of their norms.
+typedef struct norm_settings {
+  uint32_t flags;
+  float epsilon;
+  uint32_t reserved;
+} norm_settings;
+
+static nbk_status check_settings(const char *op, norm_settings settings, bool has_weights) {
+  if (settings.reserved) return NBK_FAIL(NBK_INVALID, op, "options->reserved must be 0");
+  const bool has_norm = has_weights || settings.flags & NBK_APPEND_V_NORM;
+  if (!(settings.epsilon >= 0 && settings.epsilon <= (has_norm ? FLT_MAX : 0))) {
+    return NBK_FAIL(
+        NBK_INVALID, op,
+        "options->epsilon is %g; it must be finite and not negative, and 0 without a norm",
+        (double)settings.epsilon);
+  }
+  if (has_weights || !(settings.flags & NBK_APPEND_WEIGHT_PLUS_ONE)) return NBK_OK;
+  return NBK_FAIL(NBK_INVALID, op, "NBK_APPEND_WEIGHT_PLUS_ONE is set, but no norm has a weight");
+}
+
 static nbk_status read_norm(nbk_operands *operands, const char *name, const nbk_view *weights,
-                            int64_t size, float epsilon, nbk_head_norm *norm) {
+                            int64_t size, norm_settings settings, nbk_head_norm *norm) {
   if (!weights) return NBK_OK;
   NBK_TRY(nbk_add_operand(operands, weights,
                           (nbk_role){"options", name, NBK_HOLDS_FLOATS, 1, {size}, false}));
-  *norm = (nbk_head_norm){nbk_strided_of(weights), size, epsilon};
+  *norm = (nbk_head_norm){nbk_strided_of(weights), size, settings.epsilon,
+                          settings.flags & NBK_APPEND_WEIGHT_PLUS_ONE ? 1.0F : -0.0F};
   return NBK_OK;
 }
 
 static nbk_status read_norms(nbk_operands *operands, const nbk_cache_append_options *options,
-                             nbk_append_plan *plan) {
+                             bool has_v, nbk_append_plan *plan) {
   const char *op = operands->op;
-  if (options->reserved) return NBK_FAIL(NBK_INVALID, op, "options->reserved must be 0");
-  const bool has_norm = options->q_norm || options->k_norm;
-  if (!(options->epsilon >= 0 && options->epsilon <= (has_norm ? FLT_MAX : 0))) {
-    return NBK_FAIL(NBK_INVALID, op,
-                    "options->epsilon is %g; it must be finite and not negative, and 0 without "
-                    "options->q_norm or k_norm",
-                    (double)options->epsilon);
-  }
+  const norm_settings settings = {options->flags, options->epsilon, options->reserved};
+  NBK_TRY(check_settings(op, settings, options->q_norm || options->k_norm));
   if (options->q_norm && plan->rope.q_size == 0)
     return NBK_FAIL(NBK_INVALID, op, "there is an options->q_norm, but no rope->q");
-  NBK_TRY(read_norm(operands, "q_norm", options->q_norm, plan->rope.q_size, options->epsilon,
-                    &plan->q_norm));
-  return read_norm(operands, "k_norm", options->k_norm, plan->sides[NBK_SIDE_K].cache.head_size,
-                   options->epsilon, &plan->k_norm);
+  if (options->flags & NBK_APPEND_V_NORM) {
+    if (!has_v) return NBK_FAIL(NBK_INVALID, op, "NBK_APPEND_V_NORM is set, but v is NULL");
+    plan->norms[NBK_SIDE_V] = (nbk_head_norm){.size = plan->sides[NBK_SIDE_V].cache.head_size,
+                                              .epsilon = options->epsilon,
+                                              .weight_offset = 1};
+  }
+  NBK_TRY(
+      read_norm(operands, "q_norm", options->q_norm, plan->rope.q_size, settings, &plan->q_norm));
+  const nbk_view *k_norm = options->k_norm;
+  const int64_t offset = plan->rope.offset;
+  const bool is_latent = k_norm && offset > 0 && k_norm->rank == 1 && k_norm->shape[0] == offset;
+  return read_norm(operands, "k_norm", k_norm,
+                   is_latent ? offset : plan->sides[NBK_SIDE_K].cache.head_size, settings,
+                   &plan->norms[NBK_SIDE_K]);
 }
 
-static nbk_status check_indices(const char *op, const nbk_append_plan *plan) {
-  const nbk_rotation *rope = &plan->rope;
+static nbk_status check_position(const char *op, const nbk_rotation *rope, int64_t token) {
+  static const char *const names[] = {"rope->positions[0]", "rope->positions[1]",
+                                      "rope->positions[2]"};
+  for (int32_t axis = 0; axis < NBK_ROPE_AXES && axis < rope->axes; ++axis) {
+    nbk_strided list = rope->positions;
+    list.part.start = nbk_row_start(&list, 0, 0, axis);
+    const int64_t position = nbk_load_index(&list, 0, token);
+    if (position >= 0 && position < rope->table_rows) continue;
+    return nbk_refuse_index(op, rope->axes > 1 ? names[axis] : "rope->positions", &list, token,
+                            rope->table_rows, "rows in rope->cos");
+  }
+  return NBK_OK;
+}
+
+static nbk_status check_indices(const char *op, const nbk_append_plan *plan, bool has_slots) {
   for (int64_t token = 0; token < plan->tokens; ++token) {
     const int64_t slot = nbk_load_index(&plan->slots, 0, token);
-    if (slot >= plan->capacity)
+    if (has_slots && slot >= plan->capacity)
       return nbk_refuse_index(op, "slots", &plan->slots, token, plan->capacity, "slots");
-    if (slot < 0 || rope->pairs == 0) continue;
-    const int64_t position = nbk_load_index(&rope->positions, 0, token);
-    if (position >= 0 && position < rope->table_rows) continue;
-    return nbk_refuse_index(op, "rope->positions", &rope->positions, token, rope->table_rows,
-                            "rows in rope->cos");
+    if (slot >= 0) NBK_TRY(check_position(op, &plan->rope, token));
   }
+  return NBK_OK;
+}
+
+static nbk_status run(const nbk_launch_context *context, uint32_t flags, bool has_slots,
+                      nbk_append_plan *plan) {
+  plan->has_constant_indices = flags & NBK_APPEND_CONSTANT_INDICES;
+  NBK_TRY(nbk_find_faults(context, &plan->faults));
+  if (context->on_gpu) return nbk_append_cuda(plan, context);
+  if (!plan->faults.word) NBK_TRY(check_indices(context->queue.op, plan, has_slots));
+  nbk_append_cpu(plan);
   return NBK_OK;
 }
 
@@ -147,8 +226,9 @@ nbk_status nbk_cache_append(const nbk_exec *exec, const nbk_cache *k_cache,
                             const nbk_cache *v_cache, const nbk_view *k, const nbk_view *v,
                             const nbk_view *slots, const nbk_cache_append_options *options) {
   nbk_cache_append_options known_options;
-  NBK_TRY(nbk_read_flagged(__func__, "options", options, FIRST_OPTIONS_SIZE, &known_options,
-                           sizeof known_options, NBK_APPEND_CONSTANT_INDICES));
+  NBK_TRY(nbk_read_flagged(
+      __func__, "options", options, FIRST_OPTIONS_SIZE, &known_options, sizeof known_options,
+      NBK_APPEND_CONSTANT_INDICES | NBK_APPEND_WEIGHT_PLUS_ONE | NBK_APPEND_V_NORM));
   nbk_operands operands = {.op = __func__};
   nbk_append_plan plan = {0};
   nbk_append_side *keys = &plan.sides[NBK_SIDE_K];
@@ -177,18 +257,43 @@ nbk_status nbk_cache_append(const nbk_exec *exec, const nbk_cache *k_cache,
   if (v) NBK_TRY(check_same_format(__func__, "v", v, "k", k->dtype));
   const nbk_rope *rope = known_options.rope;
   nbk_rope known_rope;
-  if (rope) NBK_TRY(read_rope(&operands, rope, k, &known_rope, &plan.rope));
-  NBK_TRY(read_norms(&operands, &known_options, &plan));
+  if (rope) NBK_TRY(read_rope(__func__, rope, &known_rope));
+  if (rope) NBK_TRY(read_rotation(&operands, &known_rope, k, &plan.rope));
+  NBK_TRY(read_norms(&operands, &known_options, v != NULL, &plan));
   nbk_launch_context context;
   NBK_TRY(nbk_validate_operands(&operands, exec, &context));
   if (plan.tokens == 0) return NBK_OK;
 
   plan.slots = nbk_strided_of(slots);
   plan.capacity = keys->cache.pages * keys->cache.page_size;
-  plan.has_constant_indices = known_options.flags & NBK_APPEND_CONSTANT_INDICES;
-  NBK_TRY(nbk_find_faults(&context, &plan.faults));
-  if (context.on_gpu) return nbk_append_cuda(&plan, &context);
-  if (!plan.faults.word) NBK_TRY(check_indices(__func__, &plan));
-  nbk_append_cpu(&plan);
-  return NBK_OK;
+  return run(&context, known_options.flags, true, &plan);
+}
+
+nbk_status nbk_rope_apply(const nbk_exec *exec, const nbk_rope *rope,
+                          const nbk_rope_apply_options *options) {
+  nbk_rope_apply_options known;
+  NBK_TRY(nbk_read_flagged(__func__, "options", options, FIRST_APPLY_OPTIONS_SIZE, &known,
+                           sizeof known, NBK_APPEND_CONSTANT_INDICES | NBK_APPEND_WEIGHT_PLUS_ONE));
+  const norm_settings settings = {known.flags, known.epsilon, known.reserved};
+  NBK_TRY(check_settings(__func__, settings, known.norm != NULL));
+  NBK_REQUIRE_POINTER(__func__, rope);
+  nbk_rope known_rope;
+  NBK_TRY(read_rope(__func__, rope, &known_rope));
+  const nbk_view *q = &known_rope.q;
+  if (!nbk_if_present(q)) return NBK_FAIL(NBK_INVALID, __func__, "rope->q is absent");
+  // The rotation is checked against q's shape, so q is checked first, and listed later.
+  NBK_TRY(nbk_add_operand(&(nbk_operands){.op = __func__}, q,
+                          (nbk_role){"rope", "q", NBK_HOLDS_FLOATS, 3, {-1, -1, -1}, false}));
+  nbk_operands operands = {.op = __func__};
+  nbk_append_plan plan = {.tokens = q->shape[0], .capacity = INT64_MAX};
+  NBK_TRY(read_rotation(&operands, &known_rope, q, &plan.rope));
+  NBK_TRY(read_norm(&operands, "norm", known.norm, plan.rope.q_size, settings, &plan.q_norm));
+  nbk_launch_context context;
+  NBK_TRY(nbk_validate_operands(&operands, exec, &context));
+  if (nbk_view_count(q) == 0) return NBK_OK;
+
+  // An append of no heads in q's format. With positions for slots, a negative one is padding.
+  plan.sides[NBK_SIDE_K].in.part.format = plan.rope.q.part.format;
+  plan.slots = plan.rope.positions;
+  return run(&context, known.flags, false, &plan);
 }

@@ -13,6 +13,7 @@
 // Norms      Before RoPE, each head x of K or Q becomes x * weight / sqrt(mean(x^2) + epsilon),
 //            computed in f32 and rounded once to k's format. A head whose sum of squares passes
 //            f32's range is NaN. The weights are f32, f16 or bf16, and all heads share them.
+//            V's norm has none.
 // RoPE       A pair (x, y) becomes (x * cos - y * sin, y * cos + x * sin). Each product and sum is
 //            rounded to f32 and the result to k's format, so the cache gets what it would from a
 //            separate rotation. k itself is not changed.
@@ -32,13 +33,18 @@
 
 NBK_BEGIN_C
 
-// Pair i is elements 2i and 2i + 1 (GPT-J). Without it, i and i + rotary size / 2 (NeoX, Llama).
-enum { NBK_ROPE_INTERLEAVED = 1 };
+enum {
+  // Pair i is elements 2i and 2i + 1 (GPT-J). Without it, i and i + rotary size / 2 (NeoX, Llama).
+  NBK_ROPE_INTERLEAVED = 1,
+  // Pair i follows axis i % 3 if i / 3 is below that axis's section, and else axis 0 (Qwen3-VL,
+  // Qwen3.5). Without it, the sections follow one another (Qwen2-VL).
+  NBK_ROPE_INTERLEAVED_SECTIONS = 2,
+};
 
 typedef struct nbk_rope {
   uint32_t struct_size;  // sizeof(nbk_rope)
   uint32_t flags;
-  nbk_view positions;  // [tokens]: rows of the table.
+  nbk_view positions;  // Rows of the table: [tokens], or with sections [3, tokens].
   // [table positions, rotary size / 2], both f32, f16 or bf16. A head's other elements are left
   // as they are.
   nbk_view cos;
@@ -49,12 +55,19 @@ typedef struct nbk_rope {
   // The first element of a head that is rotated. Pairs count from there. If it is positive and the
   // rotation ends k's head, as in MLA, q may have another head size, and is rotated at its end too.
   int64_t offset;
+  // For multimodal positions: how many pairs follow time, height and width. They total the rotary
+  // size / 2, at most 2^30, or are all 0.
+  int64_t sections[3];
 } nbk_rope;
 
 enum {
   // A promise that no kernel still in flight writes the slots, the positions, cos or sin, or clears
   // the status word. With NBK_EXEC_OVERLAP they are then used while earlier kernels are running.
   NBK_APPEND_CONSTANT_INDICES = 1,
+  // The norms of Q and K multiply by 1 + weight, which is added in f32.
+  NBK_APPEND_WEIGHT_PLUS_ONE = 2,
+  // Each head of V gets an RMS norm with no weight.
+  NBK_APPEND_V_NORM = 4,
 };
 
 typedef struct nbk_cache_append_options {
@@ -62,15 +75,31 @@ typedef struct nbk_cache_append_options {
   uint32_t flags;
   const nbk_rope *rope;    // NULL for none, as for the norms.
   const nbk_view *q_norm;  // [q's head size]. It needs rope->q.
-  const nbk_view *k_norm;  // [k's head size]
-  float epsilon;           // Finite and not negative; 0 without a norm.
-  uint32_t reserved;       // 0
+  // [k's head size]; or [rope->offset], to normalise only the elements before the rotary ones, as
+  // MLA does its latent values.
+  const nbk_view *k_norm;
+  float epsilon;      // Finite and not negative; 0 without a norm.
+  uint32_t reserved;  // 0
 } nbk_cache_append_options;
 
 // `exec` and `options` may be NULL, for the defaults.
 NBK_API nbk_status nbk_cache_append(const nbk_exec *exec, const nbk_cache *k_cache,
                                     const nbk_cache *v_cache, const nbk_view *k, const nbk_view *v,
                                     const nbk_view *slots, const nbk_cache_append_options *options);
+
+typedef struct nbk_rope_apply_options {
+  uint32_t struct_size;  // sizeof(nbk_rope_apply_options)
+  uint32_t flags;        // NBK_APPEND_CONSTANT_INDICES and NBK_APPEND_WEIGHT_PLUS_ONE
+  const nbk_view *norm;  // [q's head size], or NULL.
+  float epsilon;         // Finite and not negative; 0 without a norm.
+  uint32_t reserved;     // 0
+} nbk_rope_apply_options;
+
+// The append's norm and rotation of rope->q into rope->q_out, with the same bits and no cache. q is
+// f32, f16 or bf16, and rope->offset counts in its heads. With no slots, padding is a token whose
+// position (on axis 0) is negative: it is not rotated, and is no fault.
+NBK_API nbk_status nbk_rope_apply(const nbk_exec *exec, const nbk_rope *rope,
+                                  const nbk_rope_apply_options *options);
 
 NBK_END_C
 

@@ -27,7 +27,7 @@ static void store_side(const nbk_append_plan *plan, int side, nbk_task task) {
 void nbk_append_cpu(const nbk_append_plan *plan) {
   const fenv_t callers = nbk_enter_default_mode();
   for (int64_t index = 0; index < plan->tokens; ++index) {
-    nbk_task task = {.token = nbk_find_token(plan, index, plan->rope.pairs > 0), .lanes = 1};
+    nbk_task task = {.token = nbk_find_token(plan, index, plan->rope.axes), .lanes = 1};
     for (int side = 0; task.token.slot >= 0 && side < NBK_SIDES; ++side)
       store_side(plan, side, task);
     for (; task.head < plan->rope.q_heads; ++task.head) {

@@ -31,7 +31,7 @@ __device__ float inverse_rms_of(const nbk_head &head) {
 // A warp takes one group of K or V, one tail, or one head of Q.
 __device__ __noinline__ void run_task(const nbk_append_plan &plan, int64_t token, int64_t number) {
   nbk_task task = {
-      nbk_find_token(&plan, token, plan.rope.pairs > 0), number, 0, threadIdx.x % kWarp, kWarp, 1};
+      nbk_find_token(&plan, token, plan.rope.axes), number, 0, threadIdx.x % kWarp, kWarp, 1};
   if (number < plan.rope.q_heads) {
     task.inverse_rms = inverse_rms_of(nbk_task_query_head(&plan, task));
     return nbk_task_query(&plan, task);
@@ -69,7 +69,8 @@ __global__ void __launch_bounds__(kThreads, 3)
 
 nbk_status nbk_append_cuda(const nbk_append_plan *plan, const nbk_launch_context *context) {
   using namespace nbk::append;
-  if (has_packets(*plan)) return launch_packets(*plan, *context);
+  const nbk_append_plan split = split_at_norm(*plan);
+  if (has_packets(split)) return launch_packets(split, *context);
   const int64_t blocks = nbk_div_ceil(plan->tokens * tasks_per_token(*plan), kThreads / nbk::kWarp);
   return nbk::launch(*context, append_elements, nbk_min(blocks, kMostBlocks), kThreads, *plan);
 }

@@ -23,6 +23,10 @@ __device__ __forceinline__ nbk_range team_range(nbk_range range, int team) {
   return {-team_highest(-range.low, team), team_highest(range.high, team)};
 }
 
+// In packets, a norm covers a cache's data and no more. So where it ends inside K's data, and no
+// scale or rotation joins the two parts, this describes the rest as a tail of the data's format.
+nbk_append_plan split_at_norm(const nbk_append_plan &plan);
+
 bool has_packets(const nbk_append_plan &plan);
 nbk_status launch_packets(const nbk_append_plan &plan, const nbk_launch_context &context);
 nbk_status preload_packets(nbk_queue queue);

@@ -1,6 +1,6 @@
-// The append in packets with a Hadamard rotation, a tail, a RoPE offset or a norm without RoPE. It
-// is a kernel of its own so that other calls pay nothing for them. A block works on K, V, Q or K's
-// tails alone.
+// The append in packets with a Hadamard rotation, a tail, a RoPE offset, multimodal positions or a
+// norm without RoPE. It is a kernel of its own so that other calls pay nothing for them. A block
+// works on K, V, Q or K's tails alone.
 #include "cpp/kernels/attention/kv_cache/append/packets.cuh"
 #include "cpp/kernels/attention/kv_cache/hadamard.cuh"
 
@@ -42,7 +42,8 @@ __device__ __forceinline__ void store_values(const Params &params, int which, co
   const nbk_append_side &side = side_of(params, which);
   const nbk_cache_layout &cache = side.cache;
   const bool is_tail = which == kTails;
-  const bool is_quantized = !is_tail && nbk_cache_is_quantized(&cache);
+  const nbk_strided &out = is_tail ? cache.tail : cache.data;
+  const bool is_quantized = out.part.format.bits < 16;
   const bool is_per_token = !is_tail && cache.is_per_token;
   nbk_range range = {0, 0};
   if (is_quantized) {
@@ -59,7 +60,6 @@ __device__ __forceinline__ void store_values(const Params &params, int which, co
     group = nbk_choose_cache_group(&rules, &cache, row, share.seat.group, range,
                                    is_live && share.seat.member == 0);
   }
-  const nbk_strided &out = is_tail ? cache.tail : cache.data;
   const int64_t start = nbk_cache_position(&out, row, 0) - (is_tail ? cache.data_size : 0);
 #pragma unroll
   for (int i = 0; i < kOwned; ++i) {
@@ -72,7 +72,7 @@ __device__ __forceinline__ void store_values(const Params &params, int which, co
   }
 }
 
-template <nbk_dtype kPlain, bool kNorms, bool kWarmsIcache>
+template <nbk_dtype kPlain, bool kNorms, bool kIsMultimodal, bool kWarmsIcache>
 __device__ __forceinline__ void store_section(const Params &params, int which) {
   const nbk_cache_layout &cache = side_of(params, which).cache;
   const nbk_rotation &rope = params.plan.rope;
@@ -92,11 +92,13 @@ __device__ __forceinline__ void store_section(const Params &params, int which) {
     if (!is_rotary(column) || rope.interleaves) return -1;
     return column + (column - offset < pairs ? pairs : -pairs);
   };
-  const bool is_normed = kNorms && which == NBK_SIDE_K && params.plan.k_norm.weights.part.data;
-  const NormedHead<kPlain> blank(params.plan.k_norm, lanes_of_head(params.sections[NBK_SIDE_K]));
+  const nbk_head_norm &norm = params.plan.norms[which == NBK_SIDE_V ? NBK_SIDE_V : NBK_SIDE_K];
+  const bool is_normed = kNorms && which != kTails && norm.size > 0;
+  const NormedHead<kPlain> blank(norm, lanes_of_head(params.sections[which]));
   if (is_normed) blank.prefetch_weights();
 
-  with_token<kWarmsIcache>(params, share.seat, has_rope, [&](bool is_live, auto find_token) {
+  const int axes = kIsMultimodal ? NBK_ROPE_AXES : int{has_rope};
+  with_token<kWarmsIcache>(params, share.seat, axes, [&](bool is_live, auto find_token) {
     Inputs<kPlain> in = {{}, {}, blank};
     in.load(share, is_normed, is_live, partner_of);
     nbk_group group = {1.0F, 0.0F, -0.0F};
@@ -110,9 +112,10 @@ __device__ __forceinline__ void store_section(const Params &params, int which) {
     for (int i = 0; i < kOwned; ++i) {
       const int column = share.columns[i];
       Halves &packet = in.packets[i];
-      if (token.position >= 0 && is_rotary(column))
-        packet = rotate<kPlain>(rope, token.position, column - offset, packet, in.partners[i]);
-      if (token.position == NBK_POISONED_POSITION && pairs > 0) packet = poison();
+      if (token.position.of[0] >= 0 && is_rotary(column))
+        packet = rotate<kPlain, kIsMultimodal>(rope, token.position, column - offset, packet,
+                                               in.partners[i]);
+      if (token.position.of[0] == NBK_POISONED_POSITION && pairs > 0) packet = poison();
       nbk_unpack(kPlain, &values[ptrdiff_t{i} * kPacket], packet.words, kPacket);
     }
     if (cache.hadamard) kv_cache::hadamard(values, cache.hadamard);
@@ -120,26 +123,30 @@ __device__ __forceinline__ void store_section(const Params &params, int which) {
   });
 }
 
-template <nbk_dtype kPlain, bool kNorms, bool kWarmsIcache>
+template <nbk_dtype kPlain, Level kLevel, bool kWarmsIcache>
 __global__ void __launch_bounds__(kThreads) append_extended(const __grid_constant__ Params params) {
+  constexpr bool kNorms = kLevel >= kWithNorms;
+  constexpr bool kIsMultimodal = kLevel == kWithSections;
   allow_next_kernel();
   // An empty section starts where the next does, so it is passed over.
   int which = 0;
 #pragma unroll
   for (int i = 1; i <= kTails; ++i) which += blockIdx.x >= params.sections[i].first_block;
-  if (which == kQueries) return rotate_queries<kPlain, kWarmsIcache, true, kNorms>(params);
-  store_section<kPlain, kNorms, kWarmsIcache>(params, which);
+  if (which == kQueries)
+    return rotate_queries<kPlain, kWarmsIcache, true, kNorms, kIsMultimodal>(params);
+  store_section<kPlain, kNorms, kIsMultimodal, kWarmsIcache>(params, which);
 }
 
 template <nbk_dtype kPlain>
-constexpr Kernel<Params> kKernels[2][2] = {
-    {append_extended<kPlain, false, false>, append_extended<kPlain, false, true>},
-    {append_extended<kPlain, true, false>, append_extended<kPlain, true, true>}};
+constexpr Kernel<Params> kKernels[kLevels][2] = {
+    {append_extended<kPlain, kWithoutNorms, false>, append_extended<kPlain, kWithoutNorms, true>},
+    {append_extended<kPlain, kWithNorms, false>, append_extended<kPlain, kWithNorms, true>},
+    {append_extended<kPlain, kWithSections, false>, append_extended<kPlain, kWithSections, true>}};
 
 }  // namespace
 
-Kernel<Params> extended_kernel(bool is_bf16, bool has_norms, bool warms_icache) {
-  return (is_bf16 ? kKernels<NBK_BF16> : kKernels<NBK_F16>)[has_norms][warms_icache];
+Kernel<Params> extended_kernel(bool is_bf16, int level, bool warms_icache) {
+  return (is_bf16 ? kKernels<NBK_BF16> : kKernels<NBK_F16>)[level][warms_icache];
 }
 
 }  // namespace nbk::append

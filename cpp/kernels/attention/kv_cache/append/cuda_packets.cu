@@ -72,8 +72,8 @@ __device__ __forceinline__ void store_side(const Params &params, int which) {
     if (!kRope || column >= min(end, 2 * pairs) || rope.interleaves) return -1;
     return column + (column < pairs ? pairs : -pairs);
   };
-  const bool is_normed = kNorms && which == NBK_SIDE_K && params.plan.k_norm.weights.part.data;
-  const NormedHead<kPlain> blank(params.plan.k_norm, lanes_of_head(params.sections[NBK_SIDE_K]));
+  const bool is_normed = kNorms && params.plan.norms[which].size > 0;
+  const NormedHead<kPlain> blank(params.plan.norms[which], lanes_of_head(params.sections[which]));
   if (is_normed) blank.prefetch_weights();
 
   with_token<kWarmsIcache>(params, seat, kRope, [&](bool is_live, auto find_token) {
@@ -88,18 +88,18 @@ __device__ __forceinline__ void store_side(const Params &params, int which) {
 #pragma unroll
     for (int i = 0; i < kOwned; ++i) {
       Halves &packet = in.packets[i];
-      if (kRope && token.position >= 0 && share.columns[i] < min(end, 2 * pairs))
+      if (kRope && token.position.of[0] >= 0 && share.columns[i] < min(end, 2 * pairs))
         packet = rotate<kPlain>(rope, token.position, share.columns[i], packet, in.partners[i]);
-      if (kRope && token.position == NBK_POISONED_POSITION && pairs > 0) packet = poison();
+      if (kRope && token.position.of[0] == NBK_POISONED_POSITION && pairs > 0) packet = poison();
     }
     store_packets<kPlain>(params, side, share, in.packets, group, token.slot, is_live);
   });
 }
 
 // A large launch with norms is held to the registers of one without, to keep as many loads in
-// flight.
+// flight. A small one would spill for an occupancy that it does not need.
 template <nbk_dtype kPlain, bool kRope, bool kNorms, bool kWarmsIcache>
-__global__ void __launch_bounds__(kThreads, kNorms && !kWarmsIcache ? 4 : 0)
+__global__ void __launch_bounds__(kThreads, kNorms ? (kWarmsIcache ? 2 : 4) : 0)
     append_packets(const __grid_constant__ Params params) {
   allow_next_kernel();
   if (kRope && blockIdx.x >= params.sections[kQueries].first_block)
@@ -148,26 +148,47 @@ int64_t team_for(int64_t elements) {
 
 // A NormedHead is a power of two of lanes in one warp.
 bool can_normalise(const nbk_append_plan &plan) {
-  const nbk_cache_layout &keys = plan.sides[NBK_SIDE_K].cache;
   const nbk_head_norm &q_norm = plan.q_norm;
-  if (q_norm.weights.part.data && (!is_packed(q_norm.weights) || q_norm.size > kLargestGroup ||
-                                   !is_small(plan.tokens, plan.rope.q_heads, 2 * q_norm.size))) {
+  if (q_norm.size > 0 && (!is_packed(q_norm.weights) || q_norm.size > kLargestGroup ||
+                          !is_small(plan.tokens, plan.rope.q_heads, 2 * q_norm.size))) {
     return false;
   }
-  if (!plan.k_norm.weights.part.data) return true;
-  return is_packed(plan.k_norm.weights) && !nbk_cache_has_tail(&keys) &&
-         (keys.groups & (keys.groups - 1)) == 0 && keys.groups * team_for(keys.group) <= kWarp;
+  for (int side = 0; side < NBK_SIDES; ++side) {
+    const nbk_head_norm &norm = plan.norms[side];
+    const nbk_cache_layout &cache = plan.sides[side].cache;
+    if (norm.size == 0) continue;
+    if ((norm.weights.part.data && !is_packed(norm.weights)) || norm.size != cache.data_size ||
+        (cache.groups & (cache.groups - 1)) != 0 || cache.groups * team_for(cache.group) > kWarp) {
+      return false;
+    }
+  }
+  return true;
 }
 
 }  // namespace
 
+nbk_append_plan split_at_norm(const nbk_append_plan &plan) {
+  nbk_append_plan split = plan;
+  nbk_cache_layout &keys = split.sides[NBK_SIDE_K].cache;
+  const int64_t size = plan.norms[NBK_SIDE_K].size;
+  if (size == 0 || size >= keys.data_size || nbk_cache_has_tail(&keys) || keys.is_per_token ||
+      keys.hadamard > 0) {
+    return split;
+  }
+  keys.tail = keys.data;
+  keys.tail.part.start += size;
+  keys.data_size = keys.group = size;
+  return split;
+}
+
 bool has_packets(const nbk_append_plan &plan) {
   const nbk_format plain = plan.sides[NBK_SIDE_K].in.part.format;
+  if (plain.bits != 16) return false;
   for (const nbk_append_side &side : plan.sides) {
     const nbk_cache_layout &cache = side.cache;
     if (cache.heads == 0) continue;
-    if (plain.bits != 16 || !is_packed(side.in) || !is_packed(cache.data) ||
-        cache.head_size % kPacket != 0 || (cache.is_per_token && cache.group > kLargestGroup) ||
+    if (!is_packed(side.in) || !is_packed(cache.data) || cache.head_size % kPacket != 0 ||
+        (cache.is_per_token && cache.group > kLargestGroup) ||
         (nbk_cache_has_tail(&cache) && !is_packed(cache.tail)) || !has_whole_blocks(cache) ||
         !is_small(plan.tokens, cache.heads, cache.head_size)) {
       return false;
@@ -186,7 +207,7 @@ bool has_packets(const nbk_append_plan &plan) {
 
 nbk_status launch_packets(const nbk_append_plan &plan, const nbk_launch_context &context) {
   const nbk_append_side &keys = plan.sides[NBK_SIDE_K];
-  Params params = {{}, Divisor(keys.cache.page_size), plan};
+  Params params = {{}, Divisor(nbk_max(keys.cache.page_size, 1)), plan};
   int64_t blocks = 0;
   const auto add_section = [&](int which, int64_t team, int64_t groups, int64_t heads) {
     params.sections[which] = {Divisor(nbk_max(team, 1)), Divisor(nbk_max(groups, 1)),
@@ -202,7 +223,7 @@ nbk_status launch_packets(const nbk_append_plan &plan, const nbk_launch_context 
     add_section(which, team_for(cache.group), cache.groups, cache.heads);
   }
   const int64_t q_size = plan.rope.q_size;
-  const bool has_q_norm = plan.q_norm.weights.part.data;
+  const bool has_q_norm = plan.q_norm.size > 0;
   add_section(kQueries, has_q_norm ? team_for(q_size) : nbk_div_ceil(q_size, kOwned * kPacket), 1,
               plan.rope.q_heads);
   const int64_t tail = keys.cache.head_size - keys.cache.data_size;
@@ -211,11 +232,13 @@ nbk_status launch_packets(const nbk_append_plan &plan, const nbk_launch_context 
       context.overlap && plan.has_constant_indices && blocks <= kMostWarmingBlocks;
   const bool is_bf16 = keys.in.part.format.dtype == NBK_BF16;
   const bool has_rope = plan.rope.pairs > 0;
-  const bool has_norms = has_q_norm || plan.k_norm.weights.part.data;
-  const bool is_extended =
-      keys.cache.hadamard > 0 || tail > 0 || plan.rope.offset > 0 || (has_norms && !has_rope);
+  const bool has_norms =
+      has_q_norm || plan.norms[NBK_SIDE_K].size > 0 || plan.norms[NBK_SIDE_V].size > 0;
+  const Level level = plan.rope.axes > 1 ? kWithSections : has_norms ? kWithNorms : kWithoutNorms;
+  const bool is_extended = keys.cache.hadamard > 0 || tail > 0 || plan.rope.offset > 0 ||
+                           level == kWithSections || (has_norms && !has_rope);
   const Kernel<Params> kernel = is_extended
-                                    ? extended_kernel(is_bf16, has_norms, warms_icache)
+                                    ? extended_kernel(is_bf16, level, warms_icache)
                                     : basic_kernel(is_bf16, has_rope + has_norms, warms_icache);
   return launch(context, kernel, blocks, kThreads, params);
 }
@@ -225,8 +248,8 @@ nbk_status preload_packets(nbk_queue queue) {
     for (const bool warms_icache : {false, true}) {
       for (int steps = 0; steps < 3; ++steps)
         NBK_TRY(preload(queue, basic_kernel(is_bf16, steps, warms_icache)));
-      for (const bool has_norms : {false, true})
-        NBK_TRY(preload(queue, extended_kernel(is_bf16, has_norms, warms_icache)));
+      for (int level = 0; level < kLevels; ++level)
+        NBK_TRY(preload(queue, extended_kernel(is_bf16, level, warms_icache)));
     }
   }
   return NBK_OK;

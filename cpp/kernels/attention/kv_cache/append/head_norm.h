@@ -1,4 +1,4 @@
-// The RMS norm of a head of Q or K, with the same bits on both back ends and in every kernel.
+// The RMS norm of a head of Q, K or V, with the same bits on both back ends and in every kernel.
 //
 // Runs of 8 elements go to 64 partial sums of squares in turn. The upper half of those is then
 // added to the lower, until one is left. Partial sums past a short head are 0, and may be skipped.
@@ -11,9 +11,10 @@
 enum { NBK_HEAD_RUN = 8, NBK_HEAD_PARTIALS = 64 };
 
 typedef struct nbk_head_norm {
-  nbk_strided weights;  // No data if there is no norm.
-  int64_t size;
+  nbk_strided weights;  // With no data, they count as 0.
+  int64_t size;         // The first elements of a head that it covers. 0 if there is no norm.
   float epsilon;
+  float weight_offset;  // 1, or -0, which changes no weight.
 } nbk_head_norm;
 
 // `in` has the head from position `start` on.
@@ -39,8 +40,9 @@ NBK_INLINE float nbk_inverse_rms(const nbk_head_norm *norm, float squares) {
 #endif
 }
 
-NBK_INLINE float nbk_normalised(float value, float inverse_rms, float weight) {
-  return nbk_product(nbk_product(value, inverse_rms), weight);
+NBK_INLINE float nbk_normalised(const nbk_head_norm *norm, float value, float inverse_rms,
+                                float weight) {
+  return nbk_product(nbk_product(value, inverse_rms), weight + norm->weight_offset);
 }
 
 #endif  // CPP_KERNELS_ATTENTION_KV_CACHE_APPEND_HEAD_NORM_H

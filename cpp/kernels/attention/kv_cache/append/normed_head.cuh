@@ -23,7 +23,7 @@ class NormedHead {
   __device__ __forceinline__ void prefetch_weights() const {
 #pragma unroll
     for (int i = 0; i < 2; ++i) {
-      if (column(i) < norm_.size) prefetch(weights_at(column(i)));
+      if (has_weights() && column(i) < norm_.size) prefetch(weights_at(column(i)));
     }
   }
 
@@ -33,7 +33,7 @@ class NormedHead {
     for (int i = 0; i < 2; ++i) {
       if (column(i) >= norm_.size) continue;
       packets_[i].load(head + column(i));
-      weights_[i][0].load(weights_at(column(i)));
+      if (has_weights()) weights_[i][0].load(weights_at(column(i)));
       if (format() == NBK_F32) weights_[i][1].load(weights_at(column(i)) + kWidestAccess);
     }
   }
@@ -54,22 +54,18 @@ class NormedHead {
       if (apart < lanes_) squares += __shfl_xor_sync(~0U, squares, apart);
     }
     const float inverse_rms = nbk_inverse_rms(&norm_, squares);
-    with_float_format(format(), [&](auto id) {
 #pragma unroll
-      for (int i = 0; i < 2; ++i) {
-        uint32_t words[kPacket];
-        float weights[kPacket];
+    for (int i = 0; i < 2; ++i) {
+      uint32_t words[kPacket];
+      float weights[kPacket];
 #pragma unroll
-        for (int j = 0; j < kPacket; ++j) words[j] = weights_[i][j / 4].words[j % 4];
-        nbk_unpack(id.value, weights, words, kPacket);
+      for (int j = 0; j < kPacket; ++j) words[j] = weights_[i][j / 4].words[j % 4];
+      with_float_format(format(), [&](auto id) { nbk_unpack(id.value, weights, words, kPacket); });
 #pragma unroll
-        for (int j = 0; j < kPacket; ++j)
-          values[i][j] = nbk_normalised(values[i][j], inverse_rms, weights[j]);
-      }
-    });
-#pragma unroll
-    for (int i = 0; i < 2; ++i)
+      for (int j = 0; j < kPacket; ++j)
+        values[i][j] = nbk_normalised(&norm_, values[i][j], inverse_rms, weights[j]);
       nbk_pack(kPlain, packets_[i].words, values[i], kPacket, NBK_OVERFLOW_NONFINITE);
+    }
   }
 
   // Zeros unless it is wanted. The whole warp calls this.
@@ -96,6 +92,7 @@ class NormedHead {
   static constexpr int kPacket = rope::kPacket;
 
   __device__ int column(int i) const { return (rank_ + i * lanes_) * kPacket; }
+  __device__ bool has_weights() const { return norm_.weights.part.data; }
   __device__ nbk_dtype format() const { return norm_.weights.part.format.dtype; }
 
   __device__ const uint8_t *weights_at(int first_column) const {

@@ -72,21 +72,21 @@ __device__ __forceinline__ void prefetch_index(const nbk_strided &array, uint32_
 // Calls run(is_live, find_token) as warm_icache_and_run does. The token is looked up only once. A
 // run that warms the i-cache reads that and the angles, and nothing else.
 template <bool kWarmsIcache, class Run>
-__device__ __forceinline__ void with_token(const Params &params, Seat seat, bool has_rope,
-                                           Run run) {
-  nbk_token token = {0, -1, NBK_NO_POSITION};
+__device__ __forceinline__ void with_token(const Params &params, Seat seat, int axes, Run run) {
+  nbk_token token = {0, -1, {{NBK_NO_POSITION}}};
   constexpr bool kHasTwoPasses = kWarmsIcache && kCanOverlap;
   warm_icache_and_run<kHasTwoPasses>(wait_for_earlier_kernels, [&](bool is_live) {
     run(is_live, [&] {
       if (is_live != kHasTwoPasses && seat.token < params.plan.tokens)
-        token = nbk_find_token(&params.plan, seat.token, has_rope);
+        token = nbk_find_token(&params.plan, seat.token, axes);
       return token;
     });
   });
 }
 
 // A thread's packets are each other's partners where pairs are split, so q_out may be q.
-template <nbk_dtype kPlain, bool kWarmsIcache, bool kHasOffset, bool kNorms>
+template <nbk_dtype kPlain, bool kWarmsIcache, bool kHasOffset, bool kNorms,
+          bool kIsMultimodal = false>
 __device__ __forceinline__ void rotate_queries(const Params &params) {
   const nbk_rotation &rope = params.plan.rope;
   const Seat seat = find_seat(params.sections[kQueries]);
@@ -98,38 +98,39 @@ __device__ __forceinline__ void rotate_queries(const Params &params) {
   // Under a norm, lanes with no token or past the head's end stay, for the shuffles.
   const bool has_first = !kNorms || (seat.token < params.plan.tokens && first < rope.q_size);
   const bool has_second = has_first && second < rope.q_size;
-  const bool is_normed = kNorms && params.plan.q_norm.weights.part.data;
+  const bool is_normed = kNorms && params.plan.q_norm.size > 0;
   const NormedHead<kPlain> blank(params.plan.q_norm, lanes_of_head(params.sections[kQueries]));
   if (is_normed) blank.prefetch_weights();
   const auto place = [&](int index) {
     return kHasOffset ? static_cast<int>(rope.q_offset + nbk_query_column(&rope, index)) : index;
   };
-  with_token<kWarmsIcache>(params, seat, true, [&](bool is_live, auto find_token) {
-    if (!kNorms && seat.token >= params.plan.tokens) return;
-    Halves x;
-    Halves y;
-    NormedHead<kPlain> head = blank;
-    if (is_normed) {
-      if (is_live && seat.token < params.plan.tokens) head.load(head_of(rope.q, seat));
-    } else {
-      if (is_live && has_first) x.load(head_of(rope.q, seat) + place(first));
-      if (is_live && has_second) y.load(head_of(rope.q, seat) + place(second));
-    }
-    const int64_t position = find_token().position;
-    if (is_normed) {
-      head.normalise();
-      x = head.packet_at(place(first), has_first);
-      y = head.packet_at(place(second), has_second);
-    }
-    if (position >= 0 && first_pair < pairs) {
-      const Halves turned = rotate<kPlain>(rope, position, first, x, y);
-      y = rotate<kPlain>(rope, position, second, y, x);
-      x = turned;
-    }
-    if (position == NBK_POISONED_POSITION) x = y = poison();
-    if (is_live && has_first) x.store(head_of(rope.q_out, seat) + place(first));
-    if (is_live && has_second) y.store(head_of(rope.q_out, seat) + place(second));
-  });
+  with_token<kWarmsIcache>(
+      params, seat, kIsMultimodal ? NBK_ROPE_AXES : 1, [&](bool is_live, auto find_token) {
+        if (!kNorms && seat.token >= params.plan.tokens) return;
+        Halves x;
+        Halves y;
+        NormedHead<kPlain> head = blank;
+        if (is_normed) {
+          if (is_live && seat.token < params.plan.tokens) head.load(head_of(rope.q, seat));
+        } else {
+          if (is_live && has_first) x.load(head_of(rope.q, seat) + place(first));
+          if (is_live && has_second) y.load(head_of(rope.q, seat) + place(second));
+        }
+        const nbk_position position = find_token().position;
+        if (is_normed) {
+          head.normalise();
+          x = head.packet_at(place(first), has_first);
+          y = head.packet_at(place(second), has_second);
+        }
+        if (position.of[0] >= 0 && first_pair < pairs) {
+          const Halves turned = rotate<kPlain, kIsMultimodal>(rope, position, first, x, y);
+          y = rotate<kPlain, kIsMultimodal>(rope, position, second, y, x);
+          x = turned;
+        }
+        if (position.of[0] == NBK_POISONED_POSITION) x = y = poison();
+        if (is_live && has_first) x.store(head_of(rope.q_out, seat) + place(first));
+        if (is_live && has_second) y.store(head_of(rope.q_out, seat) + place(second));
+      });
 }
 
 __device__ __forceinline__ void to_levels(const nbk_quantized_layout &layout, nbk_group group,
@@ -207,8 +208,10 @@ struct Inputs {
   }
 };
 
-// The kernel for a Hadamard rotation, a tail, a RoPE offset, or a norm without RoPE.
-Kernel<Params> extended_kernel(bool is_bf16, bool has_norms, bool warms_icache);
+// The kernel for a Hadamard rotation, a tail, a RoPE offset, multimodal positions, or a norm
+// without RoPE. Each level can do all that the one before can.
+enum Level { kWithoutNorms, kWithNorms, kWithSections, kLevels };
+Kernel<Params> extended_kernel(bool is_bf16, int level, bool warms_icache);
 
 }  // namespace nbk::append
 

@@ -25,10 +25,10 @@ typedef struct nbk_append_plan {
   int64_t capacity;  // In slots.
   nbk_faults faults;
   bool has_constant_indices;
-  nbk_append_side sides[NBK_SIDES];  // An absent V is zeroed, so it has no heads.
+  nbk_append_side sides[NBK_SIDES];  // An absent side has no heads.
   nbk_rotation rope;
   nbk_head_norm q_norm;
-  nbk_head_norm k_norm;
+  nbk_head_norm norms[NBK_SIDES];
 } nbk_append_plan;
 
 void nbk_append_cpu(const nbk_append_plan *plan);

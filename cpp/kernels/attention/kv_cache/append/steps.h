@@ -14,8 +14,8 @@ enum { NBK_NO_POSITION = -1, NBK_POISONED_POSITION = -2 };
 
 typedef struct nbk_token {
   int64_t index;
-  int64_t slot;  // Negative if it is not stored.
-  int64_t position;
+  int64_t slot;           // Negative if it is not stored.
+  nbk_position position;  // Axis 0 says whether it is rotated.
 } nbk_token;
 
 // What one lane does of one group of one head, or of its tail.
@@ -28,16 +28,21 @@ typedef struct nbk_task {
   float inverse_rms;  // Of the head, if it has a norm.
 } nbk_task;
 
-NBK_INLINE nbk_token nbk_find_token(const nbk_append_plan *plan, int64_t index, bool has_rope) {
-  nbk_token token = {index, nbk_load_index(&plan->slots, 0, index), NBK_NO_POSITION};
-  if (has_rope) token.position = nbk_load_index(&plan->rope.positions, 0, index);
-  const bool lacks_position =
-      has_rope && (uint64_t)token.position >= (uint64_t)plan->rope.table_rows;
-  if (lacks_position) token.position = NBK_NO_POSITION;
+// `axes` is the rope's, for kernels that know it as a constant.
+NBK_INLINE nbk_token nbk_find_token(const nbk_append_plan *plan, int64_t index, int32_t axes) {
+  nbk_token token = {index, nbk_load_index(&plan->slots, 0, index), {{NBK_NO_POSITION}}};
+  bool lacks_position = false;
+  NBK_UNROLL
+  for (int32_t axis = 0; axis < NBK_ROPE_AXES; ++axis) {
+    if (axis >= axes) continue;
+    token.position.of[axis] = nbk_load_index(&plan->rope.positions, axis, index);
+    lacks_position |= (uint64_t)token.position.of[axis] >= (uint64_t)plan->rope.table_rows;
+  }
+  if (lacks_position) token.position.of[0] = NBK_NO_POSITION;
   if (token.slot >= plan->capacity || (token.slot >= 0 && lacks_position)) {
     const bool lacks_slot = token.slot >= plan->capacity;
     nbk_report_fault(plan->faults, lacks_slot ? NBK_BAD_SLOT : NBK_BAD_POSITION);
-    if (lacks_position && plan->faults.poisons) token.position = NBK_POISONED_POSITION;
+    if (lacks_position && plan->faults.poisons) token.position.of[0] = NBK_POISONED_POSITION;
     if (lacks_slot || !plan->faults.poisons) token.slot = -1;
   }
   return token;
@@ -75,16 +80,16 @@ typedef struct nbk_head {
 
 NBK_INLINE nbk_head nbk_task_head(const nbk_append_plan *plan, int side, nbk_task task) {
   const nbk_strided *in = &plan->sides[side].in;
-  const bool has_norm = side == NBK_SIDE_K && plan->k_norm.weights.part.data;
+  const nbk_head_norm *norm = &plan->norms[side];
   const nbk_head head = {&in->part, nbk_row_start(in, 0, task.token.index, task.head),
-                         plan->rope.offset, has_norm ? &plan->k_norm : NULL, task.inverse_rms};
+                         plan->rope.offset, norm->size > 0 ? norm : NULL, task.inverse_rms};
   return head;
 }
 
 NBK_INLINE nbk_head nbk_task_query_head(const nbk_append_plan *plan, nbk_task task) {
   const nbk_strided *in = &plan->rope.q;
   const nbk_head head = {&in->part, nbk_row_start(in, 0, task.token.index, task.head),
-                         plan->rope.q_offset, plan->q_norm.weights.part.data ? &plan->q_norm : NULL,
+                         plan->rope.q_offset, plan->q_norm.size > 0 ? &plan->q_norm : NULL,
                          task.inverse_rms};
   return head;
 }
@@ -93,22 +98,24 @@ NBK_INLINE nbk_head nbk_task_query_head(const nbk_append_plan *plan, nbk_task ta
 NBK_INLINE float nbk_unrotated(const nbk_head *head, int64_t column) {
   const int64_t index = head->rope_offset + column;
   const float value = nbk_load_float(head->in, head->start + index * head->in->step);
-  if (!head->norm) return value;
+  if (!head->norm || index >= head->norm->size) return value;
   const nbk_part *weights = &head->norm->weights.part;
-  const float weight = nbk_load_float(weights, weights->start + index * weights->step);
-  return nbk_round_into(head->in, 0, nbk_normalised(value, head->inverse_rms, weight), false);
+  const float weight =
+      weights->data ? nbk_load_float(weights, weights->start + index * weights->step) : 0;
+  return nbk_round_into(head->in, 0, nbk_normalised(head->norm, value, head->inverse_rms, weight),
+                        false);
 }
 
-// The same after RoPE, which leaves it as it is if `position` is negative.
+// The same after RoPE, which leaves it as it is if the position is negative.
 NBK_INLINE float nbk_rotated(const nbk_rotation *rope, const nbk_head *head, int64_t column,
-                             int64_t position) {
+                             nbk_position position) {
   const float own = nbk_unrotated(head, column);
-  if (position == NBK_POISONED_POSITION) return NAN;
-  if (position < 0 || column < 0 || column >= 2 * rope->pairs) return own;
+  if (position.of[0] == NBK_POISONED_POSITION) return NAN;
+  if (position.of[0] < 0 || column < 0 || column >= 2 * rope->pairs) return own;
   const bool is_first = rope->interleaves ? column % 2 == 0 : column < rope->pairs;
   const int64_t apart = rope->interleaves ? 1 : rope->pairs;
   const int64_t pair = rope->interleaves ? column / 2 : column - (is_first ? 0 : apart);
-  const nbk_cache_row row = {0, 0, position};
+  const nbk_cache_row row = {0, 0, nbk_row_of_pair(rope, position, pair)};
   const float turned = nbk_rope_rotate(
       own, nbk_unrotated(head, column + (is_first ? apart : -apart)),
       nbk_load_float(&rope->cos.part, nbk_cache_position(&rope->cos, row, pair)),
@@ -119,8 +126,8 @@ NBK_INLINE float nbk_rotated(const nbk_rotation *rope, const nbk_head *head, int
 NBK_INLINE float nbk_task_input(const nbk_append_plan *plan, int side, nbk_task task,
                                 int64_t column) {
   const nbk_head head = nbk_task_head(plan, side, task);
-  return nbk_rotated(&plan->rope, &head, column - head.rope_offset,
-                     side == NBK_SIDE_K ? task.token.position : (int64_t)NBK_NO_POSITION);
+  if (side != NBK_SIDE_K) task.token.position.of[0] = NBK_NO_POSITION;
+  return nbk_rotated(&plan->rope, &head, column - head.rope_offset, task.token.position);
 }
 
 // The Hadamard block that a lane rotated last.
