@@ -79,6 +79,16 @@ Test(quantize_experts, a_narrow_gate_is_a_router_even_with_no_experts_in_sight) 
   expect_tensors("out", MOE "gate.weight F32 [2, 4];" MOE "mlps.0.gate.weight int8 [8, 4];");
 }
 
+Test(quantize_experts, a_delta_nets_gates_and_a_predictors_head_are_copied) {
+  WRITE_FOLDER(
+      "{}", {"h.0.eh_proj.weight", NBK_F32, {8, 4}}, {"h.0.net.conv1d.weight", NBK_F32, {8, 1, 4}},
+      {"h.0.net.in_proj_a.weight", NBK_F32, {2, 4}}, {"h.0.net.in_proj_b.weight", NBK_F32, {2, 4}},
+      {"h.0.net.in_proj_z.weight", NBK_F32, {8, 4}},
+      {"h.0.shared_head.head.weight", NBK_F32, {8, 4}});
+  expect_shell(QUANTIZE "--scheme int8", 0, "1 quantized");
+  expect_shell(NIBKERN "inspect out | grep in_proj_z", 0, "int8");
+}
+
 Test(quantize_experts, int4_experts_have_no_zero_points) {
   WRITE_FOLDER("{}", {MOE "experts.0.up.weight", NBK_F32, {8, 128}});
   expect_shell(QUANTIZE "--scheme int4 && grep symmetric out/config.json", 0,

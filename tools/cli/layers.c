@@ -17,9 +17,19 @@ enum { LARGEST_USUAL_GROUP = 128, SMALLEST_USUAL_GROUP = 32 };
 // layer, which the config's `ignore` matches.
 static const char in_a_block[] = "*.[0-9]*.*.*";
 
-// What engines expect unquantized even inside one, and says so in its name.
+// What engines expect unquantized even inside one, and says so in its name. A delta net's few rows
+// of gates decide what its state keeps, and DeepSeek's predictor has a head of its own.
 static const char *const left_alone[] = {
-    "*embed*", "*lm_head*", "*norm.weight", "*attention_bias.weight", "*router*", NULL,
+    "*embed*",
+    "*lm_head*",
+    "*norm.weight",
+    "*attention_bias.weight",
+    "*router*",
+    "*.in_proj_[ab].weight",
+    "*.in_proj_ba.weight",
+    "*.shared_head.*",
+    "*.eh_proj.weight",
+    NULL,
 };
 
 const char *const encoder_words[] = {"vision", "visual", "audio", "projector", "sam_model", NULL};
