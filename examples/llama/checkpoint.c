@@ -7,6 +7,8 @@
 
 #include "cpp/io/scale_names.h"
 #include "examples/llama/error.h"
+#include "examples/llama/folder_config.h"
+#include "examples/llama/folder_layout.h"
 #include "examples/llama/gguf_config.h"
 #include "examples/llama/gguf_layout.h"
 #include "examples/llama/slice.h"
@@ -28,7 +30,7 @@ static const char *describer(const checkpoint *self) {
 static llama_location locate(const checkpoint *self, const char *name) {
   if (self->is_gguf) return llama_gguf_locate(name);
   llama_location at = {.expert = -1};
-  snprintf(at.name, sizeof at.name, "%s", name);
+  llama_folder_name(at.name, sizeof at.name, self->model, name);
   return at;
 }
 
@@ -77,6 +79,13 @@ static void release(void *context, const char *name) {
 
 static bool has(void *context, const char *name) { return find(context, name) >= 0; }
 
+static const char *scheme(void *context, const char *name) {
+  const checkpoint *self = context;
+  const int64_t index = find(self, name);
+  const nbk_safetensors_entry *tensors = nbk_model_list(self->model)->tensors;
+  return index < 0 || tensors[index].data ? "" : tensors[index].type;
+}
+
 // The suffix may have a dot of its own, as "input_quantizer.amax" does.
 static bool ends_in_runtime_scale(const char *name) {
   while (!nbk_is_runtime_scale(name)) {
@@ -103,8 +112,11 @@ static bool is_harmless(const checkpoint *self, const nbk_safetensors_entry *ten
   if (tensor->count == 0) return true;
   // The head goes unused only as a copy of the tied table, and RoPE's buffers follow from the
   // config.
-  if (!self->is_gguf && (strcmp(name, "lm_head.weight") == 0 || strstr(name, ".rotary_emb.")))
+  if (!self->is_gguf &&
+      (strcmp(name, locate(self, "lm_head.weight").name) == 0 || strstr(name, ".rotary_emb.") ||
+       llama_folder_is_extra(self->model, name))) {
     return true;
+  }
   // GGUF has one for each expert.
   if (self->is_gguf && strcmp(part, "input_scale") == 0) return true;
   if (strcmp(part, "bias") == 0) return is_zero(tensor);
@@ -161,7 +173,7 @@ bool llama_checkpoint_open(llama_source *out, const char *path) {
   }
   self->model = model;
   self->is_gguf = llama_is_gguf(path);
-  *out = (llama_source){self, load, release, finish, has};
+  *out = (llama_source){self, load, release, finish, has, scheme};
   if (self->is_gguf && !llama_read_gguf_config(&self->config, model)) {
     llama_checkpoint_close(out);
     return FAIL("%s: %s", path, llama_error());

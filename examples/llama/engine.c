@@ -25,6 +25,7 @@ typedef struct sequence {
   int64_t guessed;  // And how many guesses, which follow them in `tokens`.
   int32_t *tokens;  // [max_length]
   llama_lease leases[LLAMA_MAX_TABLES];
+  int32_t state;  // Its slot in each recurrent layer.
 } sequence;
 
 struct llama_engine {
@@ -32,6 +33,7 @@ struct llama_engine {
   sequence *sequences;  // [max_batch]: the active ones, oldest first, and then the spare ones.
   int64_t active;
   llama_pages pages[LLAMA_MAX_TABLES];
+  int32_t guess_states[LLAMA_MAX_GUESSES];  // The other slots, for the state after each guess.
   int64_t next_id;
   llama_pass last_pass;
   int64_t output_count;  // Of the last step,
@@ -140,7 +142,10 @@ static bool create_lists(llama_engine *self) {
   TRY(self->sequences && self->output_rows);
   for (int i = 0; i < model->table_count; ++i)
     TRY(llama_pages_create(&self->pages[i], pool, model->tables[i].pages, model->tables[i].window));
+  for (int i = 0; i < options->guesses; ++i)
+    self->guess_states[i] = (int32_t)options->max_batch + i;
   for (sequence *one = self->sequences; one < self->sequences + options->max_batch; ++one) {
+    one->state = (int32_t)(one - self->sequences);
     one->tokens = llama_allocate_array(pool, options->max_length, sizeof(int32_t));
     TRY(one->tokens);
     for (int i = 0; i < model->table_count; ++i) {
@@ -319,7 +324,8 @@ static void stage_request(const llama_model *model, llama_pass pass, int64_t ind
   const llama_request *request = &one->request;
   int32_t row = inputs.query_starts[index];
   for (int32_t at = first; at < end; ++at, ++row) {
-    inputs.tokens[row] = (llama_token_input){.token = one->tokens[at], .position = at};
+    inputs.tokens[row] =
+        (llama_token_input){.token = one->tokens[at], .position = at, .kept_state = -1};
     for (int n = 0; n < model->table_count; ++n)
       inputs.tokens[row].slots[n] = llama_lease_slot(&one->leases[n], at);
   }
@@ -349,6 +355,31 @@ static void stage(const llama_engine *engine, llama_pass pass) {
   }
 }
 
+// Keeps the state after a sequence's known token and after each guess, so that any can go on.
+static void stage_states(const llama_engine *engine, llama_pass pass, int64_t sequences) {
+  const llama_inputs inputs = llama_inputs_in(&engine->model.host_inputs, pass);
+  const int32_t *spare = engine->guess_states;
+  int32_t row = 0;
+  for (int64_t i = 0; i < sequences; ++i) {
+    const sequence *one = &engine->sequences[i];
+    inputs.sequence_starts[i] = row;
+    inputs.requests[i].start_state = one->cached > 0 ? one->state : -1;
+    inputs.requests[i].final_state = one->guessed > 0 ? -1 : one->state;
+    row += (int32_t)one->planned;
+    if (one->guessed > 0) inputs.tokens[row - 1].kept_state = one->state;
+    for (int64_t n = 0; n < one->guessed; ++n) inputs.tokens[row++].kept_state = *spare++;
+  }
+  for (int64_t i = sequences; i <= pass.requests; ++i) inputs.sequence_starts[i] = row;
+}
+
+// Goes on from the state after the last right guess.
+static void keep_state(sequence *one, int32_t *guess_states, int64_t right) {
+  if (right == 0) return;
+  const int32_t old = one->state;
+  one->state = guess_states[right - 1];
+  guess_states[right - 1] = old;
+}
+
 // Takes the token of the pass's output `row`, and of the next for as long as it was the guess.
 static void take_tokens(llama_engine *engine, sequence *one, int64_t row, llama_output *outputs) {
   bool was_guessed = true;
@@ -371,11 +402,14 @@ bool llama_step(llama_engine *engine, llama_output *outputs, int64_t *count) {
 
   const int64_t sequences = plan(engine, &engine->last_pass);
   stage(engine, engine->last_pass);
+  stage_states(engine, engine->last_pass, sequences);
   engine->model.has_failed = !llama_model_run(model, engine->last_pass);
   TRY(!model->has_failed);
   for (int64_t i = 0, row = 0; i < sequences; ++i) {
     sequence *one = &engine->sequences[i];
+    const int64_t known = one->planned;
     if (row < engine->last_pass.outputs) take_tokens(engine, one, row, outputs);
+    keep_state(one, engine->guess_states + (row - i), one->planned - known);
     row += 1 + one->guessed;
     advance(engine, one, one->planned);
   }

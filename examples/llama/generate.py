@@ -84,7 +84,8 @@ def stop_tokens(folder: Path, tokenizer: Any) -> set[int]:
         config = read_json(path) if path.exists() else {}
         if not isinstance(config, dict):
             raise ValueError(f"{path.name} must hold an object")
-        listed = config.get("eos_token_id")
+        text = config.get("text_config")
+        listed = ((text if isinstance(text, dict) else {}) | config).get("eos_token_id")
         for token in listed if isinstance(listed, list) else [listed]:
             if token is not None and type(token) is not int:
                 raise ValueError(f"{path.name}: eos_token_id has {token!r}, which is no integer")

@@ -175,7 +175,8 @@ static bool read_rope(llama_config *out, const json_t *keys) {
       json_pack("{s{ss sf sf sf sI}}", "rope_parameters", "rope_type", is_yarn ? "yarn" : "linear",
                 "factor", factor, "beta_fast", fast, "beta_slow", slow,
                 "original_max_position_embeddings", (json_int_t)original);
-  const bool ok = root ? llama_read_rope(&out->rope, &out->max_positions, root, out->rope.theta)
+  const llama_rope_rules rules = {out->rope.theta, .head_size = out->head_size};
+  const bool ok = root ? llama_read_rope(&out->rope, &out->max_positions, root, rules)
                        : FAIL("rope.scaling: out of memory");
   json_decref(root);
   return ok;

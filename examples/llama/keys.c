@@ -23,6 +23,14 @@ bool llama_read_flag(bool *out, const json_t *object, const char *key, bool fall
   return !value || json_is_boolean(value) || FAIL("%s must be true or false", key);
 }
 
+bool llama_read_count(int64_t *out, const json_t *object, const char *key, int64_t fallback) {
+  const json_t *value = nbk_config_get(object, key);
+  *out = value ? 0 : fallback;
+  return !value || (json_is_number(value) && !llama_is_set(value)) ||
+         llama_read_size(out, object, key, 0) ||
+         FAIL("%s must be an integer from 0 to %d", key, LLAMA_LARGEST_SIZE);
+}
+
 bool llama_is_set(const json_t *value) {
   return json_is_true(value) || json_number_value(value) != 0 || json_string_length(value) > 0 ||
          json_array_size(value) > 0 || json_object_size(value) > 0;

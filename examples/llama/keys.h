@@ -14,6 +14,9 @@ bool llama_read_number(double *out, const json_t *object, const char *key, doubl
 
 bool llama_read_flag(bool *out, const json_t *object, const char *key, bool fallback);
 
+// As llama_read_size, but 0 is allowed.
+bool llama_read_count(int64_t *out, const json_t *object, const char *key, int64_t fallback);
+
 // Whether Python takes the value for true. NULL is allowed.
 bool llama_is_set(const json_t *value);
 

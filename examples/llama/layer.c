@@ -10,22 +10,20 @@ nbk_view llama_input_vector(const llama_model *model, void *first, nbk_dtype dty
                     .strides = {stride_bytes * 8 / nbk_dtype_bits(dtype)}};
 }
 
+nbk_view llama_heads_in(const llama_rows *at, nbk_view buffer, int64_t first, int64_t heads,
+                        int64_t size) {
+  nbk_view view = llama_columns(at, buffer, first, heads * size);
+  view.rank = 3;
+  view.shape[1] = heads;
+  view.shape[2] = view.strides[1] = size;
+  view.strides[2] = 1;
+  return view;
+}
+
 bool llama_rows_of(llama_rows *out, const llama_model *model, llama_pass pass, int64_t requests,
                    int64_t rows) {
-  const llama_config *config = &model->config;
   const llama_inputs inputs = llama_inputs_in(&model->inputs, pass);
-  const int64_t by_head[] = {rows, -1, config->head_size};
-  nbk_view heads;
-  *out = (llama_rows){.hidden = nbk_view_range(model->hidden, 0, 0, rows),
-                      .qkv = nbk_view_range(model->qkv, 0, 0, rows),
-                      .attended = nbk_view_range(model->attended, 0, 0, rows),
-                      .gated = nbk_view_range(model->gated, 0, 0, rows)};
-  out->branch = model->options.team ? nbk_view_range(model->partial, 0, 0, rows) : out->hidden;
-  TRY_NBK(nbk_view_reshape(&out->attended_heads, &out->attended, 3, by_head));
-  TRY_NBK(nbk_view_reshape(&heads, &out->qkv, 3, by_head));
-  out->q = nbk_view_range(heads, 1, 0, config->heads);
-  out->k = nbk_view_range(heads, 1, config->heads, config->kv_heads);
-  out->v = nbk_view_range(heads, 1, config->heads + config->kv_heads, config->kv_heads);
+  *out = (llama_rows){rows, .hidden = nbk_view_range(model->hidden, 0, 0, rows)};
   if (requests > 1 && rows > requests) {
     out->query_starts =
         llama_input_vector(model, inputs.query_starts, NBK_I32, requests + 1, sizeof(int32_t));
@@ -41,13 +39,39 @@ bool llama_rows_of(llama_rows *out, const llama_model *model, llama_pass pass, i
   return true;
 }
 
-bool llama_end_branch(const llama_model *model, const llama_rows *at) {
+// Only one rank may add what the sum of the ranks' terms needs once, such as the residual.
+static bool is_first_rank(const llama_model *model) {
+  return !model->options.team || model->options.team->rank == 0;
+}
+
+nbk_view llama_term_of(const llama_model *model, const llama_branch *branch) {
+  if (!model->options.team && !branch->norm) return branch->out;
+  return nbk_view_range(model->partial, 0, 0, branch->out.shape[0]);
+}
+
+const nbk_view *llama_term_residual(const llama_model *model, const llama_branch *branch) {
+  return is_first_rank(model) && !branch->norm ? branch->residual : NULL;
+}
+
+bool llama_normalize(const llama_model *model, const nbk_exec *exec, const llama_branch *branch,
+                     const nbk_view *result) {
+  const nbk_rms_norm_options options = {.struct_size = sizeof options,
+                                        .flags = branch->residual ? NBK_NORM_BEFORE_RESIDUAL : 0,
+                                        .residual = branch->residual,
+                                        .scale = branch->scale};
+  return succeeded(
+      nbk_rms_norm(exec, &branch->out, result, branch->norm, model->config.epsilon, &options));
+}
+
+bool llama_end_branch(const llama_model *model, const llama_branch *branch) {
   const llama_team *team = model->options.team;
-  if (!team) return true;
-  TRY(team->sum(team->context, model->exec.stream, at->branch.data, nbk_view_count(&at->branch)));
+  const nbk_view term = llama_term_of(model, branch);
+  if (!team) return !branch->norm || llama_normalize(model, &model->exec, branch, &term);
+  TRY(team->sum(team->context, model->exec.stream, term.data, nbk_view_count(&term)));
   // No overlap: the sum is not nibkern's work, and need not even end in a kernel.
   const nbk_exec in_turn = nbk_exec_on(model->exec.stream);
-  return succeeded(nbk_cast(&in_turn, &at->hidden, &at->branch, NULL));
+  return branch->norm ? llama_normalize(model, &in_turn, branch, &term)
+                      : succeeded(nbk_cast(&in_turn, &branch->out, &term, NULL));
 }
 
 nbk_matmul_options llama_linear_options(const llama_model *model, const llama_linear *linear,
@@ -59,19 +83,27 @@ nbk_matmul_options llama_linear_options(const llama_model *model, const llama_li
                               .epsilon = norm ? model->config.epsilon : 0};
 }
 
-bool llama_project(const llama_model *model, const nbk_view *out, const nbk_view *x,
-                   const nbk_view *norm, const llama_linear *linear) {
-  const nbk_matmul_options options = llama_linear_options(model, linear, norm);
-  return succeeded(nbk_matmul(&model->exec, out, x, &linear->weight, &options));
+bool llama_project(const llama_model *model, const llama_rows *at, nbk_view buffer,
+                   const nbk_view *norm, const llama_linear *linears, int count) {
+  int64_t column = 0;
+  for (const llama_linear *linear = linears; linear < linears + count; ++linear) {
+    const nbk_view out = llama_columns(at, buffer, column, linear->weight.rows);
+    const nbk_matmul_options options = llama_linear_options(model, linear, norm);
+    TRY_NBK(nbk_matmul(&model->exec, &out, &at->hidden, &linear->weight, &options));
+    column += linear->weight.rows;
+  }
+  return true;
 }
 
-bool llama_accumulate(const llama_model *model, const llama_rows *at, const nbk_view *x,
-                      const llama_linear *linear) {
+bool llama_accumulate(const llama_model *model, const llama_rows *at, const llama_branch *branch,
+                      nbk_view buffer, const llama_linear *linear) {
+  const nbk_view x = llama_columns(at, buffer, 0, linear->weight.columns);
+  const nbk_view term = llama_term_of(model, branch);
   nbk_matmul_options options = llama_linear_options(model, linear, NULL);
-  options.residual = &at->hidden;
-  if (!llama_is_first_rank(model)) options.bias = options.residual = NULL;
-  TRY_NBK(nbk_matmul(&model->exec, &at->branch, x, &linear->weight, &options));
-  return llama_end_branch(model, at);
+  options.residual = llama_term_residual(model, branch);
+  if (!is_first_rank(model)) options.bias = NULL;
+  TRY_NBK(nbk_matmul(&model->exec, &term, &x, &linear->weight, &options));
+  return llama_end_branch(model, branch);
 }
 
 bool llama_fit_matmul(uint64_t *most, const llama_model *model, const llama_linear *linear,
@@ -82,7 +114,9 @@ bool llama_fit_matmul(uint64_t *most, const llama_model *model, const llama_line
   return true;
 }
 
-bool llama_fit_linear(uint64_t *most, const llama_model *model, const llama_linear *linear,
-                      const nbk_view *norm) {
-  return llama_fit_matmul(most, model, linear, llama_linear_options(model, linear, norm));
+bool llama_fit_linears(uint64_t *most, const llama_model *model, const nbk_view *norm,
+                       const llama_linear *linears, int count) {
+  for (const llama_linear *linear = linears; linear < linears + count; ++linear)
+    TRY(llama_fit_matmul(most, model, linear, llama_linear_options(model, linear, norm)));
+  return true;
 }

@@ -1,77 +1,101 @@
-// A layer's first branch, in four ops: norm and QKV; RoPE and append; attention; output.
+// Attention, in two ops: the norms of heads, RoPE and the append; attention and its gate.
 #include "examples/llama/layer.h"
 
-bool llama_fill_cache(const llama_model *model, llama_pass pass, const llama_rows *at,
-                      int64_t layer) {
-  const nbk_view *norm = &model->weights.layers[layer].attention_norm;
-  const llama_attention *weights = &model->weights.layers[layer].attention;
-  const nbk_cache *cache = model->caches[layer];
-  int64_t column = 0;
-  for (int i = 0; i < weights->qkv_count; ++i) {
-    const nbk_view out = nbk_view_range(at->qkv, 1, column, weights->qkv[i].weight.rows);
-    TRY(llama_project(model, &out, &at->hidden, norm, &weights->qkv[i]));
-    column += out.shape[1];
-  }
-  const int64_t half = model->config.head_size / 2;
+typedef struct projected_heads {
+  nbk_view q, gate, k, v;
+} projected_heads;
+
+static projected_heads heads_of(const llama_model *model, const llama_rows *at, int64_t layer) {
+  const llama_config *config = &model->config;
+  const llama_heads heads = llama_heads_of(config, config->full_attention[layer]);
+  const int64_t q_size = heads.size * (1 + config->has.attention_gate);
+  const int64_t k_column = heads.count * q_size;
+  const int64_t v_column = k_column + (heads.k_is_v ? 0 : heads.kv_count * heads.size);
+  const nbk_view q = llama_heads_in(at, model->projected, 0, heads.count, q_size);
+  projected_heads out = {
+      .q = nbk_view_range(q, 2, 0, heads.size),
+      .k = llama_heads_in(at, model->projected, k_column, heads.kv_count, heads.size),
+      .v = llama_heads_in(at, model->projected, v_column, heads.kv_count, heads.size)};
+  if (config->has.attention_gate) out.gate = nbk_view_range(q, 2, heads.size, heads.size);
+  return out;
+}
+
+nbk_rope llama_rotation(const llama_model *model, llama_pass pass, int64_t layer) {
+  const bool is_global = model->config.full_attention[layer];
+  const nbk_view table = model->ropes[is_global];
+  const int64_t pairs = table.shape[1] / 2;
+  return (nbk_rope){
+      .struct_size = sizeof(nbk_rope),
+      .flags = llama_rope_of(&model->config, is_global)->interleaves ? NBK_ROPE_INTERLEAVED : 0,
+      .positions = LLAMA_FIELD(tokens, position, NBK_I32, pass.tokens),
+      .cos = nbk_view_range(table, 1, 0, pairs),
+      .sin = nbk_view_range(table, 1, pairs, pairs)};
+}
+
+static bool store(const llama_model *model, llama_pass pass, const llama_rows *at, int64_t layer) {
+  const llama_config *config = &model->config;
+  const llama_attention *weights = &model->weights.layers[layer].mixer.attention;
+  const llama_memory *cache = &model->memories[layer];
+  const projected_heads heads = heads_of(model, at, layer);
   const nbk_view slots = LLAMA_FIELD(tokens, slots[model->table_of[layer]], NBK_I32, pass.tokens);
-  const nbk_rope rope = {.struct_size = sizeof rope,
-                         .positions = LLAMA_FIELD(tokens, position, NBK_I32, pass.tokens),
-                         .cos = nbk_view_range(model->rope, 1, 0, half),
-                         .sin = nbk_view_range(model->rope, 1, half, half),
-                         .q = at->q,
-                         .q_out = at->q};
+  nbk_rope rope = llama_rotation(model, pass, layer);
+  rope.q = rope.q_out = heads.q;
   const nbk_cache_append_options options = {
       .struct_size = sizeof options,
-      .flags = NBK_APPEND_CONSTANT_INDICES,
+      .flags = NBK_APPEND_CONSTANT_INDICES | (config->has.v_norm ? NBK_APPEND_V_NORM : 0),
       .rope = &rope,
       .q_norm = llama_if_present(&weights->q_norm),
       .k_norm = llama_if_present(&weights->k_norm),
-      .epsilon = model->config.qk_norm ? model->config.epsilon : 0};
+      .epsilon = config->qk_norm || config->has.v_norm ? config->epsilon : 0};
   return succeeded(
-      nbk_cache_append(&model->exec, &cache[0], &cache[1], &at->k, &at->v, &slots, &options));
+      nbk_cache_append(&model->exec, &cache->k, &cache->v, &heads.k, &heads.v, &slots, &options));
 }
 
-static nbk_attention_options attention_options(const llama_model *model, const llama_rows *at,
-                                               int64_t layer) {
+nbk_attention_options llama_attention_options(const llama_model *model, const llama_rows *at,
+                                              int64_t layer) {
   const llama_config *config = &model->config;
-  return (nbk_attention_options){
-      .struct_size = sizeof(nbk_attention_options),
-      .flags = NBK_ATTENTION_CONSTANT_TABLE,
-      .query_starts = llama_if_present(&at->query_starts),
-      .sinks = llama_if_present(&model->weights.layers[layer].attention.sinks),
-      .window = config->full_attention[layer] ? 0 : config->window};
+  return (nbk_attention_options){.struct_size = sizeof(nbk_attention_options),
+                                 .flags = NBK_ATTENTION_CONSTANT_TABLE,
+                                 .query_starts = llama_if_present(&at->query_starts),
+                                 .window = config->full_attention[layer] ? 0 : config->window,
+                                 .scale = config->softmax_scale};
 }
 
-bool llama_attend(const llama_model *model, const llama_rows *at, int64_t layer) {
-  const nbk_cache *cache = model->caches[layer];
-  const nbk_attention_options options = attention_options(model, at, layer);
-  TRY_NBK(nbk_attention(&model->exec, &at->attended_heads, &at->q, &cache[0], &cache[1],
-                        &at->tables[model->table_of[layer]], &options));
-  return llama_accumulate(model, at, &at->attended, &model->weights.layers[layer].attention.output);
+static bool attend(const llama_model *model, const llama_rows *at, int64_t layer) {
+  const llama_memory *cache = &model->memories[layer];
+  const projected_heads heads = heads_of(model, at, layer);
+  const nbk_view out = llama_heads_in(at, model->mixed, 0, heads.q.shape[1], heads.q.shape[2]);
+  nbk_attention_options options = llama_attention_options(model, at, layer);
+  options.sinks = llama_if_present(&model->weights.layers[layer].mixer.attention.sinks);
+  options.gate = llama_if_present(&heads.gate);
+  return succeeded(nbk_attention(&model->exec, &out, &heads.q, &cache->k, &cache->v,
+                                 &at->tables[model->table_of[layer]], &options));
 }
 
-static bool fit_pass(uint64_t *most, const llama_model *model, int64_t layer, int64_t requests,
-                     int64_t tokens) {
-  const nbk_cache *cache = model->caches[layer];
-  uint64_t bytes;
-  llama_rows at;
-  TRY(llama_rows_of(&at, model, (llama_pass){.tokens = tokens, .requests = requests}, requests,
-                    tokens));
-  const nbk_attention_options options = attention_options(model, &at, layer);
-  TRY_NBK(nbk_attention_workspace(&bytes, &at.q, &cache[0], &cache[1],
-                                  &at.tables[model->table_of[layer]], &options));
-  *most = nbk_max(*most, bytes);
+bool llama_fit_attention(uint64_t *most, const llama_model *model, int64_t layer,
+                         nbk_view queries) {
+  const llama_memory *cache = &model->memories[layer];
+  const int64_t batch = llama_max_outputs(&model->options);
+  const int64_t chunk = model->options.chunk;
+  const llama_pass passes[] = {{.tokens = batch, .requests = batch},
+                               {.tokens = chunk, .requests = 1},
+                               {.tokens = chunk, .requests = batch}};
+  for (size_t i = 0; i < sizeof passes / sizeof *passes; ++i) {
+    uint64_t bytes;
+    llama_rows at;
+    TRY(llama_rows_of(&at, model, passes[i], passes[i].requests, passes[i].tokens));
+    const nbk_view q = nbk_view_range(queries, 0, 0, at.count);
+    const nbk_attention_options options = llama_attention_options(model, &at, layer);
+    TRY_NBK(nbk_attention_workspace(&bytes, &q, &cache->k, &cache->v,
+                                    &at.tables[model->table_of[layer]], &options));
+    *most = nbk_max(*most, bytes);
+  }
   return true;
 }
 
-bool llama_fit_attention(uint64_t *most, const llama_model *model, int64_t layer) {
-  const nbk_view *norm = &model->weights.layers[layer].attention_norm;
-  const llama_attention *weights = &model->weights.layers[layer].attention;
-  const int64_t batch = llama_max_outputs(&model->options);
-  TRY(fit_pass(most, model, layer, batch, batch));
-  TRY(fit_pass(most, model, layer, 1, model->options.chunk));
-  TRY(fit_pass(most, model, layer, batch, model->options.chunk));
-  for (int i = 0; i < weights->qkv_count; ++i)
-    TRY(llama_fit_linear(most, model, &weights->qkv[i], norm));
-  return llama_fit_linear(most, model, &weights->output, NULL);
+static bool fit(uint64_t *most, const llama_model *model, int64_t layer) {
+  const llama_rows all = {.count = model->options.chunk};
+  return llama_fit_attention(most, model, layer, heads_of(model, &all, layer).q);
 }
+
+const llama_mixer llama_attention_mixer = {store, offsetof(llama_model, projected), attend, fit};

@@ -4,9 +4,10 @@
 
 #include "examples/llama/matrix.h"
 #include "examples/llama/options.h"
+#include "examples/llama/shard.h"
 #include "examples/llama/source.h"
 
-enum { LLAMA_NAME_BYTES = 128 };
+enum { LLAMA_NAME_BYTES = 128, LLAMA_MOST_JOINED = 4 };
 
 typedef struct llama_loader {
   const llama_source *source;  // NULL on every rank but the first.
@@ -22,32 +23,56 @@ typedef struct llama_linear {
   nbk_view bias;  // Zeroed if there is none.
 } llama_linear;
 
-// Modules that take the same input: Q, K and V, or any other alone.
+// Modules that take the same input, such as Q, K and V, or any other alone.
 typedef struct llama_modules {
   int count;
-  const char *names[3];
-  int64_t rows[3];
+  const char *names[LLAMA_MOST_JOINED];
+  int64_t rows[LLAMA_MOST_JOINED];
   int64_t columns;
   bool has_bias;
-  int32_t axis;      // Along which ranks divide the weights,
-  int64_t units[3];  // and in what units. With 0, every rank has all of one.
+  int32_t axis;                      // Along which ranks divide the weights,
+  int64_t units[LLAMA_MOST_JOINED];  // and in what units. With 0, every rank has all of one.
+  const llama_sections *sections;    // Optional: the first module's, in place of its unit.
+  bool first_lacks_bias;
 } llama_modules;
 
-// Joins the modules into one linear where it can. `count` gets the number of those in `out`.
-bool llama_load_linears(const llama_loader *self, llama_linear *out, int *count,
-                        const llama_modules *from);
+// Their results lie side by side. Neighbours are joined into one linear where they can be.
+typedef struct llama_projection {
+  llama_linear parts[LLAMA_MOST_JOINED];
+  int count;
+} llama_projection;
+
+bool llama_load_projection(const llama_loader *self, llama_projection *out,
+                           const llama_modules *from);
 bool llama_load_linear(const llama_loader *self, llama_linear *out, const char *name,
                        llama_modules shape);
 
-// A vector, or one for each expert. It keeps its format.
+// A matrix that the engine rearranges: dequantized, in the activations' format, and in the pool.
+bool llama_load_values(const llama_loader *self, nbk_view *out, llama_pool *pool, const char *name,
+                       llama_modules shape);
+
+// A small tensor that is not quantized, such as a vector or one for each expert.
 typedef struct llama_vectors {
-  int64_t extents[2];  // The second is 0 for one vector.
-  int64_t unit;        // As above, along the first axis.
-  float limit;         // Of a magnitude. By default any finite one will do.
+  int64_t extents[3];  // Those past its rank are 0.
+  int64_t unit;        // These two are as above, along the first axis.
+  const llama_sections *sections;
+  float limit;  // Of a magnitude. By default any finite one will do.
+  // With either, it becomes (value + offset) * factor, in f32. Otherwise it keeps its format.
+  float offset, factor;
 } llama_vectors;
 
 bool llama_load_vectors(const llama_loader *self, nbk_view *out, const char *name,
                         llama_vectors shape);
+
+// The weight of a norm. Where the family adds 1 to it, that is done here, once.
+static inline bool llama_load_norm(const llama_loader *self, nbk_view *out, const char *name,
+                                   int64_t size, const llama_config *config) {
+  return llama_load_vectors(self, out, name,
+                            (llama_vectors){{size}, .offset = config->has.norm_offset});
+}
+
+// Frees the pool. After a failure that could wait for a rank that is gone, so the model keeps it.
+void llama_drop_scratch(const llama_loader *self, llama_pool *scratch, bool ok);
 
 // What `format` makes of a plain matrix.
 llama_scheme llama_scheme_of(const llama_loader *self);

@@ -21,7 +21,7 @@ bool llama_can_join(const nbk_quantized *first, const nbk_quantized *next) {
     if (nbk_quantized_part(first, i)->dtype != nbk_quantized_part(next, i)->dtype) return false;
   }
   if (!nbk_view_is_present(&first->scales)) return true;
-  return has_whole_row_groups(first) && has_whole_row_groups(next) &&
+  return has_whole_row_groups(first) &&
          memcmp(first->group, next->group, sizeof first->group) == 0 &&
          !nbk_view_is_present(&first->tensor_scale) && !nbk_view_is_present(&first->group_index) &&
          !nbk_view_is_present(&first->table);
@@ -92,6 +92,41 @@ bool llama_place_vector(const llama_placement *place, nbk_view *out, const nbk_q
   const bool ok = llama_upload(place, &self.pool, &self.views, parts, count) &&
                   llama_check_magnitudes(place, &self.previous, &self.views.codes, limit);
   *out = self.views.codes;
+  return finish(place, &self, ok);
+}
+
+static bool adjust(const llama_placement *place, draft *self, nbk_view *vector, float offset,
+                   float factor) {
+  const nbk_view stored = *vector;
+  nbk_view host;
+  TRY(ALLOCATE(&self->pool, vector, NBK_F32, place->device, stored.shape[0]));
+  TRY(ALLOCATE(&self->previous, &host, NBK_F32, nbk_cpu(), stored.shape[0]));
+  TRY_NBK(nbk_cast(place->exec, vector, &stored, NULL));
+  TRY_NBK(nbk_copy(place->exec, &host, vector));
+  TRY_NBK(nbk_synchronize(place->device, place->exec->stream));
+  float *values = host.data;
+  for (int64_t i = 0; i < host.shape[0]; ++i) values[i] = (values[i] + offset) * factor;
+  return succeeded(nbk_copy(place->exec, vector, &host));
+}
+
+bool llama_adjust_vector(const llama_placement *place, nbk_view *vector, float offset,
+                         float factor) {
+  draft self = {0};
+  return finish(place, &self, adjust(place, &self, vector, offset, factor));
+}
+
+static bool dequantize(const llama_placement *place, draft *self, nbk_view *out) {
+  *out = self->views.codes;
+  if (!nbk_view_is_present(&self->views.scales)) return true;
+  llama_pool_move(&self->previous, &self->pool);
+  TRY(llama_allocate(&self->pool, out, place->dtype, place->device, 2, self->views.codes.shape));
+  return succeeded(nbk_dequantize(place->exec, out, &self->views, NULL));
+}
+
+bool llama_place_values(const llama_placement *place, nbk_view *out, const nbk_quantized *matrix) {
+  draft self = {0};
+  const bool ok = upload(place, &self, matrix, 1, (llama_scheme){0}) &&
+                  check_values(place, &self) && dequantize(place, &self, out);
   return finish(place, &self, ok);
 }
 

@@ -16,6 +16,13 @@ bool llama_place_matrix(const llama_placement *place, nbk_weight *out, const nbk
 bool llama_place_vector(const llama_placement *place, nbk_view *out, const nbk_quantized *parts,
                         int count, float limit);
 
+// Replaces a placed vector by (value + offset) * factor, in f32.
+bool llama_adjust_vector(const llama_placement *place, nbk_view *vector, float offset,
+                         float factor);
+
+// A matrix's values in the activations' format, checked as llama_place_matrix checks them.
+bool llama_place_values(const llama_placement *place, nbk_view *out, const nbk_quantized *matrix);
+
 // Replaces a plain matrix by a quantized one on the device, which is not yet a weight.
 bool llama_quantize_matrix(const llama_placement *place, nbk_quantized *matrix,
                            llama_scheme scheme);

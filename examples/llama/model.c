@@ -84,16 +84,43 @@ static bool await_results(const llama_model *model) {
   return status == 0 || FAIL("the device's status is %d", status);
 }
 
+// Rows start at multiples of 128 bytes, whatever their length.
+static bool create_rows(llama_model *model, nbk_view *out, nbk_dtype dtype, int64_t columns) {
+  return ALLOCATE(&model->pool, out, dtype, model->options.device, model->options.chunk,
+                  nbk_round_up(columns, 1024 / nbk_dtype_bits(dtype)));
+}
+
 static bool create_routing(llama_model *model) {
   llama_pool *pool = &model->pool;
   const llama_expert_config *experts = &model->config.experts;
   const nbk_device device = model->options.device;
   const int64_t rows = model->options.chunk;
-  TRY(ALLOCATE(pool, &model->router_logits, NBK_F32, device, rows, experts->count));
+  TRY(create_rows(model, &model->router_logits, NBK_F32,
+                  experts->count + experts->has_shared_gate));
   TRY(ALLOCATE(pool, &model->expert_weights, NBK_F32, device, rows, experts->top_k));
   TRY(ALLOCATE(pool, &model->expert_ids, NBK_I32, device, model->config.layers, rows,
                experts->top_k));
   return succeeded(nbk_fill_constant(&model->exec, &model->expert_ids, -1));
+}
+
+static bool create_mixer_buffers(llama_model *model) {
+  const llama_config *config = &model->config;
+  const llama_latent_config *latent = &config->latent;
+  int64_t projected = 0;
+  int64_t mixed = 0;
+  for (int64_t i = 0; i < config->layers; ++i) {
+    const llama_mixer_weights *weights = &model->weights.layers[i].mixer;
+    int64_t columns = 0;
+    for (int n = 0; n < weights->input.count; ++n) columns += weights->input.parts[n].weight.rows;
+    projected = nbk_max(projected, columns);
+    mixed = nbk_max(mixed, weights->output.weight.columns);
+  }
+  TRY(create_rows(model, &model->projected, config->dtype, projected));
+  TRY(create_rows(model, &model->mixed, config->dtype, mixed));
+  if (latent->rank == 0) return true;
+  const int64_t widest = nbk_max(latent->rank, latent->nope_size + config->rope.size);
+  return create_rows(model, &model->absorbed, config->dtype, config->heads * config->head_size) &&
+         create_rows(model, &model->expanded, config->dtype, config->heads * widest);
 }
 
 static bool create_activations(llama_model *model) {
@@ -102,54 +129,44 @@ static bool create_activations(llama_model *model) {
   const nbk_device device = model->options.device;
   const nbk_dtype dtype = config->dtype;
   const int64_t rows = model->options.chunk;
-  const int64_t qkv_heads = config->heads + 2 * config->kv_heads;
   TRY(ALLOCATE(pool, &model->hidden, dtype, device, rows, config->width));
-  TRY(ALLOCATE(pool, &model->qkv, dtype, device, rows, qkv_heads * config->head_size));
-  TRY(ALLOCATE(pool, &model->attended, dtype, device, rows, config->heads * config->head_size));
+  TRY(create_mixer_buffers(model));
   TRY(ALLOCATE(pool, &model->gated, dtype, device, rows, config->mlp_width));
   if (memchr(config->unpaired, true, (size_t)config->layers))
     TRY(ALLOCATE(pool, &model->up, dtype, device, rows, config->mlp_width));
-  if (model->options.team)
+  if (config->experts.beside_mlp)
+    TRY(ALLOCATE(pool, &model->both, NBK_F32, device, rows, config->width));
+  if (model->options.team || config->has.branch_norms || config->experts.shared_width > 0)
     TRY(ALLOCATE(pool, &model->partial, NBK_F32, device, rows, config->width));
   return ALLOCATE(pool, &model->logits, NBK_F32, device, llama_max_outputs(&model->options),
                   config->vocabulary);
 }
 
-// Each token's head gets its own scale, which needs no calibration. A scale saturates, so it has
-// the activations' format, and with that their range.
-static bool create_cache(llama_model *model, nbk_cache *out, nbk_dtype dtype, int64_t pages) {
-  const llama_options *options = &model->options;
-  int64_t shape[] = {pages, LLAMA_PAGE_SIZE, model->config.kv_heads, model->config.head_size};
-  out->struct_size = sizeof *out;
-  TRY(llama_allocate(&model->pool, &out->data, dtype, options->device, 4, shape));
-  if (nbk_dtype_bits(dtype) == 16) return true;
-  shape[3] = 1;
-  TRY(llama_allocate(&model->pool, &out->scales, model->config.dtype, options->device, 4, shape));
-  return dtype != NBK_U4 ||
-         llama_allocate(&model->pool, &out->zero_points, NBK_F16, options->device, 4, shape);
-}
-
-static bool create_caches(llama_model *model) {
-  model->caches = llama_allocate_array(&model->pool, model->config.layers, sizeof *model->caches);
-  TRY(model->caches);
-  for (int64_t i = 0; i < model->config.layers; ++i) {
-    const int64_t pages = model->tables[model->table_of[i]].pages;
-    TRY(create_cache(model, &model->caches[i][0], model->options.kv, pages));
-    TRY(create_cache(model, &model->caches[i][1], model->options.v, pages));
-    // A few channels of K are far larger than the rest, and would leave them few of the 16 codes.
-    if (nbk_dtype_bits(model->options.kv) == 4) model->caches[i][0].flags = NBK_CACHE_HADAMARD;
+static bool create_memories(llama_model *model) {
+  const llama_config *config = &model->config;
+  model->memories = llama_allocate_array(&model->pool, config->layers, sizeof *model->memories);
+  TRY(model->memories);
+  for (int64_t i = 0; i < config->layers; ++i) {
+    TRY(llama_memory_create(&model->memories[i], &model->pool, config, &model->options, i,
+                            model->tables[model->table_of[i]].pages));
   }
   return true;
 }
 
-static bool create_rope(llama_model *model) {
+static bool create_rope(llama_model *model, bool is_global) {
+  const llama_rope *rope = llama_rope_of(&model->config, is_global);
   const int64_t positions = model->options.max_length;
-  const int64_t size = model->config.head_size;
+  const int64_t size = rope->size ? rope->size : llama_heads_of(&model->config, is_global).size;
+  nbk_view *table = &model->ropes[is_global];
   nbk_tensor host;
-  TRY(ALLOCATE(&model->pool, &model->rope, NBK_F32, model->options.device, positions, size));
-  TRY_NBK(nbk_tensor_create(&host, NBK_F32, nbk_cpu(), 2, model->rope.shape, NULL));
-  llama_rope_table(host.view.data, &model->config.rope, positions, size);
-  const bool ok = succeeded(nbk_copy(&model->exec, &model->rope, &host.view)) && wait_for(model);
+  if (is_global && rope == &model->config.rope && size == model->ropes[0].shape[1]) {
+    *table = model->ropes[0];
+    return true;
+  }
+  TRY(ALLOCATE(&model->pool, table, NBK_F32, model->options.device, positions, size));
+  TRY_NBK(nbk_tensor_create(&host, NBK_F32, nbk_cpu(), 2, table->shape, NULL));
+  llama_rope_table(host.view.data, rope, positions, size);
+  const bool ok = succeeded(nbk_copy(&model->exec, table, &host.view)) && wait_for(model);
   nbk_tensor_destroy(&host);
   return ok;
 }
@@ -209,8 +226,8 @@ bool llama_model_open(llama_model *model, const llama_source *source) {
   TRY(llama_load_weights(&model->weights, &whole, source, &place, options));
   TRY(create_activations(model));
   if (model->config.experts.count > 0) TRY(create_routing(model));
-  TRY(create_caches(model));
-  TRY(create_rope(model));
+  TRY(create_memories(model));
+  TRY(create_rope(model, false) && create_rope(model, true));
   TRY(create_workspace(model));
   model->exec.flags = options->no_overlap ? 0 : NBK_EXEC_OVERLAP;
   if (on_gpu(model)) TRY(capture_graphs(model));

@@ -3,6 +3,7 @@
 #define EXAMPLES_LLAMA_MODEL_H
 
 #include "examples/llama/error.h"
+#include "examples/llama/memory.h"
 #include "examples/llama/pass.h"
 #include "examples/llama/weights.h"
 
@@ -13,7 +14,7 @@ typedef struct llama_table {
 } llama_table;
 
 typedef struct llama_model {
-  llama_config config;    // With this rank's heads, KV heads and MLP width.
+  llama_config config;    // With this rank's heads and MLP width.
   llama_options options;  // With the defaults filled in.
   bool has_failed;
   int64_t max_pages;  // Of one request.
@@ -23,14 +24,19 @@ typedef struct llama_model {
   llama_pool pool;
   nbk_exec exec;
   llama_weights weights;
-  nbk_cache (*caches)[2];  // Each layer's K and V.
+  llama_memory *memories;  // For each layer.
   void *(*graphs)[2];      // By batch size less one, and by choice. NULL on the CPU.
-  nbk_view rope;           // [positions, head size]: cosines, then sines.
-  nbk_view hidden, qkv, attended, gated, logits;
-  nbk_view up;  // Only if a layer is unpaired.
+  nbk_view ropes[2];       // Of local and of global layers, as llama_rope_table writes them.
+
+  // Each has a row for each token, and columns for the widest layer. Those not needed are zeroed.
+  nbk_view hidden, projected, mixed, gated, logits;
+  nbk_view absorbed;  // MLA's queries in the latent space.
+  nbk_view expanded;  // Its queries before that, and then attention's result.
+  nbk_view up;        // Of an unpaired layer.
+  nbk_view both;      // The sum of an MLP and the experts beside it.
   nbk_view router_logits, expert_weights;
   nbk_view expert_ids;  // [layers, chunk, top k]
-  nbk_view partial;     // With a team: this rank's term of the next hidden state, in f32.
+  nbk_view partial;     // A branch's result in f32, or with a team this rank's term of it.
 
   // A step makes one copy each way. The inputs are llama_inputs, and the results are the status
   // word and then the tokens.

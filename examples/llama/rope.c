@@ -38,16 +38,44 @@ static bool read_yarn(llama_rope *out, const json_t *settings, int64_t max_posit
   TRY(read_yarn_number(&all_dim, settings, "mscale_all_dim", 0));
   TRY(llama_read_flag(&out->truncates, settings, "truncate",
                       !json_object_get(settings, "truncate")));
+  out->mscale_all_dim = all_dim;
   const double growth = 0.1 * log(fmax(out->factor, 1));
   const double usual =
       mscale > 0 && all_dim > 0 ? (1 + mscale * growth) / (1 + all_dim * growth) : 1 + growth;
   return llama_read_number(&out->attention_factor, settings, "attention_factor", usual);
 }
 
+static const json_t *type_in(const json_t *settings) {
+  const json_t *type = nbk_config_get(settings, "rope_type");
+  return type ? type : nbk_config_get(settings, "type");
+}
+
+// Proportional RoPE keeps a whole head's pairs and frequencies, and stops the slowest. Any other
+// treats the first part of a head as a head of its own.
+static bool read_fraction(llama_rope *out, const json_t *root, const json_t *settings,
+                          llama_rope_rules rules) {
+  const char *key = "partial_rotary_factor";
+  const json_t *holder = nbk_config_get(settings, key) ? settings : root;
+  double fraction;
+  TRY(llama_read_number(&fraction, holder, key, 1));
+  if (fraction == 1) return true;
+  const int64_t size = (int64_t)(fmin(fraction, 1) * (double)rules.head_size);
+  if (fraction < 1 && nbk_config_is(type_in(settings), "proportional")) {
+    out->still_pairs = rules.head_size / 2 - size / 2;
+    return true;
+  }
+  out->size = size;
+  return (rules.may_be_partial && fraction < 1 && size > 0 && size % 2 == 0) ||
+         llama_refuse_key(holder, key);
+}
+
 static bool read_scaling(llama_rope *out, int64_t *max_positions, const json_t *root,
                          const json_t *settings) {
-  const json_t *type = nbk_config_get(settings, "rope_type");
-  if (!type) type = nbk_config_get(settings, "type");
+  const json_t *type = type_in(settings);
+  if (nbk_config_is(type, "proportional")) {
+    out->scaling = LLAMA_ROPE_LINEAR;
+    return llama_read_number(&out->factor, settings, "factor", 1);
+  }
   // Dynamic scaling starts past max_position_embeddings, where the engine does not go.
   if (!type || nbk_config_is(type, "default") || nbk_config_is(type, "dynamic")) return true;
   if (nbk_config_is(type, "linear")) {
@@ -71,7 +99,7 @@ static bool read_scaling(llama_rope *out, int64_t *max_positions, const json_t *
 // theta beside it, and the earliest call its rope_type "type". rope_scaling wins unless it is
 // empty.
 bool llama_read_rope(llama_rope *out, int64_t *max_positions, const json_t *root,
-                     double default_theta) {
+                     llama_rope_rules rules) {
   const char *key =
       llama_is_set(nbk_config_get(root, "rope_scaling")) ? "rope_scaling" : "rope_parameters";
   const json_t *settings = nbk_config_get(root, key);
@@ -80,14 +108,10 @@ bool llama_read_rope(llama_rope *out, int64_t *max_positions, const json_t *root
       json_object_get(settings, "sliding_attention")) {
     return llama_refuse_key(root, key);
   }
-  double fraction;
-  key = "partial_rotary_factor";
-  const json_t *holder = nbk_config_get(settings, key) ? settings : root;
-  TRY(llama_read_number(&fraction, holder, key, 1));
-  if (fraction != 1) return llama_refuse_key(holder, key);
+  TRY(read_fraction(out, root, settings, rules));
   key = "rope_theta";
   TRY(llama_read_number(&out->theta, nbk_config_get(settings, key) ? settings : root, key,
-                        default_theta));
+                        rules.theta));
   return read_scaling(out, max_positions, root, settings);
 }
 
@@ -116,14 +140,15 @@ static double frequency_of(const llama_rope *rope, double pair, double pairs) {
   return frequency * (kept + (1 - kept) / rope->factor);
 }
 
-void llama_rope_table(float *out, const llama_rope *rope, int64_t positions, int64_t head_size) {
-  const int64_t pairs = head_size / 2;
+void llama_rope_table(float *out, const llama_rope *rope, int64_t positions, int64_t size) {
+  const int64_t pairs = size / 2;
   const double gain = rope->scaling == LLAMA_ROPE_YARN ? rope->attention_factor : 1;
   for (int64_t pair = 0; pair < pairs; ++pair) {
     double frequency = frequency_of(rope, (double)pair, (double)pairs);
     if (rope->divisors[0] > 0) frequency /= rope->divisors[pair];
+    if (pair >= pairs - rope->still_pairs) frequency = 0;
     for (int64_t position = 0; position < positions; ++position) {
-      float *row = out + position * head_size;
+      float *row = out + position * size;
       row[pair] = (float)(gain * cos((double)position * frequency));
       row[pairs + pair] = (float)(gain * sin((double)position * frequency));
     }

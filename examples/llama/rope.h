@@ -4,7 +4,7 @@
 
 #include <nibkern.h>
 
-enum { LLAMA_MAX_HEAD_SIZE = 256 };
+enum { LLAMA_MAX_HEAD_SIZE = 512 };
 
 // Which pairs are slowed: by default the long wavelengths, as in Llama 3.
 typedef enum llama_rope_scaling {
@@ -26,14 +26,24 @@ typedef struct llama_rope {
   bool truncates;           // and may widen its ramp to whole pairs.
   // Of each pair's frequency, or zeros. GGUF stores Llama 3's scaling so.
   float divisors[LLAMA_MAX_HEAD_SIZE / 2];
+  int64_t size;           // The elements of a head that the table is for. 0 for all.
+  int64_t still_pairs;    // The last of their pairs, which do not turn.
+  bool interleaves;       // A pair's elements are neighbours.
+  double mscale_all_dim;  // A key of YaRN's, with which MLA scales its scores.
 } llama_rope;
+
+typedef struct llama_rope_rules {
+  double theta;  // The default.
+  int64_t head_size;
+  bool may_be_partial;  // partial_rotary_factor may shorten the table.
+} llama_rope_rules;
 
 // Reads them from config.json's root, and raises `max_positions` to the context that scaling gives.
 struct json_t;
 bool llama_read_rope(llama_rope *out, int64_t *max_positions, const struct json_t *root,
-                     double default_theta);
+                     llama_rope_rules rules);
 
-// out[positions][head_size]: cosines, then sines.
-void llama_rope_table(float *out, const llama_rope *rope, int64_t positions, int64_t head_size);
+// out[positions][size]: cosines, then sines.
+void llama_rope_table(float *out, const llama_rope *rope, int64_t positions, int64_t size);
 
 #endif  // EXAMPLES_LLAMA_ROPE_H

@@ -6,22 +6,28 @@
 #include "examples/llama/convert.h"
 #include "examples/llama/team.h"
 
-// The indices of each kind that must stay together on one rank.
-typedef struct llama_units {
-  int64_t query;
-  int64_t kv;
-  int64_t mlp;
-} llama_units;
+// The query heads that must stay together on one rank, and the same of an MLP's width.
+int64_t llama_query_unit(llama_heads heads, int32_t ranks);
+int64_t llama_mlp_unit(const llama_config *config, int32_t ranks);
 
-llama_units llama_units_of(const llama_config *config, int32_t ranks);
+// The rows of a delta net's Q, K and V. Each is divided by K head, and has so many rows for one.
+typedef struct llama_sections {
+  int64_t heads;
+  int64_t rows[3];
+} llama_sections;
 
-// Leaves in `config` this rank's heads, KV heads and MLP width, or refuses the count of ranks.
+// Leaves in `config` this rank's heads of each kind and its MLP width, or refuses the count of
+// ranks.
 bool llama_shard_config(llama_config *config, const llama_team *team);
 
 // The first expert of a rank, or with rank == ranks the count of all. They are divided as the rows
 // of a tensor are, with a unit of 1.
 static inline int64_t llama_first_expert(int64_t experts, int32_t rank, int32_t ranks) {
   return nbk_div_ceil(rank * experts, ranks);
+}
+
+static inline int64_t llama_share_of(int64_t count, int32_t rank, int32_t ranks) {
+  return llama_first_expert(count, rank + 1, ranks) - llama_first_expert(count, rank, ranks);
 }
 
 // Gives every rank the host memory of rank 0. This blocks.
@@ -32,6 +38,10 @@ bool llama_share_bytes(const llama_placement *place, const llama_team *team, voi
 // of 0 every rank gets all of it. This blocks.
 bool llama_take_shard(const llama_placement *place, const llama_team *team, nbk_quantized *tensor,
                       int32_t axis, int64_t unit);
+
+// The same for a tensor whose first axis has sections.
+bool llama_take_sections(const llama_placement *place, const llama_team *team,
+                         nbk_quantized *tensor, const llama_sections *sections);
 
 // The same for a matrix that one rank gets whole. The others get none of its rows.
 bool llama_send_matrix(const llama_placement *place, const llama_team *team, nbk_quantized *matrix,

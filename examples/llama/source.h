@@ -18,6 +18,9 @@ typedef struct llama_source {
   // Optional: whether there is such a weight. Experts have several forms, which this tells apart.
   // Without it they are asked for one by one, or as in an MXFP4 gpt-oss.
   bool (*has)(void *context, const char *name);
+  // Optional: the name of a weight's quantization scheme, or "" if it is plain. Without it, a
+  // shared expert must have the scheme of the others.
+  const char *(*scheme)(void *context, const char *name);
 } llama_source;
 
 // The config of a Hugging Face folder or a GGUF file.

@@ -20,7 +20,7 @@ typedef struct stacker {
 void llama_name_expert(char out[LLAMA_NAME_BYTES], const llama_expert_matrices *from,
                        int64_t expert) {
   char number[16] = "";
-  if (!from->is_stacked) snprintf(number, sizeof number, "%d.", (int)expert);
+  if (!from->is_stacked && !from->is_shared) snprintf(number, sizeof number, "%d.", (int)expert);
   snprintf(out, LLAMA_NAME_BYTES, "%s.%s%s", from->module, number, from->name);
 }
 
@@ -47,12 +47,14 @@ static bool pack(const stacker *self, int64_t index, const nbk_quantized *matrix
   const llama_placement *place = self->loader->place;
   const nbk_stack_options options = {sizeof options, .part = self->from->part};
   if (self->stack->experts == 0) {
+    const int64_t count = self->count + (self->from->leaves_room && self->rank == 0);
     uint64_t bytes;
     nbk_view buffer;
-    TRY_NBK(nbk_stack_size(&bytes, self->count, matrix, place->device, &options));
+    TRY_NBK(nbk_stack_size(&bytes, count, matrix, place->device, &options));
     TRY(ALLOCATE(place->pool, &buffer, NBK_U8, place->device, (int64_t)bytes));
-    TRY_NBK(nbk_stack_init(self->stack, &buffer, self->count, matrix, &options));
+    TRY_NBK(nbk_stack_init(self->stack, &buffer, count, matrix, &options));
   }
+  if (self->from->is_shared) index = self->stack->experts - 1;
   return succeeded(nbk_stack_pack(place->exec, self->stack, index, matrix, &options));
 }
 
@@ -114,12 +116,10 @@ bool llama_load_stack(const llama_loader *loader, nbk_stack *stack,
   stacker self = {loader, from, stack, .rank = team ? team->rank : 0,
                   .ranks = team ? team->ranks : 1};
   self.first = llama_first_expert(from->experts, self.rank, self.ranks);
-  self.count = llama_first_expert(from->experts, self.rank + 1, self.ranks) - self.first;
+  self.count = llama_share_of(from->experts, self.rank, self.ranks);
   llama_pool pool = {0};
   const bool ok = add_all(&self, &pool);
   llama_pool_move(&pool, &self.scratch);
-  // After a failure, freeing device memory could wait for a rank that is gone.
-  if (!ok) llama_pool_move(loader->place->pool, &pool);
-  llama_pool_free(&pool);
+  llama_drop_scratch(loader, &pool, ok);
   return ok;
 }

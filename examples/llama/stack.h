@@ -11,6 +11,9 @@ typedef struct llama_expert_matrices {
   bool is_transposed;  // Each is stored as [columns, rows].
   nbk_stack_part part;
   int64_t experts, rows, columns;
+  // The shared expert has no number, and takes the last place of rank 0's stack.
+  bool is_shared;
+  bool leaves_room;  // For that.
 } llama_expert_matrices;
 
 // A zeroed stack is made here. Only one matrix at a time is on the device unpacked, and its values

@@ -3,15 +3,7 @@
 #define EXAMPLES_LLAMA_WEIGHTS_H
 
 #include "examples/llama/experts.h"
-
-// Views that a family lacks are zeroed.
-typedef struct llama_attention {
-  llama_linear qkv[3];
-  int qkv_count;  // 1 if Q, K and V are joined, and otherwise 3.
-  nbk_view q_norm, k_norm;
-  nbk_view sinks;
-  llama_linear output;
-} llama_attention;
+#include "examples/llama/mixer_weights.h"
 
 typedef struct llama_mlp {
   llama_linear gate;
@@ -19,14 +11,17 @@ typedef struct llama_mlp {
   llama_linear down;
 } llama_mlp;
 
+// What a family lacks is zeroed.
 typedef struct llama_layer {
-  nbk_view attention_norm;
-  llama_attention attention;
+  nbk_view mixer_norm;
+  llama_mixer_weights mixer;
   nbk_view mlp_norm;
-  union {  // As llama_has_experts says.
-    llama_mlp mlp;
-    llama_experts experts;
-  };
+  llama_mlp mlp;
+  llama_experts experts;
+  // Of each branch's result, and in a layer with both an MLP and experts of each one's.
+  nbk_view after_mixer, after_feed_forward;
+  nbk_view after_mlp, after_experts;
+  float scale;
 } llama_layer;
 
 typedef struct llama_weights {

@@ -90,7 +90,27 @@ LLAMA_1B = {
     "rope_parameters": LLAMA3_ROPE
     | {"rope_theta": 500000.0, "factor": 32.0, "original_max_position_embeddings": 8192},
 }
-RANDOM_MODELS = {**SMALL_MODELS, "llama-1b": LLAMA_1B}
+# Small and without experts, but with heads of the published sizes, which take other GPU kernels.
+GEMMA_WINDOWS = {"sliding_window": 24, "layer_types": [*WINDOWS[:2], "full_attention"]}
+PUBLISHED_HEADS = {
+    "gemma3": SMALL | GEMMA_WINDOWS | {"model_type": "gemma3_text"},
+    "gemma4": SMALL
+    | GEMMA_WINDOWS
+    | {
+        "model_type": "gemma4_text",
+        "hidden_size_per_layer_input": 0,
+        "attention_k_eq_v": True,
+    },
+    "qwen3.5": SMALL | {"model_type": "qwen3_5_text", "full_attention_interval": 2},
+    "deepseek": SMALL
+    | {
+        "model_type": "deepseek_v3",
+        "num_attention_heads": 16,
+        "num_key_value_heads": 16,
+        "q_lora_rank": 256,
+    },
+}
+RANDOM_MODELS = {**SMALL_MODELS, **PUBLISHED_HEADS, "llama-1b": LLAMA_1B}
 
 HEADING = (
     "| Model | Weights | Cache | Prompt | RMS error | Largest error | Other tokens | Result |\n"
@@ -105,16 +125,41 @@ class Run(NamedTuple):
     logits: torch.Tensor
 
 
+def vary(model: transformers.PreTrainedModel) -> None:
+    """Gives a family's own vectors values that weigh in the result, and keep its scale."""
+    family = model.config.model_type
+    for name, tensor in model.state_dict().items():
+        if family.startswith(("gemma3", "qwen3_5")) and "norm" in name and "attn.norm" not in name:
+            tensor -= 1
+        elif name.endswith("e_score_correction_bias"):
+            tensor.normal_(0, 0.15)
+        elif name.endswith(("layer_scalar", "per_expert_scale")):
+            tensor.uniform_(0.5, 1.5)
+        elif name.endswith("router.scale"):
+            tensor.normal_(tensor.numel() ** 0.5, 1)
+        elif name.endswith("A_log"):
+            tensor.uniform_(-3, 0)
+        elif family.startswith("gemma4") and name.endswith("q_norm.weight"):
+            tensor *= 0.3  # Its softmax has no scale.
+
+
 def random_model(settings: dict[str, Any], device: str) -> transformers.PreTrainedModel:
     config = transformers.AutoConfig.for_model(**settings)
+    is_multimodal = "vision_config" in settings
+    auto = (
+        transformers.AutoModelForImageTextToText
+        if is_multimodal
+        else transformers.AutoModelForCausalLM
+    )
     with torch.device(device):
-        model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.float32)
+        model = auto.from_config(config, dtype=torch.float32)
     # transformers starts biases at 0 and norms at 1, which would hide mistakes in both. Larger
     # matrices would make a deep model chaotic, and bf16's error then allows anything.
     for name, parameter in model.named_parameters():
         spread = 1.1 * parameter.shape[-1] ** -0.5 if parameter.dim() >= 2 else 0.3
         parameter.data.normal_(1.0 if "norm" in name else 0.0, spread)
-    return model.to(torch.bfloat16)
+    vary(model.to(torch.bfloat16))
+    return model
 
 
 def run_engine(

@@ -13,6 +13,7 @@ typedef struct family_case {
   const char *run;     // "quantize-" and a scheme is for the folder that the tool writes.
   nbk_dtype weights;   // The option that the run stands for.
   int32_t most_ranks;
+  nbk_dtype kv;
 } family_case;
 
 // Ends at one with no family.

@@ -96,7 +96,7 @@ Test(llama_gguf, refusals) {
       {SET("llama.gguf", "head_count_kv", uint32_t, 3), "head_count_kv, 3, must divide"},
       {SET("llama.gguf", "head_count_kv", uint32_t, 4),
        "blk.0.attn_k.weight does not have the shape that the GGUF header gives it, [64, 32]"},
-      {SET("llama.gguf", "key_length", uint32_t, 264), "key_length 264 is not supported"},
+      {SET("llama.gguf", "key_length", uint32_t, 520), "key_length 520 is not supported"},
       {SET("llama.gguf", "value_length", uint32_t, 8), "value_length is 8, and must be"},
       {SET("llama.gguf", "dimension_count", uint32_t, 8), "dimension_count is 8, and must be"},
       {RETYPE("llama.gguf", "rope_freqs.weight", 1, F16), "rope_freqs.weight must be 8 positive"},

@@ -49,22 +49,31 @@ static bool offer(member *self, const void *data) {
   return meet(self);
 }
 
+// `group` is how many indices of the split axis each of the part's stands for.
+static bool copy_part(const nbk_view *to, const nbk_view *from, const nbk_shard_range *ranges,
+                      int32_t axis, int64_t group) {
+  if (to->shape[axis] == from->shape[axis]) return succeeded(nbk_cast(NULL, to, from, NULL));
+  for (int64_t done = 0; done < to->shape[axis]; ++ranges) {
+    const int64_t count = nbk_div_ceil(ranges->count, group);
+    const nbk_view out = nbk_view_range(*to, axis, done, count);
+    const nbk_view in = nbk_view_range(*from, axis, ranges->start / group, count);
+    TRY_NBK(nbk_cast(NULL, &out, &in, NULL));
+    done += count;
+  }
+  return true;
+}
+
 static bool copy_shard(const llama_team *team, const nbk_quantized *out, const nbk_quantized *in,
                        const nbk_split *split) {
   nbk_quantized described = {.struct_size = sizeof described};
-  nbk_shard_range range;
-  TRY_NBK(nbk_shard_describe(&described, &range, in, split, team->rank, team->ranks));
+  nbk_shard_range ranges[NBK_MAX_SECTIONS];
+  TRY_NBK(nbk_shard_describe(&described, ranges, in, split, team->rank, team->ranks));
   for (int i = 0; i < NBK_QUANTIZED_PARTS; ++i) {
     const nbk_view *to = nbk_quantized_part(out, i);
-    nbk_view from = *nbk_quantized_part(in, i);
     if (!nbk_view_is_present(to)) continue;
     const bool by_group = to != &out->codes && to != &out->group_index;
-    for (int32_t axis = 0; axis < to->rank; ++axis) {
-      if (to->shape[axis] == from.shape[axis]) continue;
-      from = nbk_view_range(from, axis, range.start / (by_group ? in->group[axis] : 1),
-                            to->shape[axis]);
-    }
-    TRY_NBK(nbk_cast(NULL, to, &from, NULL));
+    TRY(copy_part(to, nbk_quantized_part(in, i), ranges, to->rank > 1 ? split->axis : 0,
+                  by_group ? in->group[split->axis] : 1));
   }
   return true;
 }
@@ -176,6 +185,13 @@ Test(llama_ranks, refusals) {
               members[0].error);
     for (int32_t rank = 1; rank < which->ranks; ++rank) cr_expect(*members[rank].error);
   }
+}
+
+Test(llama_ranks, more_than_a_delta_net_has_k_heads) {
+  member members[MOST_RANKS];
+  run_ranks(members, &(ranks_case){.ranks = 4}, &(family_case){"qwen3_5_moe", .run = "stored"}, -1);
+  cr_expect(strstr(members[0].error, "4 ranks are more than linear_num_key_heads, 2"), "%s",
+            members[0].error);
 }
 
 Test(llama_ranks, a_rank_that_fails_ends_the_others) {

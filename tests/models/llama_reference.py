@@ -170,6 +170,8 @@ class Reference:
             self.tensors = read_dequantized(folder, device)
         if unread := self.tensors.keys() - self.model.state_dict().keys():
             sys.exit(f"{folder}: the reference cannot read {min(unread)}")
+        for name, buffer in self.model.named_buffers():
+            buffer.copy_(self.tensors.get(name, buffer))
         torch.set_float32_matmul_precision("highest")
         torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction = False
 
@@ -178,7 +180,8 @@ class Reference:
         tied = self.model.config.tie_word_embeddings
         for name, parameter in self.model.named_parameters():
             weight = self.tensors[name].float()
-            if scheme != "stored" and weight.dim() == 2 and (tied or "embed_tokens" not in name):
+            is_kept = "kv_b_proj" in name or ("embed_tokens" in name and not tied)
+            if scheme != "stored" and weight.dim() == 2 and not is_kept:
                 is_head = "layers" not in name
                 codes = "int8" if is_head and scheme == "int4" else scheme
                 weight = round_weight(weight, codes, self.activations)

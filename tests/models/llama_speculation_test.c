@@ -1,4 +1,7 @@
 // Speculation saves steps, and changes no token and no logit.
+#include <limits.h>
+#include <stdio.h>
+
 #include "examples/llama/lookup.h"
 #include "tests/models/llama_families.h"
 #include "tests/models/llama_runs.h"
@@ -7,7 +10,7 @@
 #include "tests/support/random.h"
 #include "tests/tools/program.h"
 
-enum { REQUESTS = 9, LONGEST_PROMPT = 60, STEPS = 50, LAYERS = 2, TOP_K = 2 };
+enum { REQUESTS = 9, LONGEST_PROMPT = 60, STEPS = 50, TOP_K = 2, MOST_CHOICES = 6 };
 
 TestSuite(llama_speculation, .init = set_up_llama, .fini = test_remove_scratch_folder);
 
@@ -35,18 +38,18 @@ Test(llama_speculation, the_longest_and_then_the_latest_match_wins) {
 typedef struct answer {
   int32_t count;
   int32_t tokens[STEPS];
-  int32_t experts[STEPS][LAYERS * TOP_K];
+  int32_t experts[STEPS][MOST_CHOICES];
   float logits[STEPS][RANDOM_VOCABULARY];
 } answer;
 
 // A prompt of few different tokens matches everywhere, so that many of its guesses are wrong.
 // Returns its steps, or 0 if it must wait.
-static int64_t submit_one(llama_engine *engine, int index) {
+static int64_t submit_one(llama_engine *engine, int index, int vocabulary) {
   uint64_t random = (uint64_t)index;
   int32_t prompt[LONGEST_PROMPT];
   for (int i = 0; i < LONGEST_PROMPT; ++i) {
     prompt[i] =
-        index % 3 == 0 ? i % 5 : random_int(&random, 0, index % 3 == 1 ? 3 : RANDOM_VOCABULARY - 1);
+        index % 3 == 0 ? i % 5 : random_int(&random, 0, index % 3 == 1 ? 3 : vocabulary - 1);
   }
   const llama_request request = {prompt,
                                  LONGEST_PROMPT - 7 * index,
@@ -60,19 +63,18 @@ static int64_t submit_one(llama_engine *engine, int index) {
 }
 
 // Returns the count of tokens that came from right guesses.
-static int answer_all(answer *out, const llama_config *config, llama_options options) {
-  static const random_storage plain = {0};
-  const llama_source source = random_llama_source(&plain);
+static int answer_all(answer *out, const llama_config *config, const llama_source *source,
+                      llama_options options) {
   llama_engine *engine;
   int64_t steps[REQUESTS];
   int right = 0;
   options.device = test_device();
   options.max_length = config->max_positions;
   memset(out, 0, REQUESTS * sizeof *out);
-  REQUIRE_TRUE(llama_open(&engine, config, &source, &options));
+  REQUIRE_TRUE(llama_open(&engine, config, source, &options));
   for (int next = 0; next < REQUESTS || llama_active(engine) > 0;) {
     if (next < REQUESTS) {
-      steps[next] = submit_one(engine, next);
+      steps[next] = submit_one(engine, next, (int)config->vocabulary);
       next += steps[next] > 0;
     }
     REQUIRE(llama_active(engine) > 0, "an empty engine has no room");
@@ -96,19 +98,50 @@ static int answer_all(answer *out, const llama_config *config, llama_options opt
   return right;
 }
 
-static void expect_no_change(llama_config config, llama_options options) {
+// A setting is a batch, its guesses, a chunk in place of the options', and the fewest guesses that
+// must be right. They end at a batch of 0.
+static void expect_same_answers(const char *name, llama_config config, const llama_source *source,
+                                llama_options options, const int (*settings)[4]) {
   static answer wanted[REQUESTS], got[REQUESTS];
-  const int settings[][2] = {{1, 1}, {1, LLAMA_MAX_GUESSES}, {3, 2}, {BATCH, 11}};
   config.max_positions = LONGEST_PROMPT + STEPS;
   options.max_batch = 1;
-  cr_expect_eq(answer_all(wanted, &config, options), 0);
-  for (int i = 0; i < COUNT_OF(settings); ++i) {
-    options.max_batch = settings[i][0];
-    options.guesses = settings[i][1];
-    const int right = answer_all(got, &config, options);
-    EXPECT(right >= 10, "only %d guesses were right", right);
-    EXPECT(memcmp((void *)got, (void *)wanted, sizeof got) == 0, "a batch of %d with %d guesses",
-           settings[i][0], settings[i][1]);
+  cr_expect_eq(answer_all(wanted, &config, source, options), 0);
+  for (; (*settings)[0] > 0; ++settings) {
+    options.max_batch = (*settings)[0];
+    options.guesses = (*settings)[1];
+    if ((*settings)[2] > 0) options.chunk = (*settings)[2];
+    const int right = answer_all(got, &config, source, options);
+    EXPECT(right >= (*settings)[3], "%s: only %d guesses were right", name, right);
+    EXPECT(memcmp((void *)got, (void *)wanted, sizeof got) == 0, "%s: a batch of %d, %d guesses",
+           name, (int)options.max_batch, (int)options.guesses);
+  }
+}
+
+static void expect_no_change(llama_config config, llama_options options) {
+  static const random_storage plain = {0};
+  static const int settings[][4] = {
+      {1, 1, 0, 10}, {1, LLAMA_MAX_GUESSES, 0, 10}, {3, 2, 0, 10}, {BATCH, 11, 0, 10}, {0}};
+  const llama_source source = random_llama_source(&plain);
+  expect_same_answers("random", config, &source, options, settings);
+}
+
+// The first setting makes every token of a prompt a step of its own.
+Test(llama_speculation, same_bits_in_each_family_under_any_chunk_and_batch) {
+  static const int settings[][4] = {{1, 0, 1}, {3, 0, 7}, {BATCH, 11, 29, 1}, {0}};
+  const struct {
+    const char *family;
+    llama_options options;
+  } cases[] = {{"deepseek_v2", {.weights = NBK_I4}}, {"deepseek_v3_fp8", {.kv = NBK_F8_E4M3}},
+               {"gemma3", {.kv = NBK_I8}},           {"gemma4_moe", {.kv = NBK_BF16}},
+               {"qwen3_5", {.kv = NBK_U4}},          {"qwen3_5_moe", {.weights = NBK_F8_E4M3}}};
+  for (int i = 0; i < COUNT_OF(cases); ++i) {
+    char folder[PATH_MAX];
+    llama_config config;
+    llama_source source;
+    snprintf(folder, sizeof folder, "%s/" FAMILIES "/%s", test_start_folder(), cases[i].family);
+    REQUIRE_TRUE(llama_read_config(&config, folder) && llama_checkpoint_open(&source, folder));
+    expect_same_answers(cases[i].family, config, &source, cases[i].options, settings);
+    llama_checkpoint_close(&source);
   }
 }
 

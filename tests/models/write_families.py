@@ -9,93 +9,27 @@ import json
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 import transformers
 from check_llama import random_model
-from llama_reference import Tensors, read_dequantized, read_tensors, round_weight
+from family_models import FAMILIES, FP8_BLOCK, Family, is_projection
+from llama_reference import (
+    Tensors,
+    read_dequantized,
+    read_tensors,
+    round_rows_to_8_bits,
+    round_weight,
+)
 from safetensors.torch import save_file
 from transformers.integrations.mxfp4 import convert_moe_packed_tensors
 
 LENGTH = 40
 STEPS = 24  # The last tokens, whose logits are kept.
 LEAST_GAP = 0.3  # Between the logits of the last expert that is chosen and the next.
-FP8_BLOCK = (16, 32)
-
-TINY: dict[str, Any] = {
-    "vocab_size": 48,
-    "hidden_size": 32,
-    "intermediate_size": 32,
-    "num_hidden_layers": 2,
-    "num_attention_heads": 4,
-    "num_key_value_heads": 2,
-    "head_dim": 16,
-}
-MIXTRAL = TINY | {"model_type": "mixtral", "num_local_experts": 4}
-QWEN3 = TINY | {"model_type": "qwen3", "tie_word_embeddings": True, "attention_bias": True}
-QWEN3_MOE = TINY | {
-    "model_type": "qwen3_moe",
-    "intermediate_size": 64,
-    "moe_intermediate_size": 32,
-    "num_experts": 6,
-    "num_experts_per_tok": 3,
-}
-GPT_OSS = TINY | {
-    "model_type": "gpt_oss",
-    "num_local_experts": 4,
-    "num_experts_per_tok": 2,
-    "sliding_window": 8,
-}
-ONE_EXPERT_LAYER = {"num_hidden_layers": 4, "decoder_sparse_step": 2, "mlp_only_layers": [3]}
-
-
-def to_fp8(tensors: Tensors) -> dict[str, Any]:
-    """In the layout of transformers' FP8Linear and FP8Experts."""
-    rows, columns = FP8_BLOCK
-    for name in [name for name in tensors if name.removesuffix(".weight").endswith("proj")]:
-        blocks = tensors[name].float().unflatten(-1, (-1, columns)).unflatten(-3, (-1, rows))
-        scales = blocks.abs().amax((-3, -1), keepdim=True) / 448
-        tensors[name] = (blocks / scales).to(torch.float8_e4m3fn).reshape(tensors[name].shape)
-        tensors[f"{name}_scale_inv"] = scales.squeeze(-1).squeeze(-2)
-    return {"quant_method": "fp8", "activation_scheme": "dynamic", "weight_block_size": FP8_BLOCK}
-
-
-def to_mxfp4(tensors: Tensors) -> dict[str, Any]:
-    """Random codes and scales, under the names that gpt-oss is published with."""
-    for name in [name for name in tensors if tensors[name].dim() == 3]:
-        stack = tensors.pop(name)
-        groups = (len(stack), stack.shape[2], stack.shape[1] // 32)
-        exponent = 127 + round(float((stack.float().std() / 3).log2()))
-        tensors[f"{name}_blocks"] = torch.randint(256, (*groups, 16), dtype=torch.uint8)
-        tensors[f"{name}_scales"] = torch.randint(exponent - 1, exponent + 2, groups).byte()
-    return {"quant_method": "mxfp4"}
-
-
-class Family(NamedTuple):
-    settings: dict[str, Any]
-    # Beside "stored": values of the engine's --weights, and "quantize-" and a scheme of the tool.
-    runs: tuple[str, ...] = ()
-    is_stacked: bool = True
-    quantize: Callable[[Tensors], dict[str, Any]] | None = None
-
-
-FAMILIES = {
-    "mixtral": Family(MIXTRAL, ("int4", "quantize-fp8"), is_stacked=False),
-    "mixtral_stacked": Family(MIXTRAL | {"sliding_window": 8}, ("fp8", "quantize-int4")),
-    "qwen3": Family(QWEN3, ("int4",)),
-    "qwen3_moe": Family(QWEN3_MOE | ONE_EXPERT_LAYER, ("int8", "quantize-int4"), is_stacked=False),
-    "qwen3_moe_fp8": Family(
-        QWEN3_MOE | {"hidden_size": 64, "norm_topk_prob": True}, quantize=to_fp8
-    ),
-    "gpt_oss": Family(GPT_OSS, ("int4", "fp8", "quantize-int8")),
-    "gpt_oss_mxfp4": Family(
-        GPT_OSS | {"hidden_size": 64, "intermediate_size": 96, "swiglu_limit": 2.5},
-        quantize=to_mxfp4,
-    ),
-}
 
 
 def write_model(folder: Path, family: Family) -> None:
@@ -108,10 +42,10 @@ def write_model(folder: Path, family: Family) -> None:
             parameter.data *= gains.get(name.rpartition(".")[2], 1)
     model.save_pretrained(folder, save_original_format=not family.is_stacked)
     (folder / "generation_config.json").unlink()
-    if family.quantize:
+    if family.publish:
         tensors = read_tensors(folder)
         config = json.loads((folder / "config.json").read_text())
-        config["quantization_config"] = family.quantize(tensors)
+        family.publish(tensors, config)
         (folder / "config.json").write_text(json.dumps(config, indent=2) + "\n")
         save_file(tensors, folder / "model.safetensors")
 
@@ -121,7 +55,8 @@ def read_values(folder: Path) -> Tensors:
     for name in list(tensors):
         if (weight := name.removesuffix("_scale_inv")) != name:
             scales = tensors.pop(name).repeat_interleave(FP8_BLOCK[0], -2)
-            tensors[weight] = tensors[weight].float() * scales.repeat_interleave(FP8_BLOCK[1], -1)
+            scales = scales[..., : tensors[weight].shape[-2], :].repeat_interleave(FP8_BLOCK[1], -1)
+            tensors[weight] = tensors[weight].float() * scales
         elif (weight := name.removesuffix("_blocks")) != name:
             parts = tensors.pop(name), tensors.pop(f"{weight}_scales")
             tensors[weight] = convert_moe_packed_tensors(*parts, dtype=torch.float32)
@@ -129,51 +64,93 @@ def read_values(folder: Path) -> Tensors:
 
 
 def round_as_engine(tensors: Tensors, scheme: str, config: transformers.PreTrainedConfig) -> None:
-    head = "model.embed_tokens.weight" if config.tie_word_embeddings else "lm_head.weight"
+    head = "embed_tokens.weight" if config.tie_word_embeddings else "lm_head.weight"
     for name, tensor in tensors.items():
-        module = name.removesuffix(".weight").rpartition(".")[2]
-        if name != head and not module.endswith(("proj", "w1", "w2", "w3")):
+        if not name.endswith(head) and (not is_projection(name) or "kv_b_proj" in name):
             continue
-        codes = "int8" if name == head and scheme == "int4" else scheme
+        codes = "int8" if name.endswith(head) and scheme == "int4" else scheme
         is_transposed = tensor.dim() == 3 and config.model_type == "gpt_oss"
         rows = tensor.mT if is_transposed else tensor
         rows = round_weight(rows.flatten(0, -2), codes, torch.bfloat16).view(rows.shape)
         tensors[name] = (rows.mT if is_transposed else rows).contiguous()
 
 
-class Model:
-    """transformers, which also gives its routers' logits, by layer."""
+def lead(scores: torch.Tensor, count: int) -> torch.Tensor:
+    """Of the last of each row's `count` best, over the next."""
+    best = scores.topk(count + 1).values
+    return best[:, -2] - best[:, -1]
 
-    def __init__(self, folder: Path, dtype: torch.dtype) -> None:
+
+def margin(router: torch.nn.Module, logits: torch.Tensor, top_k: int) -> torch.Tensor:
+    """How far two of a token's logits must move together, at the least, to change its experts."""
+    if not getattr(router, "num_group", None):
+        return lead(logits, top_k)
+    bias = getattr(router, "e_score_correction_bias", None)
+    # A sigmoid's slope is at most a quarter.
+    scores = logits if bias is None else 4 * (logits.sigmoid() + bias)
+    groups = scores.unflatten(-1, (router.num_group, -1))
+    merits = groups.topk(1 if bias is None else 2).values.mean(-1)
+    is_dropped = merits < merits.topk(router.topk_group).values[:, -1:]
+    kept = groups.masked_fill(is_dropped[..., None], -torch.inf).flatten(-2)
+    return lead(kept, top_k).minimum(lead(merits, router.topk_group))
+
+
+class Routing(NamedTuple):
+    logits: torch.Tensor
+    experts: torch.Tensor
+    margins: torch.Tensor
+
+
+class Model:
+    """transformers, which also gives what its routers did, by layer."""
+
+    def __init__(self, folder: Path, dtype: torch.dtype, run: str) -> None:
         self.model, report = transformers.AutoModelForCausalLM.from_pretrained(
             folder, dtype=dtype, attn_implementation="eager", output_loading_info=True
         )
+        self.config = self.model.config.get_text_config()
+        # transformers expects DeepSeek's predictor only as layer 61.
+        predictor = f"model.layers.{self.config.num_hidden_layers}."
+        assert all(key.startswith(predictor) for key in report.pop("unexpected_keys"))
         assert not any(report.values()), report
-        self.routers: dict[int, torch.Tensor] = {}
-        for index, layer in enumerate(self.model.model.layers):
-            if router := getattr(layer.mlp, "router", getattr(layer.mlp, "gate", None)):
-                router.register_forward_hook(
-                    lambda _module, _x, out, index=index: self.routers.update({index: out[0]})
-                )
+        self.routings: dict[int, Routing] = {}
+        for index, layer in enumerate(self.model.get_decoder().layers):
+            router = getattr(layer.mlp, "router", getattr(layer.mlp, "gate", None))
+            if router := getattr(layer, "router", router):
+                router.register_forward_hook(partial(self.record, index))
                 # The class that runs MXFP4 reads this key, but the plain one always takes 7.
-                if hasattr(self.model.config, "swiglu_limit"):
-                    layer.mlp.experts.limit = self.model.config.swiglu_limit
+                if hasattr(self.config, "swiglu_limit"):
+                    layer.mlp.experts.limit = self.config.swiglu_limit
+            if run == "latent_fp8":
+                layer.self_attn.kv_a_layernorm.register_forward_hook(
+                    lambda _norm, _x, out: round_rows_to_8_bits(
+                        out.float(), "fp8", torch.float32
+                    ).to(out.dtype)
+                )
+
+    def record(
+        self, layer: int, router: torch.nn.Module, _x: object, out: tuple[torch.Tensor, ...]
+    ) -> None:
+        logits, _, experts = out
+        # Gemma 4's router gives their softmax.
+        if hasattr(router, "per_expert_scale"):
+            logits = logits.log() - logits.log().mean(-1, keepdim=True)
+        self.routings[layer] = Routing(logits, experts, margin(router, logits, experts.shape[1]))
 
     def logits(self, texts: torch.Tensor) -> torch.Tensor:
-        return self.model(texts, use_cache=False).logits
+        return self.model(input_ids=texts, use_cache=False).logits
 
     def gaps(self, texts: torch.Tensor) -> torch.Tensor:
         """Each token's smallest, over the layers."""
         self.logits(texts)
         gaps = torch.full(texts.shape, torch.inf)
-        for logits in self.routers.values():
-            best = logits.topk(self.model.config.num_experts_per_tok + 1).values
-            gaps = gaps.minimum((best[:, -2] - best[:, -1]).view(texts.shape))
+        for routing in self.routings.values():
+            gaps = gaps.minimum(routing.margins.view(texts.shape))
         return gaps
 
 
 def choose_text(model: Model) -> torch.Tensor:
-    tokens = torch.arange(model.model.config.vocab_size)[:, None]
+    tokens = torch.arange(model.config.vocab_size)[:, None]
     text = tokens[:1, :0]
     for _ in range(LENGTH):
         texts = torch.cat([text.expand(len(tokens), -1), tokens], 1)
@@ -182,26 +159,27 @@ def choose_text(model: Model) -> torch.Tensor:
     return text
 
 
-def expect(folder: Path) -> Tensors:
-    exact, rounded = Model(folder, torch.float32), Model(folder, torch.bfloat16)
+def expect(folder: Path, run: str) -> Tensors:
+    exact, rounded = Model(folder, torch.float32, run), Model(folder, torch.bfloat16, run)
     text = choose_text(exact)
-    config = exact.model.config
-    shape = (STEPS, config.num_hidden_layers, getattr(config, "num_experts_per_tok", 0))
+    top_k = max((routing.experts.shape[1] for routing in exact.routings.values()), default=0)
+    shape = (STEPS, exact.config.num_hidden_layers, top_k)
     results = {
         "tokens": text[0].int(),
         "logits": exact.logits(text)[0, -STEPS:],
         "bf16_logits": rounded.logits(text)[0, -STEPS:],
         "experts": torch.full(shape, -1, dtype=torch.int8),
     }
-    for layer, logits in exact.routers.items():
+    for layer, routing in exact.routings.items():
         # Two logits that each have twice bf16 transformers' error cannot change places.
-        assert 4 * (rounded.routers[layer] - logits).abs().max() < LEAST_GAP
-        results["experts"][:, layer] = logits[-STEPS:].topk(shape[2]).indices
+        assert 4 * (rounded.routings[layer].logits - routing.logits).abs().max() < LEAST_GAP
+        results["experts"][:, layer] = routing.experts[-STEPS:]
     return results
 
 
 def expect_run(folder: Path, run: str, tool: Path) -> Tensors:
-    config = transformers.AutoConfig.from_pretrained(folder)
+    config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
+    vars(config).pop("auto_map", None)
     if hasattr(config, "quantization_config"):
         del config.quantization_config
     with tempfile.TemporaryDirectory() as scratch:
@@ -211,11 +189,12 @@ def expect_run(folder: Path, run: str, tool: Path) -> Tensors:
             tensors = read_values(Path(scratch, "quantized"))
         else:
             tensors = read_values(folder)
-            if run != "stored":
+            if run not in ("stored", "latent_fp8"):
                 round_as_engine(tensors, run, config)
         config.save_pretrained(scratch)
         save_file(tensors, f"{scratch}/model.safetensors")
-        return {f"{run}.{name}": value.clone() for name, value in expect(Path(scratch)).items()}
+        results = expect(Path(scratch), run)
+    return {f"{run}.{name}": value.clone() for name, value in results.items()}
 
 
 def main() -> None:
