@@ -22,6 +22,12 @@ static void make_mxfp4(const random_model *self, nbk_quantized *out, nbk_tensor 
   require(nbk_fill_constant(NULL, &out->scales, 0x1p-8));
 }
 
+// A norm's weight comes to 1, and the convolution passes on about the mean of its inputs.
+static double mean_of(const random_model *self, const char *name) {
+  if (strstr(name, "conv1d")) return 0.25;
+  return strstr(name, "norm") && (!self->has_norm_offset || strstr(name, "linear_attn"));
+}
+
 static bool load(void *context, nbk_quantized *out, nbk_tensor *backing, const char *name,
                  int32_t rank, const int64_t *shape) {
   random_model *self = context;
@@ -33,8 +39,7 @@ static bool load(void *context, nbk_quantized *out, nbk_tensor *backing, const c
     // and so the same experts. A large embedding keeps them apart.
     const double deviation = self->has_experts && strstr(name, "embed_tokens") ? 2 : 0.01;
     require(nbk_tensor_create(backing, NBK_BF16, self->device, rank, shape, NULL));
-    require(
-        nbk_fill_normal(NULL, &backing->view, strstr(name, "norm") != NULL, deviation, &options));
+    require(nbk_fill_normal(NULL, &backing->view, mean_of(self, name), deviation, &options));
     *out = (nbk_quantized){.struct_size = sizeof *out, .codes = backing->view};
   }
   require(nbk_synchronize(self->device, NULL));

@@ -8,6 +8,7 @@ typedef struct random_model {
   nbk_device device;
   bool has_experts;
   bool is_mxfp4;  // The experts are, and all else is bf16.
+  bool has_norm_offset;
   uint64_t seed;
 } random_model;
 

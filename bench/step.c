@@ -62,6 +62,34 @@ static const llama_config gpt_oss_20b = {
                 .renormalizes = true,
                 .has_biases = true}};
 
+#define TEN_TIMES(...)                                              \
+  {__VA_ARGS__, __VA_ARGS__, __VA_ARGS__, __VA_ARGS__, __VA_ARGS__, \
+   __VA_ARGS__, __VA_ARGS__, __VA_ARGS__, __VA_ARGS__, __VA_ARGS__}
+static const llama_config qwen3_5_35b = {.layers = 40,
+                                         .width = 2048,
+                                         .heads = 16,
+                                         .kv_heads = 2,
+                                         .head_size = 256,
+                                         .vocabulary = 248320,
+                                         .max_positions = 1 << 18,
+                                         .dtype = NBK_BF16,
+                                         .epsilon = 1e-6F,
+                                         .rope = {.theta = 1e7, .size = 64},
+                                         .qk_norm = true,
+                                         .has = {.norm_offset = true, .attention_gate = true},
+                                         .delta = {.k_heads = 16,
+                                                   .v_heads = 32,
+                                                   .k_size = 128,
+                                                   .v_size = 128,
+                                                   .taps = 4,
+                                                   .layers = TEN_TIMES(1, 1, 1, 0)},
+                                         .experts = {.count = 256,
+                                                     .top_k = 8,
+                                                     .width = 512,
+                                                     .renormalizes = true,
+                                                     .shared_width = 512,
+                                                     .has_shared_gate = true}};
+
 typedef struct parameters {
   const llama_config *config;
   nbk_dtype weights;  // MXFP4's codes are for the experts alone, and the rest is bf16.
@@ -96,7 +124,7 @@ static llama_engine *open_engine(const parameters *which, uint32_t exec_flags) {
                                  .head = format,
                                  .symmetric = which->weights == NBK_I4};
   random_model model = {options.device, .has_experts = which->config->experts.count > 0,
-                        .is_mxfp4 = is_mxfp4};
+                        .is_mxfp4 = is_mxfp4, .has_norm_offset = which->config->has.norm_offset};
   const llama_source source = random_model_source(&model);
   llama_engine *engine;
   require_engine(llama_open(&engine, which->config, &source, &options));
@@ -246,8 +274,9 @@ static void release(void *context) {
   free(context);
 }
 
-// These two count the scales too.
+// These two count the scales too, but for fp8's one in a row.
 static int64_t matrix_bytes(int64_t weights, nbk_dtype format) {
+  if (format == NBK_F8_E4M3) return weights;
   return format == NBK_I4 ? weights / 2 + weights / 64 : weights * 2;
 }
 
@@ -255,21 +284,35 @@ static int64_t expert_bytes(int64_t weights, nbk_dtype format) {
   return format == NBK_F4_E2M1 ? weights / 2 + weights / 32 : matrix_bytes(weights, format);
 }
 
-// The matrices, with so many of each layer's experts, and the cache.
-static int64_t bytes_read(const parameters *which, int64_t experts) {
+// A layer's first branch: its projections, and its cache or its state, which is also written.
+static int64_t mixer_bytes(const parameters *which, int64_t layer) {
   const llama_config *config = which->config;
-  const int64_t heads = 2 * (config->heads + config->kv_heads);
-  const int64_t rows = config->layers * (heads * config->head_size + 3 * config->mlp_width);
-  const int64_t expert_rows = config->layers * experts * 3 * config->experts.width;
+  const llama_delta_config *delta = &config->delta;
+  if (delta->layers[layer]) {
+    const int64_t rows = llama_delta_channels(delta) + 2 * delta->v_heads * (delta->v_size + 1);
+    const int64_t kept = delta->v_heads * delta->v_size * delta->k_size * (int64_t)sizeof(float);
+    return matrix_bytes(rows * config->width, which->weights) + which->batch * 2 * kept;
+  }
+  const int64_t heads = (2 + config->has.attention_gate) * config->heads + 2 * config->kv_heads;
   const int64_t param_bytes = which->kv == NBK_BF16 ? 0 : which->kv == NBK_U4 ? 4 : 2;
   const int64_t head_bytes = config->head_size * nbk_dtype_bits(which->kv) / 8 + param_bytes;
-  int64_t tokens = 0;
-  for (int64_t i = 0; i < config->layers; ++i)
-    tokens += config->window && !config->full_attention[i] ? config->window : which->context;
-  return matrix_bytes((rows + config->vocabulary) * config->width, which->weights) +
-         expert_bytes(expert_rows * config->width, which->weights) +
-         matrix_bytes(config->layers * config->experts.count * config->width, NBK_BF16) +
+  const int64_t tokens =
+      config->window && !config->full_attention[layer] ? config->window : which->context;
+  return matrix_bytes(heads * config->head_size * config->width, which->weights) +
          which->batch * tokens * 2 * config->kv_heads * head_bytes;
+}
+
+// The matrices, with so many of each layer's routed experts, and the cache.
+static int64_t bytes_read(const parameters *which, int64_t experts) {
+  const llama_config *config = which->config;
+  const int64_t rows = config->layers * 3 * config->mlp_width + config->vocabulary;
+  const int64_t expert_rows =
+      config->layers * 3 * (experts * config->experts.width + config->experts.shared_width);
+  int64_t bytes = matrix_bytes(rows * config->width, which->weights) +
+                  expert_bytes(expert_rows * config->width, which->weights) +
+                  matrix_bytes(config->layers * config->experts.count * config->width, NBK_BF16);
+  for (int64_t i = 0; i < config->layers; ++i) bytes += mixer_bytes(which, i);
+  return bytes;
 }
 
 static bench_job prepare(const bench_case *which) {
@@ -315,12 +358,14 @@ static const bench_case cases[] = {
     CASE("step/qwen3-30b-a3b/bf16", &qwen3_30b, NBK_BF16, NBK_BF16, 1, 1024),
     CASE("step/qwen3-30b-a3b/int4", &qwen3_30b, NBK_I4, NBK_BF16, 1, 1024),
     CASE("step/gpt-oss-20b/mxfp4", &gpt_oss_20b, NBK_F4_E2M1, NBK_BF16, 1, 1024),
+    CASE("step/qwen3.5-35b-a3b/f8_e4m3", &qwen3_5_35b, NBK_F8_E4M3, NBK_BF16, 1, 1024),
     PROMPT_CASE("prompt/1B/bf16", &model_1b, NBK_BF16),
     PROMPT_CASE("prompt/8B/bf16", &model_8b, NBK_BF16),
     PROMPT_CASE("prompt/8B/int4", &model_8b, NBK_I4),
     PROMPT_CASE("other/prompt/qwen3-30b-a3b/bf16", &qwen3_30b, NBK_BF16),
     PROMPT_CASE("other/prompt/qwen3-30b-a3b/int4", &qwen3_30b, NBK_I4),
     PROMPT_CASE("other/prompt/gpt-oss-20b/mxfp4", &gpt_oss_20b, NBK_F4_E2M1),
+    PROMPT_CASE("other/prompt/qwen3.5-35b-a3b/f8_e4m3", &qwen3_5_35b, NBK_F8_E4M3),
     OTHER_CASES("1B/bf16", &model_1b, NBK_BF16),
     OTHER_CASES("1B/int4", &model_1b, NBK_I4),
     OTHER_CASES("8B/bf16", &model_8b, NBK_BF16),
