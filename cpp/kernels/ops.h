@@ -23,7 +23,10 @@
 #include <nibkern/kernels/moe/stack/stack.h>
 #include <nibkern/kernels/recurrent/conv/conv.h>
 #include <nibkern/kernels/recurrent/delta/delta.h>
+#include <nibkern/kernels/sampling/adjust_logits/adjust_logits.h>
 #include <nibkern/kernels/sampling/argmax/argmax.h>
+#include <nibkern/kernels/sampling/logprobs/logprobs.h>
 #include <nibkern/kernels/sampling/sample/sample.h>
+#include <nibkern/kernels/sampling/verify_drafts/verify_drafts.h>
 
 #endif  // NIBKERN_KERNELS_OPS_H

@@ -23,7 +23,7 @@ from ._quantize import Quantized, ScaleRule, dequantize, quantize, quantize_work
 from ._recurrent import Conv, StateBatch, causal_conv, delta_rule
 from ._route import RouteScore, route
 from ._runtime import check_faults, cuda_architectures, synchronize, version, warm_up
-from ._sampling import argmax, argmax_workspace, sample
+from ._sampling import adjust_logits, argmax, argmax_workspace, logprobs, sample, verify_drafts
 from ._stack import Stack, StackPart, stack_pack, stack_size
 from ._streams import Stream
 from ._view import Tensor, View
@@ -54,6 +54,7 @@ __all__ = [
     "Tensor",
     "View",
     "Weight",
+    "adjust_logits",
     "argmax",
     "argmax_workspace",
     "attention",
@@ -75,6 +76,7 @@ __all__ = [
     "fill_normal",
     "fill_uniform",
     "gate",
+    "logprobs",
     "matmul",
     "matmul_workspace",
     "moe",
@@ -88,6 +90,7 @@ __all__ = [
     "stack_pack",
     "stack_size",
     "synchronize",
+    "verify_drafts",
     "version",
     "warm_up",
     "weight_dequantize",

@@ -325,7 +325,37 @@ class nbk_rms_norm_options(Structure):
 
 
 class nbk_sample_options(Structure):
-    _fields_ = [*_HEADER, ("temperature", _view), ("top_k", _view), ("top_p", _view)]
+    _fields_ = [
+        *_HEADER,
+        ("temperature", _view),
+        ("top_k", _view),
+        ("top_p", _view),
+        ("min_p", _view),
+    ]
+
+
+class nbk_verify_drafts_options(Structure):
+    _fields_ = [*nbk_sample_options._fields_, ("draft_probs", _view), ("draft_logits", _view)]
+
+
+class nbk_logprobs_options(Structure):
+    _fields_ = [*_HEADER, ("temperature", _view), ("top_tokens", _view), ("top_logprobs", _view)]
+
+
+class nbk_adjust_logits_options(Structure):
+    _fields_ = [
+        *_HEADER,
+        ("slots", _view),
+        ("history", _view),
+        ("lengths", _view),
+        ("prompt_lengths", _view),
+        ("repetition", _view),
+        ("frequency", _view),
+        ("presence", _view),
+        ("bias_tokens", _view),
+        ("bias", _view),
+        ("mask", _view),
+    ]
 
 
 class nbk_cache_gather_options(Structure):
@@ -453,4 +483,7 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "nbk_argmax": (_status, _exec, _view, _view, _argmax),
     "nbk_argmax_workspace": (_status, _bytes, c_int64, c_int64, _argmax),
     "nbk_sample": (_status, _exec, _view, _view, _view, _view, POINTER(nbk_sample_options)),
+    "nbk_verify_drafts": (_status, _exec, *[_view] * 7, POINTER(nbk_verify_drafts_options)),
+    "nbk_logprobs": (_status, _exec, _view, _view, _view, POINTER(nbk_logprobs_options)),
+    "nbk_adjust_logits": (_status, _exec, _view, _view, POINTER(nbk_adjust_logits_options)),
 }

@@ -257,7 +257,32 @@ BUILDERS = {
         [t.out("out", like=ints(0)), t.read("logits", 1, 16)]
         + [t.indices("seeds", 0), t.indices("positions", 0)],
         {"temperature": t.read("temperature", 1), "top_p": t.read("top_p", 1)}
-        | {"top_k": t.indices("top_k", 1)}
+        | {"top_k": t.indices("top_k", 1), "min_p": t.read("min_p", 1)}
+        | t.status(),
+    ),
+    "adjust_logits": lambda t: (
+        nk.adjust_logits,
+        [t.out("out", 1, 16), t.read("logits", 1, 16)],
+        {name: t.indices(name, 0) for name in ("slots", "lengths", "prompt_lengths")}
+        | {name: t.read(name, 1, 1, dtype=torch.int) for name in ("history", "bias_tokens", "mask")}
+        | {name: t.read(name, 1) for name in ("repetition", "frequency", "presence")}
+        | {"bias": t.read("bias", 1, 1)}
+        | t.status(),
+    ),
+    "logprobs": lambda t: (
+        nk.logprobs,
+        [t.out("out", 1), t.read("logits", 1, 16), t.indices("tokens", 0)],
+        {"temperature": t.read("temperature", 1), "top_logprobs": t.out("top_logprobs", 1, 2)}
+        | {"top_tokens": t.out("top_tokens", 1, 2, dtype=torch.int)}
+        | t.status(),
+    ),
+    "verify_drafts": lambda t: (
+        nk.verify_drafts,
+        [t.out("out", like=ints(0)), t.out("counts", like=ints(0)), t.read("logits", 1, 16)]
+        + [t.indices("drafts", 0), t.indices("query_starts", 0, 1)]
+        + [t.indices("seeds", 0), t.indices("positions", 0)],
+        {name: t.read(name, 1) for name in ("temperature", "top_p", "min_p")}
+        | {"top_k": t.indices("top_k", 1), "draft_probs": t.read("draft_probs", 1, 16)}
         | t.status(),
     ),
 }

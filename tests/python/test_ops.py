@@ -235,3 +235,4 @@ def test_sample(device):
     assert set(draw(temperature=0.0)) == {1}
     assert set(draw(top_k=2)) == {1, 3}
     assert set(draw(top_p=0.8)) == {1, 2, 3}
+    assert set(draw(min_p=0.6)) == {1, 3}

@@ -43,18 +43,21 @@ nbk_status nbk_argmax(const nbk_exec *exec, const nbk_view *out, const nbk_view 
   NBK_TRY(check_options(__func__, options));
   nbk_operands operands = {.op = __func__};
   nbk_argmax_plan plan = {0};
-  NBK_TRY(nbk_add_choice(&operands, out, logits, &plan.choice));
+  NBK_TRY(nbk_add_logits(&operands, logits, &plan.logits));
+  NBK_TRY(nbk_add_operand(&operands, out,
+                          (nbk_role){NULL, "out", NBK_HOLDS_INDICES, 1, {plan.logits.rows}, true}));
+  plan.out = nbk_rows_of(out);
   nbk_launch_context context;
   NBK_TRY(nbk_validate_operands(&operands, exec, &context));
-  if (plan.choice.rows == 0) return NBK_OK;
-  plan.parts = context.on_gpu ? count_parts(plan.choice.vocabulary) : 1;
+  if (plan.logits.rows == 0) return NBK_OK;
+  plan.parts = context.on_gpu ? count_parts(plan.logits.vocabulary) : 1;
   if (plan.parts > 1) {
     NBK_TRY(
-        nbk_check_workspace(&operands, &context, workspace_bytes(plan.choice.rows, plan.parts)));
+        nbk_check_workspace(&operands, &context, workspace_bytes(plan.logits.rows, plan.parts)));
     plan.ranks =
         (void *)((uint8_t *)context.workspace + -(uintptr_t)context.workspace % RANK_BYTES);
   }
-  NBK_TRY(nbk_watch_choice(&context, &plan.choice));
+  NBK_TRY(nbk_watch_logits(&context, &plan.logits));
   if (context.on_gpu) return nbk_argmax_cuda(&plan, &context);
   nbk_argmax_cpu(&plan);
   return NBK_OK;

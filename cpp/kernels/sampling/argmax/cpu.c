@@ -3,8 +3,7 @@
 
 void nbk_argmax_cpu(const nbk_argmax_plan *plan) {
   const fenv_t callers = nbk_enter_default_mode();
-  const nbk_choice *choice = &plan->choice;
-  for (int64_t row = 0; row < choice->rows; ++row)
-    nbk_write_choice(choice, row, nbk_best_token(choice, nbk_best_rank_cpu(choice, row)));
+  for (int64_t row = 0; row < plan->logits.rows; ++row)
+    nbk_set_index_in(&plan->out, 0, row, nbk_token_of(nbk_best_rank_cpu(&plan->logits, row)));
   fesetenv(&callers);
 }

@@ -1,88 +1,77 @@
-// A validated draw that has rows, and the arithmetic that both back ends share. Masses are
-// integers, so no sum depends on its order. Each cut is a key, found a digit at a time from
-// histograms.
+// A validated draw that has rows, and the arithmetic that both back ends share.
 #ifndef CPP_KERNELS_SAMPLING_SAMPLE_PLAN_H
 #define CPP_KERNELS_SAMPLING_SAMPLE_PLAN_H
 
-#include "cpp/kernels/common/host/strided.h"
 #include "cpp/kernels/common/math/philox.h"
-#include "cpp/kernels/sampling/choice.h"
+#include "cpp/kernels/sampling/cut.h"
 
 NBK_BEGIN_C
 
-enum {
-  NBK_DIGIT_BITS = 8,
-  NBK_DIGITS = 1 << NBK_DIGIT_BITS,
-  NBK_FIRST_SHIFT = 32 - NBK_DIGIT_BITS
-};
-
 typedef struct nbk_sample_plan {
-  nbk_choice choice;
+  nbk_rows out;  // One row, with a column for each row of logits.
+  nbk_logits logits;
   nbk_strided seeds;
   nbk_strided positions;
-  nbk_strided top_k;  // This and the next two have no data if absent.
+  nbk_strided top_k;  // This and the rest have no data if absent.
   nbk_rows top_p;
+  nbk_rows min_p;
   nbk_rows temperature;
-  int32_t last_shift;  // Below this digit, every key of the logits' format is zeros.
 } nbk_sample_plan;
 
-typedef struct nbk_sample_row {
-  int64_t index;
-  float peak;
+struct nbk_sample_options;
+
+// Checks and lists the views. The plan still needs nbk_watch_logits.
+nbk_status nbk_add_sampling(nbk_operands *operands, const nbk_view *out, const nbk_view *logits,
+                            const nbk_view *seeds, const nbk_view *positions,
+                            const struct nbk_sample_options *options, nbk_sample_plan *plan);
+
+// Of one row.
+typedef struct nbk_settings {
   float temperature;
+  float log_min_p;  // From -24 to 0. Below that, a mass rounds to 0 anyway.
+  int32_t top_k;    // 0 if it keeps all.
   float top_p;
-  int32_t top_k;  // 0 if it keeps all.
-  uint32_t cut;   // The least key that is kept so far.
-} nbk_sample_row;
+  nbk_philox_block random;
+} nbk_settings;
 
-typedef enum nbk_cut { NBK_CUT_TOP_K, NBK_CUT_TOP_P } nbk_cut;
+enum { NBK_SETTINGS = 5 };
 
-NBK_INLINE nbk_sample_row nbk_open_sample_row(const nbk_sample_plan *plan, int64_t index,
-                                              uint64_t best) {
-  nbk_sample_row row = {index, nbk_logit_of((uint32_t)(best >> 32)), 1.0F, 1.0F, 0, 0};
-  if (plan->temperature.data) row.temperature = nbk_float_in(&plan->temperature, 0, index);
-  if (plan->top_p.data) row.top_p = nbk_float_in(&plan->top_p, 0, index);
-  const int64_t top_k = plan->top_k.part.data ? nbk_load_index(&plan->top_k, 0, index) : 0;
-  if (top_k > 0 && top_k < plan->choice.vocabulary) row.top_k = (int32_t)top_k;
-  return row;
+// Reads one field, so that a GPU can wait for all of them at once.
+NBK_INLINE void nbk_read_setting(const nbk_sample_plan *plan, int64_t row, int field,
+                                 nbk_settings *settings) {
+  if (field == 0) {
+    settings->temperature = nbk_setting_or(&plan->temperature, row, 1);
+  } else if (field == 1) {
+    const float min_p = nbk_setting_or(&plan->min_p, row, 0);
+    settings->log_min_p = min_p > 0 ? fmaxf(logf(fminf(min_p, 1)), -24) : -24;
+  } else if (field == 2) {
+    const int64_t top_k = nbk_index_or(&plan->top_k, row, 0);
+    settings->top_k = top_k > 0 && top_k < plan->logits.vocabulary ? (int32_t)top_k : 0;
+  } else if (field == 3) {
+    settings->top_p = nbk_setting_or(&plan->top_p, row, 1);
+  } else {
+    settings->random = nbk_stream_block((uint64_t)nbk_load_index(&plan->seeds, 0, row),
+                                        (uint64_t)nbk_load_index(&plan->positions, 0, row));
+  }
 }
 
-NBK_INLINE bool nbk_is_greedy(const nbk_sample_row *row) {
-  return !(row->temperature > 0) || row->peak == -INFINITY;
+NBK_INLINE bool nbk_is_greedy(const nbk_settings *settings, float peak) {
+  return !(settings->temperature > 0) || peak == -INFINITY;
 }
 
-NBK_INLINE uint64_t nbk_mass_of(const nbk_sample_row *row, float logit) {
-  if (nbk_key_of(logit) < row->cut) return 0;
-  if (logit == row->peak) return UINT64_C(1) << 32;
-  const float mass = expf((logit - row->peak) / row->temperature);
-  return mass > 0 ? (uint64_t)rintf(mass * 0x1p32F) : 0;
+// After min-p. An infinite temperature can make its cut NaN, which keeps all.
+NBK_INLINE nbk_softmax nbk_open_softmax(const nbk_settings *settings, float peak) {
+  const float least = fmaf(settings->temperature, settings->log_min_p, peak);
+  const nbk_softmax softmax = {peak, settings->temperature, fmaxf(least, -FLT_MAX)};
+  return softmax;
 }
 
-// What a logit adds to the histogram of the digit at `shift`, among keys that start as `prefix`
-// does.
-NBK_INLINE uint64_t nbk_amount_of(const nbk_sample_row *row, nbk_cut cut, uint32_t prefix,
-                                  int shift, float logit) {
-  if ((nbk_key_of(logit) ^ prefix) >> shift >= NBK_DIGITS) return 0;
-  return cut == NBK_CUT_TOP_K ? 1 : nbk_mass_of(row, logit);
+NBK_INLINE uint64_t nbk_bits_of_draw(const nbk_settings *settings) {
+  return (uint64_t)settings->random.words[1] << 32 | settings->random.words[0];
 }
 
-NBK_INLINE uint32_t nbk_digit_of(float logit, int shift) {
-  return (nbk_key_of(logit) >> shift) % NBK_DIGITS;
-}
-
-// With all amounts laid end to end from the greatest key down, the last place that is kept. It is
-// below `total`.
-NBK_INLINE uint64_t nbk_place_of_cut(const nbk_sample_row *row, nbk_cut cut, uint64_t total) {
-  if (cut == NBK_CUT_TOP_K) return (uint64_t)row->top_k - 1;
-  return row->top_p > 0 ? (uint64_t)ceil((double)row->top_p * (double)total) - 1 : 0;
-}
-
-// Likewise the place that is drawn, with the masses in the order of their tokens.
-NBK_INLINE uint64_t nbk_place_of_draw(const nbk_sample_plan *plan, int64_t row, uint64_t total) {
-  const nbk_philox_block block =
-      nbk_stream_block((uint64_t)nbk_load_index(&plan->seeds, 0, row),
-                       (uint64_t)nbk_load_index(&plan->positions, 0, row));
-  const uint64_t bits = (uint64_t)block.words[1] << 32 | block.words[0];
+// With the masses laid end to end in the order of their tokens, the place that `bits` draw.
+NBK_INLINE uint64_t nbk_place_of_draw(uint64_t bits, uint64_t total) {
   return (uint64_t)((__uint128_t)bits * total >> 64);
 }
 
