@@ -1,5 +1,5 @@
-// Times MLA's append: rows of 576 into shuffled pages of 64, with RoPE on the last 64 of each. The
-// check gathers them, and compares with nbk_quantize on the CPU.
+// Times MLA's append: rows of 576 into shuffled pages of 64, with RoPE on the last 64 of each, and
+// in some cases a norm of the rest. The check gathers them, and compares with the CPU's ops.
 #include "bench/attention/cache_sets.h"
 
 enum {
@@ -14,7 +14,10 @@ enum { FP8_ROW = LATENT + 4 * GROUPS + 2 * ROTARY, PAGE_SIZE = 64 };
 typedef struct parameters {
   nbk_dtype format;
   int64_t tokens;
+  bool has_norm;
 } parameters;
+
+static const float epsilon = 1e-6F;
 
 static void append(void *given, const nbk_exec *exec, int set) {
   const cache_sets *self = given;
@@ -26,9 +29,32 @@ static void append(void *given, const nbk_exec *exec, int set) {
                          cache_set_view(self, ANGLES, 0),
                          cache_set_view(self, ANGLES, 1),
                          .offset = LATENT};
-  const nbk_cache_append_options options = {sizeof options, NBK_APPEND_CONSTANT_INDICES,
-                                            .rope = &rope};
+  nbk_cache_append_options options = {sizeof options, NBK_APPEND_CONSTANT_INDICES, .rope = &rope};
+  if (((const parameters *)self->parameters)->has_norm) {
+    options.k_norm = &self->tensors[NORM].view;
+    options.epsilon = epsilon;
+  }
   require(nbk_cache_append(exec, &self->caches[0], NULL, &k, NULL, &slots, &options));
+}
+
+// Replaces the latent values with what the CPU's append stores of them alone in a bf16 cache.
+static void normalise(const cache_sets *self, const nbk_view *row) {
+  const int32_t slot = 0;
+  const int64_t shape[] = {1, 1, 1, LATENT};
+  uint16_t stored[LATENT];
+  nbk_tensor weights = copy_to(nbk_cpu(), &self->tensors[NORM].view);
+  nbk_cache cache = {.struct_size = sizeof cache};
+  nbk_view latent;
+  nbk_view slots;
+  require(nbk_view_init(&cache.data, stored, NBK_BF16, nbk_cpu(), 4, shape, NULL));
+  require(nbk_view_init(&latent, row->data, NBK_F32, nbk_cpu(), 3, shape + 1, NULL));
+  require(nbk_view_init(&slots, &slot, NBK_I32, nbk_cpu(), 1, shape, NULL));
+  const nbk_cache_append_options options = {sizeof options, .k_norm = &weights.view,
+                                            .epsilon = epsilon};
+  require(nbk_cache_append(NULL, &cache, NULL, &latent, NULL, &slots, &options));
+  const nbk_view result = view_at(&cache.data, 0, 0);
+  require(nbk_cast(NULL, &latent, &result, NULL));
+  nbk_tensor_destroy(&weights);
 }
 
 static void round_to_fp8(const nbk_view *row) {
@@ -50,6 +76,7 @@ static bool matches(cache_sets *self, int set, int64_t token) {
   const nbk_view rows[] = {view_at(&all[0], 0, token), view_at(&all[1], 0, token)};
   nbk_tensor wanted = floats_on_host(&rows[0]);
   nbk_tensor got = floats_on_host(&rows[1]);
+  if (which->has_norm) normalise(self, &wanted.view);
   if (which->format == NBK_F8_E4M3) round_to_fp8(&wanted.view);
   bool same = true;
   for (int i = 0; i < HEAD_SIZE; ++i)
@@ -83,6 +110,8 @@ static bench_job prepare(const bench_case *given) {
                                             (int64_t[]){self->count, which.tokens, 1, HEAD_SIZE}),
                           0, 1, NULL));
   add_to_cache_sets(self, OUT, NBK_F32, 4, (int64_t[]){1, which.tokens, 1, HEAD_SIZE});
+  require(nbk_fill_uniform(NULL, add_to_cache_sets(self, NORM, NBK_BF16, 1, (int64_t[]){LATENT}),
+                           0.5, 2, NULL));
   const nbk_view *pool = add_to_cache_sets(self, DATA, NBK_U8, 3,
                                            (int64_t[]){self->count * self->pages, PAGE_SIZE, row});
   self->caches[0] = (nbk_cache){
@@ -102,10 +131,13 @@ static bench_job prepare(const bench_case *given) {
   }
 
 static const bench_case cases[] = {
-    CASE("append/mla/bf16/t1", NBK_BF16, 1),
-    CASE("append/mla/bf16/t16384", NBK_BF16, 16384),
-    CASE("append/mla/f8_e4m3/t1", NBK_F8_E4M3, 1),
-    CASE("append/mla/f8_e4m3/t16384", NBK_F8_E4M3, 16384),
+    CASE("append/mla/bf16/t1", NBK_BF16, 1, false),
+    CASE("append/mla/bf16/t16384", NBK_BF16, 16384, false),
+    CASE("append/mla/f8_e4m3/t1", NBK_F8_E4M3, 1, false),
+    CASE("append/mla/f8_e4m3/t16384", NBK_F8_E4M3, 16384, false),
+    CASE("append/mla/bf16/norm/t1", NBK_BF16, 1, true),
+    CASE("append/mla/bf16/norm/t16384", NBK_BF16, 16384, true),
+    CASE("append/mla/f8_e4m3/norm/t1", NBK_F8_E4M3, 1, true),
     {0},
 };
 BENCH_CASES(cases)

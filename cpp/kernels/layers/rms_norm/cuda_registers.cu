@@ -119,9 +119,8 @@ template <nbk_dtype kHalf, int kPieces, bool kIsShort>
 __device__ __forceinline__ void write_fp8(const Params &params, const Seat<kPieces, kIsShort> &seat,
                                           const Halves (&results)[kPieces]) {
   const auto write = [&](int i, const fp8_rows::Scale &scale, bool leads) {
-    const fp8_rows::Codes codes = scale.encode(unpack<kHalf>(results[i]));
     if (!seat.has(i)) return;
-    codes.store(seat.row_of(NBK_NORM_OUT) + seat.column(i));
+    scale.encode(unpack<kHalf>(results[i])).store(seat.row_of(NBK_NORM_OUT) + seat.column(i));
     if (!leads) return;
     const int group = seat.column(i) / NBK_FP8_GROUP;
     *reinterpret_cast<float *>(seat.row_of(NBK_NORM_SCALES) + group * params.scale_bytes) =
@@ -143,83 +142,113 @@ __device__ __forceinline__ void write_fp8(const Params &params, const Seat<kPiec
   for (int i = 0; i < kPieces; ++i) write(i, scale, seat.column(i) == 0);
 }
 
+// A thread's pieces of its row. All threads of the block take each step.
+template <nbk_dtype kHalf, Form kForm, int kPieces, bool kIsShort>
+class Share {
+ public:
+  __device__ __forceinline__ explicit Share(const Params &params)
+      : params_(params), seat_(params) {}
+
+  // With PDL, a few rows would otherwise wait for the weight's trip from memory.
+  __device__ __forceinline__ void prefetch_weight() const {
+#pragma unroll
+    for (int i = 0; i < kPieces; ++i) {
+      if (blockIdx.x == 0 && params_.weight && seat_.has(i))
+        prefetch(params_.weight + ptrdiff_t{seat_.column(i)} * (is_f32() ? 4 : 2));
+    }
+  }
+
+  __device__ __forceinline__ void load() {
+    const uint16_t *x = seat_.halves_of(NBK_NORM_X);
+    const uint16_t *residual = seat_.halves_of(NBK_NORM_RESIDUAL);
+#pragma unroll
+    for (int i = 0; i < kPieces; ++i) {
+      if (!seat_.has(i)) continue;
+      pieces_[i].load(x + seat_.column(i));
+      if (params_.formula.adds_first || adds_last()) residuals_[i].load(residual + seat_.column(i));
+      weights_[i].load(params_.weight, seat_.column(i), is_f32());
+      biases_[i].load(bias(), seat_.column(i), is_f32());
+    }
+  }
+
+  __device__ __forceinline__ void add_residual() {
+    uint16_t *sum = seat_.halves_of(NBK_NORM_SUM);
+#pragma unroll
+    for (int i = 0; i < kPieces; ++i) {
+      Piece values = unpack<kHalf>(pieces_[i]);
+      add(values, unpack<kHalf>(residuals_[i]));
+      pieces_[i] = pack<kHalf>(values);
+      if (params_.views[NBK_NORM_SUM].data && seat_.has(i)) pieces_[i].store(sum + seat_.column(i));
+    }
+  }
+
+  __device__ __forceinline__ void find_mean() {
+    const float total = seat_.template total<kValues>([&](float sum, int i) {
+      for (const float value : unpack<kHalf>(pieces_[i]).of) sum += value;
+      return sum;
+    });
+    mean_ = total / static_cast<float>(params_.columns);
+  }
+
+  __device__ __forceinline__ float find_inverse() const {
+    const float squares = seat_.template total<kSquares>([&](float sum, int i) {
+      for (const float value : centred(i).of) sum = fmaf(value, value, sum);
+      return sum;
+    });
+    return inverse_root(squares, params_.per_column, params_.formula.epsilon);
+  }
+
+  __device__ __forceinline__ void write_output(float inverse) {
+    uint16_t *out = seat_.halves_of(NBK_NORM_OUT);
+#pragma unroll
+    for (int i = 0; i < kPieces; ++i) {
+      Piece values = centred(i);
+      multiply(values, inverse);
+      weigh(values, weights_[i].values(is_f32()), params_.formula.weight_offset);
+      if (bias()) add(values, biases_[i].values(is_f32()));
+      if (adds_last()) add(values, unpack<kHalf>(residuals_[i]));
+      if (kForm == kFull) multiply(values, params_.formula.scale);
+      if (!seat_.has(i)) continue;
+      pieces_[i] = pack<kHalf>(values);
+      if (kForm != kFp8) pieces_[i].store(out + seat_.column(i));
+    }
+    if constexpr (kForm == kFp8) write_fp8<kHalf>(params_, seat_, pieces_);
+  }
+
+ private:
+  __device__ bool is_f32() const { return kForm == kFull && params_.has_f32_vectors; }
+  __device__ bool adds_last() const { return kForm == kFull && params_.formula.adds_last; }
+  __device__ const uint8_t *bias() const { return kForm == kFull ? params_.bias : nullptr; }
+
+  __device__ __forceinline__ Piece centred(int i) const {
+    Piece values = unpack<kHalf>(pieces_[i]);
+    if constexpr (kForm == kFull) {
+#pragma unroll
+      for (float &value : values.of) value -= seat_.has(i) ? mean_ : 0.0F;
+    }
+    return values;
+  }
+
+  const Params &params_;
+  Seat<kPieces, kIsShort> seat_;
+  Halves pieces_[kPieces];
+  Halves residuals_[kPieces];
+  VectorPiece<kHalf> weights_[kPieces];
+  VectorPiece<kHalf> biases_[kPieces];
+  float mean_ = 0;
+};
+
 template <nbk_dtype kHalf, Form kForm, int kPieces, bool kIsShort>
 __global__ void __launch_bounds__(kMostThreads)
     normalise_in_registers(const __grid_constant__ Params params) {
   allow_next_kernel();
-  const nbk_norm_formula &formula = params.formula;
-  const Seat<kPieces, kIsShort> seat(params);
-  const bool is_f32 = kForm == kFull && params.has_f32_vectors;
-  const bool adds_last = kForm == kFull && formula.adds_last;
-  const uint8_t *bias = kForm == kFull ? params.bias : nullptr;
-  const uint16_t *x = seat.halves_of(NBK_NORM_X);
-  const uint16_t *residual = seat.halves_of(NBK_NORM_RESIDUAL);
-#pragma unroll
-  for (int i = 0; i < kPieces; ++i) {
-    // With PDL, a few rows would otherwise wait for the weight's trip from memory.
-    if (blockIdx.x == 0 && params.weight && seat.has(i))
-      prefetch(params.weight + ptrdiff_t{seat.column(i)} * (is_f32 ? 4 : 2));
-  }
+  Share<kHalf, kForm, kPieces, kIsShort> share(params);
+  share.prefetch_weight();
   wait_for_earlier_kernels();
-
-  Halves pieces[kPieces];
-  Halves residuals[kPieces];
-  VectorPiece<kHalf> weights[kPieces];
-  VectorPiece<kHalf> biases[kPieces];
-#pragma unroll
-  for (int i = 0; i < kPieces; ++i) {
-    if (!seat.has(i)) continue;
-    pieces[i].load(x + seat.column(i));
-    if (formula.adds_first || adds_last) residuals[i].load(residual + seat.column(i));
-    weights[i].load(params.weight, seat.column(i), is_f32);
-    biases[i].load(bias, seat.column(i), is_f32);
-  }
-  if (formula.adds_first) {
-#pragma unroll
-    for (int i = 0; i < kPieces; ++i) {
-      Piece values = unpack<kHalf>(pieces[i]);
-      add(values, unpack<kHalf>(residuals[i]));
-      pieces[i] = pack<kHalf>(values);
-      if (params.views[NBK_NORM_SUM].data && seat.has(i))
-        pieces[i].store(seat.halves_of(NBK_NORM_SUM) + seat.column(i));
-    }
-  }
-
-  float mean = 0;
-  if (kForm == kFull && formula.subtracts_mean) {
-    mean = seat.template total<kValues>([&](float sum, int i) {
-      for (const float value : unpack<kHalf>(pieces[i]).of) sum += value;
-      return sum;
-    });
-    mean /= static_cast<float>(params.columns);
-  }
-  const auto centred = [&](int i) {
-    Piece values = unpack<kHalf>(pieces[i]);
-    if constexpr (kForm == kFull) {
-#pragma unroll
-      for (float &value : values.of) value -= seat.has(i) ? mean : 0.0F;
-    }
-    return values;
-  };
-  const float squares = seat.template total<kSquares>([&](float sum, int i) {
-    for (const float value : centred(i).of) sum = fmaf(value, value, sum);
-    return sum;
-  });
-  const float inverse = inverse_root(squares, params.per_column, formula.epsilon);
-
-#pragma unroll
-  for (int i = 0; i < kPieces; ++i) {
-    Piece values = centred(i);
-    multiply(values, inverse);
-    weigh(values, weights[i].values(is_f32), formula.weight_offset);
-    if (bias) add(values, biases[i].values(is_f32));
-    if (adds_last) add(values, unpack<kHalf>(residuals[i]));
-    if (kForm == kFull) multiply(values, formula.scale);
-    if (!seat.has(i)) continue;
-    pieces[i] = pack<kHalf>(values);
-    if (kForm != kFp8) pieces[i].store(seat.halves_of(NBK_NORM_OUT) + seat.column(i));
-  }
-  if constexpr (kForm == kFp8) write_fp8<kHalf>(params, seat, pieces);
+  share.load();
+  if (params.formula.adds_first) share.add_residual();
+  if (kForm == kFull && params.formula.subtracts_mean) share.find_mean();
+  share.write_output(share.find_inverse());
 }
 
 // For short rows, and then for long ones by a thread's pieces.

@@ -265,7 +265,8 @@ static test_call create_with(append *self, append_case which, append_extras extr
   self->qkv = test_tensor_create(which.plain, fused);
   self->slots = test_tensor_create(which.scheme % 2 ? NBK_I64 : NBK_I32, indices);
   if (axes_of(self) > 1)
-    indices = (test_layout){2, {3, TOKENS}, {3 * TOKENS, indices.strides[0]}, 0, shape.byte_shift};
+    indices = (test_layout){
+        2, {3, TOKENS}, {INT64_C(3) * TOKENS, indices.strides[0]}, 0, shape.byte_shift};
   self->positions = test_tensor_create(which.scheme % 3 ? NBK_I64 : NBK_I32, indices);
   self->table = test_tensor_create(which.table, CONTIGUOUS(POSITIONS, 2 * which.pairs));
   self->q_out = test_tensor_create(which.plain,
