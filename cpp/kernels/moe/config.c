@@ -139,7 +139,7 @@ bool nbk_choose_moe_config(const nbk_moe_plan *plan, const nbk_resources *resour
   const int32_t decode_tokens =
       (int32_t)nbk_min(nbk_round_up(plan->tokens, OCTET), NBK_DECODE_TOKENS);
   *config = (nbk_moe_config){.has_wgmma = has_wgmma,
-                             .tile_tokens = has_wgmma ? NBK_MOST_TILE_TOKENS : decode_tokens,
+                             .tile_tokens = has_wgmma ? NBK_WGMMA_TOKENS : decode_tokens,
                              .y = {base + at.in[NBK_UP], y_pitch(plan), 4, NBK_F32, true},
                              .terms = (void *)(base + at.terms)};
   for (int i = NBK_UP; i <= NBK_DOWN; ++i) {

@@ -11,15 +11,15 @@ NBK_BEGIN_C
 enum {
   NBK_MOST_PAIRS = 1 << 16,  // Of a chunk.
   NBK_MOST_BLOCKS = 512,     // Of a grouped matmul.
-  NBK_DECODE_TOKENS = 24,    // Of a work tile, at most. With wgmma, NBK_MOST_TILE_TOKENS.
+  NBK_DECODE_TOKENS = 24,    // Of a work tile, at most.
+  NBK_WGMMA_TOKENS = 160,    // Likewise. It is what two sets of accumulators leave room for.
   NBK_SWIZZLE_ROWS = 8,      // With wgmma, each expert's rows start at a multiple of this.
   NBK_PANEL_PADDING = 32,    // Without, it spreads the rows that a warp reads over all banks.
 };
 
-// The tokens that wgmma multiplies for a work tile. The narrowest is for what is left of an expert
-// with just over 128.
+// The tokens that wgmma multiplies for a work tile.
 NBK_CONSTEXPR int32_t nbk_wgmma_width(int32_t tokens) {
-  return tokens <= 16 ? 16 : tokens <= 64 ? 64 : NBK_MOST_TILE_TOKENS;
+  return tokens <= 64 ? 64 : tokens <= 128 ? 128 : NBK_WGMMA_TOKENS;
 }
 
 // Sorted rows of 16-bit values, cut into panels of columns. A work tile's part of a panel is one

@@ -53,9 +53,9 @@ static void expect_same_in_batch(const moe_call *call, int64_t first, int64_t co
 }
 
 static void check_batches(moe_case which) {
-  const int64_t batches[][2] = {{0, 1},   {77, 1},  {5, 2},    {1, 8},     {100, 9}, {13, 16},
-                                {50, 17}, {31, 24}, {90, 25},  {5, 55},    {7, 70},  {1, 129},
-                                {9, 300}, {3, 777}, {1, 2047}, {700, 2300}};
+  const int64_t batches[][2] = {{0, 1},   {77, 1},  {5, 2},   {1, 8},    {100, 9},   {13, 16},
+                                {50, 17}, {31, 24}, {90, 25}, {5, 55},   {7, 70},    {1, 129},
+                                {2, 161}, {9, 300}, {3, 777}, {1, 2047}, {700, 2300}};
   moe_call call;
   start(&call, which);
   for (int i = 0; i < COUNT_OF(batches); ++i) {

@@ -53,8 +53,8 @@ Test(moe_sweep, up_and_down_in_different_schemes) {
 // With one choice and one expert, that expert has exactly T tokens. Among 16 experts, the same
 // tokens are few on average.
 Test(moe_sweep, every_number_of_tokens_for_an_expert) {
-  const int64_t edges[] = {31, 32,  33,  47,  48,  49,  63,  64,  65,
-                           72, 127, 128, 129, 191, 192, 193, 256, 257};
+  const int64_t edges[] = {31,  32,  33,  47,  48,  49,  63,  64,  65,  72,
+                           127, 128, 129, 159, 160, 161, 224, 225, 289, 321};
   uint64_t turn = 0;
   for (int i = 0; i < 2 * (26 + COUNT_OF(edges)); ++i) {
     const int64_t tokens = i / 2 < 26 ? i / 2 + 1 : edges[i / 2 - 26];
@@ -66,7 +66,7 @@ Test(moe_sweep, every_number_of_tokens_for_an_expert) {
 
 Test(moe_sweep, tiny_and_odd) {
   const int64_t shapes[][3] = {{1, 1, 1},   {15, 7, 2},   {17, 9, 15},   {63, 17, 17},
-                               {65, 65, 1}, {129, 1, 31}, {8, 129, 257}, {1025, 3, 5}};
+                               {65, 65, 1}, {129, 1, 31}, {8, 161, 321}, {1025, 3, 5}};
   uint64_t turn = 0;
   for (int i = 0; i < 8 * COUNT_OF(shapes); ++i) {
     const int64_t *shape = shapes[i / 8];

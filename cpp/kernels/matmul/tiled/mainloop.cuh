@@ -141,7 +141,7 @@ class Mainloop {
 
   // One split. With `kInPairs` the tensor cores have a second K tile while the warp adds the first,
   // which takes a set of accumulators more.
-  template <bool kInPairs = Tile::kHasClusters>
+  template <bool kInPairs = Tile::kHasClusters && Tile::kTokens <= 128>
   __device__ __forceinline__ static void multiply_unscaled(const Params &params,
                                                            PipelineConsumer<Tile> &pipeline,
                                                            int k_tiles, Sums &acc) {

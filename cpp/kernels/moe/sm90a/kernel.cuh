@@ -42,25 +42,25 @@ __device__ __forceinline__ void consume(const Params &params, const nbk_expert_t
 template <nbk_dtype kX, Kind kKind>
 __global__ void __launch_bounds__(kThreads, 1)
     multiply_experts(const __grid_constant__ Params params) {
-  using Middle = Tile<kX, kKind, 64>;  // Its share of the registers suits all three.
+  using Narrow = Tile<kX, kKind, 64>;  // Its share of the registers suits all three.
   set_up_barriers(params);
   __syncthreads();
   const int producer = warp_index() - NBK_CONSUMER_WARPS;
   if (producer >= 0) {
-    Middle::become_producer();
+    Narrow::become_producer();
     if (producer < kProducers) produce<kKind != Kind::kPlain>(params, producer);
     return;
   }
 
-  Middle::become_consumer();
+  Narrow::become_consumer();
   if constexpr (kKind != Kind::kPlain) set_up_table<kX>(params);
   Pipeline pipeline;
   for_each_work_tile(params, [&](const nbk_expert_tile &work) NBK_INLINE_LAMBDA {
     wait_for_earlier_kernels();
     const int width = nbk_wgmma_width(uniform(work.tokens));
-    if (width == 16) return consume<Tile<kX, kKind, 16>>(params, work, pipeline);
-    if (width == 64) return consume<Middle>(params, work, pipeline);
-    consume<Tile<kX, kKind, NBK_MOST_TILE_TOKENS>>(params, work, pipeline);
+    if (width == 64) return consume<Narrow>(params, work, pipeline);
+    if (width == 128) return consume<Tile<kX, kKind, 128>>(params, work, pipeline);
+    consume<Tile<kX, kKind, NBK_WGMMA_TOKENS>>(params, work, pipeline);
   });
 }
 

@@ -64,6 +64,7 @@ __device__ __forceinline__ void grow_registers() {
 #define NBK_ACC16(i) NBK_ACC8(i), NBK_ACC8((i) + 8)
 #define NBK_ACC32(i) NBK_ACC16(i), NBK_ACC16((i) + 16)
 #define NBK_ACC64(i) NBK_ACC32(i), NBK_ACC32((i) + 32)
+#define NBK_ACC80(i) NBK_ACC64(i), NBK_ACC16((i) + 64)
 #define NBK_LIST8 "%0, %1, %2, %3, %4, %5, %6, %7"
 #define NBK_LIST16 NBK_LIST8 ", %8, %9, %10, %11, %12, %13, %14, %15"
 #define NBK_LIST32 \
@@ -72,13 +73,16 @@ __device__ __forceinline__ void grow_registers() {
   NBK_LIST32                                                                         \
   ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47" \
   ", %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
+#define NBK_LIST80 \
+  NBK_LIST64 ", %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79"
 
 // X(N, accumulators of a thread, the numbers of the six operands after them, ...)
-#define NBK_EACH_WIDTH(X, ...)                   \
-  X(16, 8, 8, 9, 10, 11, 12, 13, __VA_ARGS__)    \
-  X(32, 16, 16, 17, 18, 19, 20, 21, __VA_ARGS__) \
-  X(64, 32, 32, 33, 34, 35, 36, 37, __VA_ARGS__) \
-  X(128, 64, 64, 65, 66, 67, 68, 69, __VA_ARGS__)
+#define NBK_EACH_WIDTH(X, ...)                    \
+  X(16, 8, 8, 9, 10, 11, 12, 13, __VA_ARGS__)     \
+  X(32, 16, 16, 17, 18, 19, 20, 21, __VA_ARGS__)  \
+  X(64, 32, 32, 33, 34, 35, 36, 37, __VA_ARGS__)  \
+  X(128, 64, 64, 65, 66, 67, 68, 69, __VA_ARGS__) \
+  X(160, 80, 80, 81, 82, 83, 84, 85, __VA_ARGS__)
 
 #define NBK_WGMMA(flag, shape, type, count, operands)                                             \
   "{.reg .pred p; setp.ne.b32 p, %" #flag ", 0; wgmma.mma_async.sync.aligned." shape ".f32." type \
@@ -106,7 +110,7 @@ __device__ __forceinline__ void grow_registers() {
 template <nbk_dtype kFormat, int kTransposesB = 0, int kCount>
 __device__ __forceinline__ void wgmma(float (&acc)[kCount], const uint32_t (&a)[4], uint64_t b,
                                       bool accumulates) {
-  static_assert(kCount == 8 || kCount == 16 || kCount == 32 || kCount == 64);
+  static_assert(kCount == 8 || kCount == 16 || kCount == 32 || kCount == 64 || kCount == 80);
   NBK_EACH_WIDTH(NBK_FROM_REGISTERS, NBK_F16, "f16", 0)
   NBK_EACH_WIDTH(NBK_FROM_REGISTERS, NBK_BF16, "bf16", 0)
   NBK_EACH_WIDTH(NBK_FROM_REGISTERS, NBK_F16, "f16", 1)
@@ -118,7 +122,7 @@ __device__ __forceinline__ void wgmma(float (&acc)[kCount], const uint32_t (&a)[
 template <nbk_dtype kFormat, int kCount>
 __device__ __forceinline__ void wgmma(float (&acc)[kCount], uint64_t a, uint64_t b,
                                       bool accumulates) {
-  static_assert(kCount == 8 || kCount == 16 || kCount == 32 || kCount == 64);
+  static_assert(kCount == 8 || kCount == 16 || kCount == 32 || kCount == 64 || kCount == 80);
   NBK_EACH_WIDTH(NBK_FROM_SHARED, NBK_F16, "f16", "k16", ", 0, 0")
   NBK_EACH_WIDTH(NBK_FROM_SHARED, NBK_BF16, "bf16", "k16", ", 0, 0")
   NBK_EACH_WIDTH(NBK_FROM_SHARED, NBK_F8_E4M3, "e4m3", "k32", "")
@@ -128,10 +132,12 @@ __device__ __forceinline__ void wgmma(float (&acc)[kCount], uint64_t a, uint64_t
 #undef NBK_FROM_REGISTERS
 #undef NBK_WGMMA
 #undef NBK_EACH_WIDTH
+#undef NBK_LIST80
 #undef NBK_LIST64
 #undef NBK_LIST32
 #undef NBK_LIST16
 #undef NBK_LIST8
+#undef NBK_ACC80
 #undef NBK_ACC64
 #undef NBK_ACC32
 #undef NBK_ACC16
