@@ -77,6 +77,18 @@ NBK_INLINE void nbk_slide_window(nbk_conv_window *window, float x) {
   window->of[NBK_CONV_HISTORY - 1] = x;
 }
 
+// On a GPU, nbk_activate would double the work of the delta rule's producers.
+NBK_INLINE float nbk_conv_silu(float value) {
+#ifdef __CUDA_ARCH__
+  float part = value * -1.44269504F;
+  asm("ex2.approx.ftz.f32 %0, %0; add.rn.f32 %0, %0, 0f3F800000; rcp.approx.ftz.f32 %0, %0;"
+      : "+f"(part));
+  return __fmul_rn(value, part);
+#else
+  return nbk_activate(NBK_ACTIVATION_SILU, value);
+#endif
+}
+
 // The result for the next input, before it is rounded. Slides the window on.
 NBK_INLINE float nbk_conv_step(int32_t width, nbk_activation activation, const nbk_conv_taps *taps,
                                nbk_conv_window *window, float x) {
@@ -86,7 +98,7 @@ NBK_INLINE float nbk_conv_step(int32_t width, nbk_activation activation, const n
   }
   sum = fmaf(taps->of[NBK_CONV_HISTORY], x, sum);
   nbk_slide_window(window, x);
-  return activation == NBK_ACTIVATION_SILU ? nbk_activate(NBK_ACTIVATION_SILU, sum) : sum;
+  return activation == NBK_ACTIVATION_SILU ? nbk_conv_silu(sum) : sum;
 }
 
 NBK_END_C

@@ -59,7 +59,12 @@ NBK_INLINE int32_t nbk_v_channel(const nbk_delta_plan *plan, int32_t v_head) {
 
 // What takes q or k to unit length.
 NBK_INLINE float nbk_l2_factor(float squares) {
-  return 1.0F / sqrtf(nbk_guard_squares(squares) + 1e-6F);
+  const float guarded = nbk_guard_squares(squares) + 1e-6F;
+#ifdef __CUDA_ARCH__
+  return rsqrtf(guarded);  // It has no branch, so the steps of several tokens interleave.
+#else
+  return 1.0F / sqrtf(guarded);
+#endif
 }
 
 NBK_INLINE float nbk_delta_beta(float b) { return 1.0F / (1.0F + expf(-b)); }
