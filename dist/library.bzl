@@ -57,7 +57,7 @@ def _link_shared(ctx, toolchain, sealed, flags, core):
     needed = [core.shared] if core else []
     args = ctx.actions.args()
     args.add_all(["-shared", "-o", shared, "-Wl,-soname," + shared.basename, sealed])
-    args.add("-Wl,--as-needed,--gc-sections,--no-undefined,-z,relro,-z,now,-z,noexecstack")
+    args.add("-Wl,--as-needed,--build-id,--gc-sections,--no-undefined,-z,relro,-z,now,-z,noexecstack")
     if core:
         args.add("-Wl,-rpath,$ORIGIN")
     args.add_all(needed + flags + ctx.fragments.cpp.linkopts)

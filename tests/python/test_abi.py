@@ -142,6 +142,11 @@ def test_every_op_has_a_function():
         "rms_norm_quantized",
         "gate_quantized",
         "stack_init",
+        "weight_get_label",
+        "weight_packed_label",
+        "weight_attach",
+        "stack_get_label",
+        "stack_attach",
     }
 
 

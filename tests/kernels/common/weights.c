@@ -140,3 +140,18 @@ int64_t group_of_column(const test_weight *self, int64_t column) {
     return (int64_t)code_at(&self->parts[GROUP_INDEX].expected, 0, column);
   return self->scheme->group[1] ? column / self->scheme->group[1] : 0;
 }
+
+nbk_tensor move_buffer(test_tensor *buffer) {
+  const nbk_view *old = &buffer->view;
+  const int64_t lead = (int64_t)(((uintptr_t)old->data + (uintptr_t)old->offset) % 256);
+  nbk_tensor copy;
+  REQUIRE_OK(
+      nbk_tensor_create(&copy, NBK_U8, old->device, 1, (int64_t[]){lead + old->shape[0]}, NULL));
+  REQUIRE_OK(nbk_view_slice(&copy.view, &copy.view, 0, lead, old->shape[0], 1));
+  REQUIRE_OK(nbk_copy(NULL, &copy.view, old));
+  REQUIRE_OK(nbk_synchronize(old->device, NULL));
+  uint64_t random = 1;
+  test_tensor_scramble(buffer, &random);
+  test_tensor_upload(buffer);
+  return copy;
+}

@@ -48,6 +48,9 @@ void test_weight_init(test_weight *self, const weight_scheme *scheme, nbk_dtype 
 nbk_status test_weight_make(test_weight *self, bool in_place, const nbk_exec *exec);
 void test_weight_destroy(test_weight *self);
 
+// A copy of a packed buffer that is aligned alike. The original is overwritten.
+nbk_tensor move_buffer(test_tensor *buffer);
+
 int64_t group_of_row(const test_weight *self, int64_t row);
 int64_t group_of_column(const test_weight *self, int64_t column);
 

@@ -102,3 +102,22 @@ Test(stack, is_sized_and_described_without_data) {
   test_tensor_verify(&buffer, "a stack with nothing packed");
   test_tensor_destroy(&buffer);
 }
+
+Test(stack, works_from_a_copy_of_its_buffer) {
+  for (int i = 0; moe_kinds[i]; ++i) {
+    moe_call call;
+    moe_call_init(&call, (moe_case){moe_kinds[i], 3, 1, 3, 144, 21, 19, .gating = i % GATINGS,
+                                    .route = route_in_turn});
+    test_stack *stacks[] = {&call.up, &call.down};
+    nbk_tensor copies[2];
+    for (int j = 0; j < 2; ++j) {
+      nbk_stack_label label;
+      REQUIRE_OK(nbk_stack_get_label(&label, &stacks[j]->stack, &stacks[j]->buffer.view));
+      copies[j] = move_buffer(&stacks[j]->buffer);
+      REQUIRE_OK(nbk_stack_attach(&stacks[j]->stack, &copies[j].view, &label));
+    }
+    test_directly(&call.call, 1);
+    for (int j = 0; j < 2; ++j) nbk_tensor_destroy(&copies[j]);
+    moe_call_destroy(&call);
+  }
+}

@@ -4,14 +4,19 @@
 
 enum { SEAL = NBK_HANDLE_WORDS - 1 };
 
-// Each step is one-to-one, so no change to a single word goes unseen. Starting from an address in
-// the library keeps out most handles that another process wrote down, and `at` those of other
-// types.
-static uint64_t checksum(const uint64_t *words, size_t at) {
-  static const uint64_t multiplier = 0x9E3779B97F4A7C15;
-  uint64_t sum = (uintptr_t)&multiplier + at;
-  for (int i = 0; i < SEAL; ++i) sum = ((sum << 31 | sum >> 33) ^ words[i]) * multiplier;
+static const uint64_t multiplier = 0x9E3779B97F4A7C15;
+
+// Each step is one-to-one.
+uint64_t nbk_checksum(uint64_t seed, const uint64_t *words, int count) {
+  uint64_t sum = seed;
+  for (int i = 0; i < count; ++i) sum = ((sum << 31 | sum >> 33) ^ words[i]) * multiplier;
   return sum;
+}
+
+// Starting from an address in the library keeps out most handles that another process wrote down,
+// and `at` those of other types.
+static uint64_t checksum(const uint64_t *words, size_t at) {
+  return nbk_checksum((uintptr_t)&multiplier + at, words, SEAL);
 }
 
 void nbk_seal(void *handle, size_t at, const void *desc, size_t desc_bytes) {

@@ -37,6 +37,32 @@ NBK_API nbk_status nbk_weight_packed_size(uint64_t *bytes, const nbk_quantized *
 NBK_API nbk_status nbk_weight_pack(const nbk_exec *exec, nbk_weight *out, const nbk_view *buffer,
                                    const nbk_quantized *in, const nbk_weight_pack_options *options);
 
+// All that a packed weight is besides the bytes of its buffer. It has no address in it, so it may
+// be stored or sent to another process. This layout is frozen.
+typedef struct nbk_weight_label {
+  uint64_t opaque[64];
+} nbk_weight_label;
+
+// `buffer` is the one that the weight was packed in or attached to. A weight that is used in place
+// has no label.
+NBK_API nbk_status nbk_weight_get_label(nbk_weight_label *out, const nbk_weight *weight,
+                                        const nbk_view *buffer);
+
+// The label that packing `in` will give, in a buffer that starts at a multiple of 256 bytes on the
+// CPU or a GPU. It reads formats, shapes and groups only.
+NBK_API nbk_status nbk_weight_packed_label(nbk_weight_label *out, const nbk_quantized *in,
+                                           nbk_device device,
+                                           const nbk_weight_pack_options *options);
+
+// Makes the labelled weight again, over its buffer or a copy of it. It neither reads the buffer nor
+// waits, so it cannot tell whether those are the weight's bytes.
+//
+// It refuses a label of another build of the library, a GPU of another architecture, another kind
+// of memory, and a buffer that is too short. The copy must start as far past a multiple of 256
+// bytes as the original did; for the CPU, of 16.
+NBK_API nbk_status nbk_weight_attach(nbk_weight *out, const nbk_view *buffer,
+                                     const nbk_weight_label *label);
+
 NBK_END_C
 
 #endif  // NIBKERN_KERNELS_MATMUL_PACK_PACK_H

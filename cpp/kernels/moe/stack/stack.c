@@ -2,6 +2,7 @@
 #include <nibkern/kernels/moe/stack/stack.h>
 #include <string.h>
 
+#include "cpp/kernels/common/weight/seal.h"
 #include "cpp/kernels/matmul/pack/plan.h"
 #include "cpp/kernels/moe/cpu/pack.h"
 #include "cpp/kernels/moe/stack/plan.h"
@@ -136,6 +137,33 @@ nbk_status nbk_stack_init(nbk_stack *out, const nbk_view *buffer, int64_t expert
   NBK_TRY(find_bytes(__func__, experts, on_gpu, &self.stack, &bytes));
   NBK_TRY(nbk_take_buffer(__func__, "stack", buffer, bytes, on_gpu, &self.stack.like));
   nbk_seal_stack(out, &self.stack);
+  return NBK_OK;
+}
+
+_Static_assert(sizeof(nbk_stack_label) == NBK_LABEL_WORDS * sizeof(uint64_t), "a whole label");
+
+nbk_status nbk_stack_get_label(nbk_stack_label *out, const nbk_stack *stack,
+                               const nbk_view *buffer) {
+  NBK_REQUIRE_POINTER(__func__, out);
+  NBK_TRY(nbk_check_view(__func__, "buffer", buffer));
+  NBK_TRY(nbk_check_buffer(__func__, buffer));
+  nbk_stack_desc desc;
+  NBK_TRY(nbk_open_stack(__func__, "stack", stack, &desc));
+  const nbk_label_counts counts = {desc.experts, desc.matrices};
+  return nbk_write_label(__func__, &desc.like, buffer, counts, out->opaque);
+}
+
+nbk_status nbk_stack_attach(nbk_stack *out, const nbk_view *buffer, const nbk_stack_label *label) {
+  NBK_REQUIRE_POINTER(__func__, out);
+  NBK_REQUIRE_POINTER(__func__, label);
+  NBK_TRY(nbk_check_view(__func__, "buffer", buffer));
+  NBK_TRY(nbk_check_buffer(__func__, buffer));
+  nbk_stack_desc desc;
+  nbk_label_counts counts;
+  NBK_TRY(nbk_read_label(__func__, label->opaque, true, buffer, &desc.like, &counts));
+  desc.experts = counts.experts;
+  desc.matrices = counts.matrices;
+  nbk_seal_stack(out, &desc);
   return NBK_OK;
 }
 

@@ -35,6 +35,17 @@ NBK_API nbk_status nbk_stack_init(nbk_stack *out, const nbk_view *buffer, int64_
 NBK_API nbk_status nbk_stack_pack(const nbk_exec *exec, const nbk_stack *stack, int64_t first,
                                   const nbk_quantized *in, const nbk_stack_options *options);
 
+// As nbk_weight_label, nbk_weight_get_label and nbk_weight_attach are for a weight. A stack has its
+// label from nbk_stack_init on. This layout is frozen.
+typedef struct nbk_stack_label {
+  uint64_t opaque[64];
+} nbk_stack_label;
+
+NBK_API nbk_status nbk_stack_get_label(nbk_stack_label *out, const nbk_stack *stack,
+                                       const nbk_view *buffer);
+NBK_API nbk_status nbk_stack_attach(nbk_stack *out, const nbk_view *buffer,
+                                    const nbk_stack_label *label);
+
 NBK_END_C
 
 #endif  // NIBKERN_KERNELS_MOE_STACK_STACK_H
