@@ -1,9 +1,9 @@
 #!/usr/bin/env bash
-# package_test.sh ARCHIVE MODULE VERSION ARCHITECTURES CUDA_MAJOR: checks what the archive's
-# libraries export, need and weigh, and that everything names one version.
+# package_test.sh ARCHIVE MODULE VERSION ARCHITECTURES CUDA_MAJOR HELPERS: checks what the
+# archive's libraries export, need and weigh, and that everything names one version.
 set -euo pipefail
 
-archive=$1 module=$2 version=$3 architectures=$4 cuda_major=$5
+archive=$1 module=$2 version=$3 architectures=$4 cuda_major=$5 helpers=$6
 tar --extract --file "$archive" --directory "$TEST_TMPDIR"
 prefix=$TEST_TMPDIR/nibkern
 major=${version%%.*}
@@ -31,7 +31,7 @@ check_library() {
 
 headers=$prefix/include/nibkern
 mapfile -t core_headers < <(find "$headers" -name '*.h' | grep -vE '/(io/|comm/|dlpack\.h)[^/]*$')
-check_library nibkern c "${core_headers[@]}"
+check_library nibkern c "${core_headers[@]}" "$helpers"
 check_library nibkern_io 'nibkern|jansson' "$headers"/io/*.h
 check_library nibkern_dlpack nibkern "$headers/tensor/dlpack.h"
 [[ ! -d $headers/comm ]] || check_library nibkern_comm 'nibkern|nccl' "$headers"/comm/*.h
