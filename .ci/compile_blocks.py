@@ -23,6 +23,7 @@ COMPILERS = {
 }
 # Any other label, or none, could be C that escapes the check.
 NOT_COMPILED = {"cmake", "json", "mermaid", "python", "sh", "starlark", "text", "toml", "yaml"}
+NOT_COMPILED |= {"rust"}  # .ci/rust compiles those.
 CONTEXT = f'#include "{Path(__file__).resolve().with_name("block_context.h")}"'
 FENCE = re.compile(r"[\s>]*(`{3,}|~{3,})\s*([^`]*)")
 GIVEN = re.compile(r"\s*<!-- given: (.*) -->")
