@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 
 import torch
+from torch.fx.experimental.proxy_tensor import make_fx
 
 import nibkern
 
@@ -35,17 +36,20 @@ def main() -> None:
     x_view, out_view, weight = nibkern.View(x), nibkern.View(out), nibkern.Weight(matrix)
     q, attended, cache = ones(1, 1, 16), ones(1, 1, 16), nibkern.Cache(ones(2, 16, 1, 16))
     table = nibkern.PageTable(ones(1, 1, dtype=torch.int32), ones(1, dtype=torch.int32))
+    packed = nibkern.weight_pack(ones(4096, dtype=torch.uint8), matrix)
+    as_operator = make_fx(lambda: nibkern.matmul(out, x, packed))().forward
     cases: dict[str, Callable[[], object]] = {
         "cast": lambda: nibkern.cast(out, x),
         "cast, of views": lambda: nibkern.cast(out_view, x_view),
         "matmul": lambda: nibkern.matmul(out, x, weight),
         "matmul, with a norm": lambda: nibkern.matmul(out, x, weight, norm=norm, epsilon=1e-5),
         "attention": lambda: nibkern.attention(attended, q, cache, cache, table),
+        "matmul, as an operator": as_operator,
         "torch copy_": lambda: out.copy_(x),
         "torch linear": lambda: torch.nn.functional.linear(x, matrix),
     }
     for name, call in cases.items():
-        print(f"{name:20} {microseconds(call, device):6.1f} us")
+        print(f"{name:22} {microseconds(call, device):6.1f} us")
 
 
 if __name__ == "__main__":

@@ -1,7 +1,8 @@
 """Builds nibkern's wheel and source archive (PEP 517), with the standard library and Bazel.
 
 Config settings:
-    library      A libnibkern.so.1 that is already built. Without it, ./bazelw builds one.
+    library      A libnibkern.so.1 that is already built. Without it, ./bazelw builds one. The
+                 checkpoint reader, libnibkern_io.so.1, is taken from beside it, if it is there.
     bazel-flags  Options for that build, such as "--config=cpu" or "--cuda_archs=90".
 """
 
@@ -13,6 +14,7 @@ import platform
 import re
 import shlex
 import subprocess
+import sys
 import tarfile
 import tempfile
 import zipfile
@@ -20,7 +22,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 PACKAGE = ROOT / "python/nibkern"
-LIBRARY = "libnibkern.so.1"
+LIBRARY, READER = "libnibkern.so.1", "libnibkern_io.so.1"
 VERSION = re.findall(r'^__version__ = "(.+)"', (PACKAGE / "__init__.py").read_text(), re.M)[0]
 METADATA = f"""\
 Metadata-Version: 2.2
@@ -43,27 +45,57 @@ def read_settings(given: Settings) -> dict[str, str]:
     return settings
 
 
-def build_library(flags: list[str]) -> bytes:
-    # bazelw installs these unless it is told where they are, and the library needs none of them.
+def read_libraries(library: Path) -> dict[str, bytes]:
+    """The files for the package. The reader looks for Jansson beside itself."""
+    files, reader = {LIBRARY: library.read_bytes()}, library.with_name(READER)
+    if not reader.exists():
+        print(f"warning: there is no {reader}, so nibkern.Model will not work", file=sys.stderr)
+        return files
+    files[READER] = reader.read_bytes()
+    listing = subprocess.check_output(["ldd", reader], text=True)
+    for name, path in re.findall(r"(libjansson\S+) => (/.*) \(0x", listing):
+        files[name] = Path(path).read_bytes()
+        notices = [*Path("/usr/share").glob("doc/libjansson*/copyright")]
+        notices += Path("/usr/share").glob("licenses/jansson/LICENSE")
+        if notices:
+            files["libjansson.LICENSE"] = min(notices).read_bytes()
+    return files
+
+
+def has_jansson() -> bool:
+    headers = (Path(prefix, "include/jansson.h") for prefix in ("/usr/local", "/usr"))
+    return bool(os.environ.get("JANSSON_PATH")) or any(header.exists() for header in headers)
+
+
+def build_libraries(flags: list[str]) -> dict[str, bytes]:
+    # bazelw installs these unless it is told where they are, and the core needs none of them.
     unused = dict.fromkeys(("CRITERION_PATH", "JANSSON_PATH", "DLPACK_PATH"), "/usr")
+    targets = ["//dist:libnibkern"]
+    if has_jansson():
+        del unused["JANSSON_PATH"]
+        targets.append("//dist:libnibkern_io")
     # pip deletes its copy of the source, so neither a server nor its outputs may outlive this.
     with tempfile.TemporaryDirectory() as scratch:
         bazel = [str(ROOT / "bazelw"), "--batch", f"--output_base={scratch}/base"]
         options = [f"--symlink_prefix={scratch}/", "--//:werror=false", *flags]
-        command = [*bazel, "build", *options, "//dist:libnibkern"]
+        command = [*bazel, "build", *options, *targets]
         if subprocess.run(command, cwd=ROOT, env=unused | dict(os.environ)).returncode:
             raise SystemExit(f"{shlex.join(command)} failed")
-        return Path(scratch, "bin/dist", LIBRARY).read_bytes()
+        return read_libraries(Path(scratch, "bin/dist", LIBRARY))
 
 
-def platform_tag(library: bytes) -> str:
-    """manylinux, for the newest glibc that the library asks for, if it needs nothing else."""
+def dynamic_listing(library: bytes) -> str:
     with tempfile.NamedTemporaryFile() as file:
         file.write(library)
         file.flush()
         command = ["readelf", "--dynamic", "--version-info", "--wide", file.name]
-        listing = subprocess.check_output(command, text=True, env={**os.environ, "LC_ALL": "C"})
-    needed = re.findall(r"\(NEEDED\).*\[(.+)\]", listing)
+        return subprocess.check_output(command, text=True, env={**os.environ, "LC_ALL": "C"})
+
+
+def platform_tag(files: dict[str, bytes]) -> str:
+    """manylinux, for the newest glibc that the libraries ask for, if they need nothing else."""
+    listing = "".join(dynamic_listing(data) for name, data in files.items() if ".so." in name)
+    needed = set(re.findall(r"\(NEEDED\).*\[(.+)\]", listing)) - files.keys()
     minors = [int(minor) for minor in re.findall(r"Name: GLIBC_2\.(\d+)", listing)]
     if "GLIBC_ABI_DT_RELR" in listing:
         minors.append(36)
@@ -84,13 +116,13 @@ def build_wheel(
 ) -> str:
     settings = read_settings(config_settings)
     if "library" in settings:
-        library = Path(settings["library"]).read_bytes()
+        libraries = read_libraries(Path(settings["library"]))
     else:
-        library = build_library(shlex.split(settings.get("bazel-flags", "")))
-    tag, info = f"py3-none-{platform_tag(library)}", f"nibkern-{VERSION}.dist-info"
-    sources = [*sorted(PACKAGE.glob("*.py")), PACKAGE / "py.typed"]
-    files = {f"nibkern/{path.name}": path.read_bytes() for path in sources}
-    files[f"nibkern/{LIBRARY}"] = library
+        libraries = build_libraries(shlex.split(settings.get("bazel-flags", "")))
+    tag, info = f"py3-none-{platform_tag(libraries)}", f"nibkern-{VERSION}.dist-info"
+    sources = [*sorted(PACKAGE.rglob("*.py")), PACKAGE / "py.typed"]
+    files = {f"nibkern/{path.relative_to(PACKAGE)}": path.read_bytes() for path in sources}
+    files |= {f"nibkern/{name}": data for name, data in libraries.items()}
     files[f"{info}/METADATA"] = METADATA.encode()
     files[f"{info}/WHEEL"] = (
         f"Wheel-Version: 1.0\nGenerator: nibkern\nRoot-Is-Purelib: false\nTag: {tag}\n".encode()

@@ -17,6 +17,7 @@ from ._errors import Error, Fault, Status
 from ._fill import fill_bits, fill_constant, fill_integers, fill_normal, fill_uniform
 from ._formats import NF4_LEVELS, Dtype
 from ._matmul import Activation, matmul, matmul_workspace
+from ._model import Model, ModelEntry
 from ._model_ops import embed, gate, rms_norm
 from ._moe import moe, moe_workspace
 from ._quantize import Quantized, ScaleRule, dequantize, quantize, quantize_workspace
@@ -38,6 +39,8 @@ __all__ = [
     "Dtype",
     "Error",
     "Fault",
+    "Model",
+    "ModelEntry",
     "NF4_LEVELS",
     "Overflow",
     "PageTable",

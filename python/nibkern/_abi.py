@@ -142,6 +142,14 @@ class nbk_stack(Structure):
     ]
 
 
+class nbk_weight_label(Structure):
+    _fields_ = [("opaque", c_uint64 * 64)]
+
+
+class nbk_stack_label(Structure):
+    _fields_ = [("opaque", c_uint64 * 64)]
+
+
 class nbk_cache(Structure):
     _fields_ = [
         *_HEADER,
@@ -390,6 +398,8 @@ _tensor = POINTER(nbk_tensor)
 _quantized = POINTER(nbk_quantized)
 _weight = POINTER(nbk_weight)
 _packing = POINTER(nbk_weight_pack_options)
+_weight_label = POINTER(nbk_weight_label)
+_stack_label = POINTER(nbk_stack_label)
 _cache = POINTER(nbk_cache)
 _table = POINTER(nbk_page_table)
 _fill = POINTER(nbk_fill_options)
@@ -433,6 +443,9 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "nbk_weight_init_quantized": (_status, _weight, _quantized),
     "nbk_weight_packed_size": (_status, _bytes, _quantized, nbk_device, _packing),
     "nbk_weight_pack": (_status, _exec, _weight, _view, _quantized, _packing),
+    "nbk_weight_get_label": (_status, _weight_label, _weight, _view),
+    "nbk_weight_packed_label": (_status, _weight_label, _quantized, nbk_device, _packing),
+    "nbk_weight_attach": (_status, _weight, _view, _weight_label),
     "nbk_weight_dequantize": (_status, _exec, _view, _weight, _dequantize),
     "nbk_matmul": (_status, _exec, _view, _view, _weight, _matmul),
     "nbk_matmul_quantized": (_status, _exec, _view, _quantized, _weight, _matmul),
@@ -441,6 +454,8 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "nbk_stack_size": (_status, _bytes, c_int64, _quantized, nbk_device, _stacking),
     "nbk_stack_init": (_status, _stack, _view, c_int64, _quantized, _stacking),
     "nbk_stack_pack": (_status, _exec, _stack, c_int64, _quantized, _stacking),
+    "nbk_stack_get_label": (_status, _stack_label, _stack, _view),
+    "nbk_stack_attach": (_status, _stack, _view, _stack_label),
     "nbk_moe": (_status, _exec, _view, _view, _view, _view, _stack, _stack, _moe),
     "nbk_moe_workspace": (_status, _bytes, c_int64, c_int64, _stack, _stack, _moe),
     "nbk_cache_append": (_status, _exec, _cache, _cache, _view, _view, _view, _append),

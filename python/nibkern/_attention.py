@@ -11,7 +11,7 @@ from ._errors import Error, Status
 from ._library import lib, query_bytes
 from ._scalars import flag, integer, needs, single
 from ._streams import Stream
-from ._tracing import eager
+from ._tracing import eager, op
 from ._view import Tensor, as_view
 
 Number = TypeVar("Number", int, float)
@@ -32,7 +32,7 @@ def _causal_flag(causal: bool) -> int:
     return 0 if flag("causal", causal, 1) else abi.NBK_ATTENTION_NOT_CAUSAL
 
 
-@eager
+@op("out", "lse")
 def attention(
     out: Tensor,
     q: Tensor,
@@ -135,7 +135,7 @@ def attention_workspace(
     return query_bytes(lib.nbk_attention_workspace, *inputs, options)
 
 
-@eager
+@op("out", "lse")
 def attention_merge(
     out: Tensor,
     parts: Tensor,

@@ -8,7 +8,7 @@ from ._call import Call, Operand, require
 from ._library import lib
 from ._scalars import flag, integer, needs, per_axis, single
 from ._streams import Stream
-from ._tracing import eager
+from ._tracing import maker, op
 from ._view import Tensor, as_views, structs_of
 
 
@@ -22,9 +22,7 @@ class Cache(Operand):
     `tail` is [pages, page size, heads, count] of bf16: a head's elements after its f8_e4m3 `data`.
     """
 
-    __slots__ = ("_written",)
-
-    @eager
+    @maker
     def __init__(
         self,
         data: Tensor,
@@ -42,6 +40,10 @@ class Cache(Operand):
         # Per-tensor and per-head scales are only read.
         self._written = {name for name, part in parts.items() if name != "scales" or part.rank > 1}
 
+    def _never_written(self, part: str) -> bool:
+        scales = self._arguments().get(part) if part == "scales" else None
+        return scales is not None and len(scales.shape) <= 1
+
 
 class PageTable(Operand):
     """The pages of each request. Its tensors are kept alive, and read anew by each op.
@@ -50,9 +52,7 @@ class PageTable(Operand):
     CSR: `pages` is flat, `indptr` is [batch + 1], and `lengths` counts those in each last page.
     """
 
-    __slots__ = ()
-
-    @eager
+    @maker
     def __init__(self, pages: Tensor, lengths: Tensor, *, indptr: Tensor | None = None) -> None:
         self._views = as_views({"pages": pages, "lengths": lengths}, indptr=indptr)
         self._struct = abi.sized(abi.nbk_page_table, **structs_of(self._views))
@@ -69,10 +69,9 @@ class Rope(Operand):
     three: one section after another (Qwen2-VL), or with `interleaved_sections` in turn (Qwen3.5).
     """
 
-    __slots__ = ()
     _struct: abi.nbk_rope
 
-    @eager
+    @maker
     def __init__(
         self,
         positions: Tensor,
@@ -111,7 +110,7 @@ def _shared_flags(weight_plus_one: bool, constant_indices: bool) -> int:
     return flags | flag("constant_indices", constant_indices, abi.NBK_APPEND_CONSTANT_INDICES)
 
 
-@eager
+@op("k_cache", "v_cache", "rope.q_out")
 def cache_append(
     k_cache: Cache,
     v_cache: Cache | None,
@@ -162,7 +161,7 @@ def cache_append(
     call.run(lib.nbk_cache_append, keys, values, *inputs, options, device_status=device_status)
 
 
-@eager
+@op("rope.q_out")
 def rope_apply(
     rope: Rope,
     /,
@@ -189,7 +188,7 @@ def rope_apply(
     call.run(lib.nbk_rope_apply, rotation, options, device_status=device_status)
 
 
-@eager
+@op("out")
 def cache_gather(
     out: Tensor,
     cache: Cache,
@@ -212,7 +211,7 @@ def cache_gather(
     )
 
 
-@eager
+@op("out")
 def cache_copy_pages(
     out: Cache,
     cache: Cache,

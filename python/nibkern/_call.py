@@ -6,6 +6,7 @@ from ctypes import POINTER, addressof, c_uint32, cast, create_string_buffer, poi
 from typing import Any
 
 from . import _abi as abi
+from ._described import Described
 from ._errors import Error, Status
 from ._faults import raise_faults
 from ._formats import BITS, IDS, NAMES
@@ -14,16 +15,14 @@ from ._library import check, lib
 from ._producer import Loan, Producer
 from ._scalars import device_name, flag, wrong_type
 from ._streams import LEGACY_DEFAULT, NO_WAIT, Stream, handle_of, is_capturing
-from ._tracing import refuse_tracing
 from ._view import Tensor, View, as_view, producer_of
 
 _EXEC_SIZE = sizeof(abi.nbk_exec)
 
 
-class Operand:
+class Operand(Described):
     """A C struct that borrows several views."""
 
-    __slots__ = ("_struct", "_views")
     _struct: object
     _views: dict[str, View]
 
@@ -34,7 +33,6 @@ class Call:
     __slots__ = ("_exec", "_gpu", "_in_step", "_leader", "_loans", "_stream", "_written")
 
     def __init__(self, stream: Stream | None, overlap: bool) -> None:
-        refuse_tracing()
         self._exec = abi.nbk_exec(_EXEC_SIZE, flag("overlap", overlap, abi.NBK_EXEC_OVERLAP))
         self._stream = None if stream is None else handle_of(stream)
         self._gpu: int | None = None

@@ -7,14 +7,14 @@ from ._call import Call
 from ._library import lib
 from ._scalars import choice
 from ._streams import Stream
-from ._tracing import eager
+from ._tracing import op
 from ._view import Tensor
 
 Overflow = Literal["default", "saturate", "nonfinite"]
 Rounding = Literal["nearest_even", "toward_zero"]
 
 
-@eager
+@op("out")
 def cast(
     out: Tensor,
     x: Tensor,

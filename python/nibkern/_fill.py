@@ -8,7 +8,7 @@ from ._formats import IDS
 from ._library import lib
 from ._scalars import INT64, UINT64, double, integer, per_axis
 from ._streams import Stream
-from ._tracing import eager
+from ._tracing import op
 from ._view import Tensor
 
 
@@ -33,7 +33,7 @@ def _options(
     return options
 
 
-@eager
+@op("out")
 def fill_constant(
     out: Tensor, value: float, /, *, stream: Stream | None = None, overlap: bool = False
 ) -> None:
@@ -42,7 +42,7 @@ def fill_constant(
     call.run(lib.nbk_fill_constant, call.view("out", out, written=True), double("value", value))
 
 
-@eager
+@op("out")
 def fill_bits(
     out: Tensor,
     /,
@@ -62,7 +62,7 @@ def fill_bits(
     call.run(lib.nbk_fill_bits, view, options)
 
 
-@eager
+@op("out")
 def fill_uniform(
     out: Tensor,
     low: float,
@@ -84,7 +84,7 @@ def fill_uniform(
     call.run(lib.nbk_fill_uniform, view, double("low", low), double("high", high), options)
 
 
-@eager
+@op("out")
 def fill_integers(
     out: Tensor,
     low: int,
@@ -109,7 +109,7 @@ def fill_integers(
     call.run(lib.nbk_fill_integers, view, *bounds, options)
 
 
-@eager
+@op("out")
 def fill_normal(
     out: Tensor,
     mean: float,

@@ -1,27 +1,37 @@
 """Loads the shared library, and turns its statuses into exceptions."""
 
 import ctypes
+import functools
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
-from ._abi import PROTOTYPES
+from . import _abi, _abi_io
 from ._errors import Error, Status
 
 
-def _load() -> ctypes.CDLL:
-    path = Path(__file__).with_name("libnibkern.so.1")
-    try:
-        library = ctypes.CDLL(str(path))
-    except OSError as error:
-        raise ImportError(f"nibkern runs only from an installed wheel: {error}") from error
-    for name, (result, *parameters) in PROTOTYPES.items():
+def _load(file: str, prototypes: dict[str, tuple[Any, ...]]) -> ctypes.CDLL:
+    library = ctypes.CDLL(str(Path(__file__).with_name(file)))
+    for name, (result, *parameters) in prototypes.items():
         function = getattr(library, name)
         function.restype = result
         function.argtypes = parameters
     return library
 
 
-lib = _load()
+try:
+    lib = _load("libnibkern.so.1", _abi.PROTOTYPES)
+except OSError as error:
+    raise ImportError(f"nibkern runs only from an installed wheel: {error}") from error
+
+
+@functools.cache
+def io_library() -> ctypes.CDLL:
+    try:
+        return _load("libnibkern_io.so.1", _abi_io.PROTOTYPES)
+    except OSError as error:
+        advice = "build the wheel with Jansson's headers installed, or with //dist:libnibkern_io"
+        raise Error(Status.UNAVAILABLE, f"no checkpoint reader ({error}); {advice}") from error
 
 
 def check(status: int) -> None:

@@ -12,7 +12,7 @@ from ._library import lib, query_bytes
 from ._quantize import Quantized
 from ._scalars import choice, flag, integer, needs, single
 from ._streams import Stream
-from ._tracing import eager
+from ._tracing import eager, op
 from ._view import Tensor, as_view
 from ._weight import Weight
 
@@ -50,7 +50,7 @@ def _bias(call: Call, name: str, bias: Tensor | None, weight: Weight) -> object:
     return pointer(stacked_like(name, call.view(name, bias), weight._shape[:2]))
 
 
-@eager
+@op("out")
 def matmul(
     out: Tensor,
     x: Tensor | Quantized,
@@ -86,10 +86,10 @@ def matmul(
         needs("norm", "epsilon", epsilon)
     target = call.view("out", out, written=True)
     if isinstance(x, Quantized):
-        op, source = lib.nbk_matmul_quantized, call.operand("x", x, Quantized)
+        function, source = lib.nbk_matmul_quantized, call.operand("x", x, Quantized)
         elements = x._struct.codes
     else:
-        op = lib.nbk_matmul
+        function = lib.nbk_matmul
         source = elements = call.view("x", x)
     matrix = call.operand("weight", weight, Weight)
     _check_x(elements, isinstance(x, Quantized), weight)
@@ -110,7 +110,7 @@ def matmul(
         _check_up(up, weight)
         options.up = pointer(up._struct)
     call.run(
-        op,
+        function,
         target,
         source,
         matrix,

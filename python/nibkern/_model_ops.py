@@ -8,7 +8,7 @@ from ._matmul import Activation
 from ._quantize import Quantized
 from ._scalars import choice, flag, single
 from ._streams import Stream
-from ._tracing import eager
+from ._tracing import op
 from ._view import Tensor
 from ._weight import Weight
 
@@ -27,7 +27,7 @@ def _output(call: Call, out: Tensor | Quantized) -> object:
     return call.view("out", out, written=True)
 
 
-@eager
+@op("out")
 def embed(
     out: Tensor,
     table: Weight,
@@ -54,7 +54,7 @@ def embed(
     )
 
 
-@eager
+@op("out", "sum")
 def rms_norm(
     out: Tensor | Quantized,
     x: Tensor,
@@ -99,7 +99,7 @@ def rms_norm(
     )
 
 
-@eager
+@op("out")
 def gate(
     out: Tensor | Quantized,
     gate: Tensor,

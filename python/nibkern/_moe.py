@@ -7,11 +7,11 @@ from ._matmul import Activation
 from ._scalars import INT32, choice, integer, needs, single
 from ._stack import Stack
 from ._streams import Stream
-from ._tracing import eager
+from ._tracing import eager, op
 from ._view import Tensor
 
 
-@eager
+@op("out")
 def moe(
     out: Tensor,
     x: Tensor,

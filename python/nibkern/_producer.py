@@ -74,6 +74,13 @@ class Producer:
         return None
 
 
+class Fixed(Producer):
+    """The package itself, whose memory never moves."""
+
+    def renew(self, name: str, loan: Loan, waiter: int | None) -> None:
+        pass
+
+
 class Cupy(Producer):
     def current_stream(self, gpu: int) -> int:
         return int(sys.modules["cupy"].cuda.get_current_stream(gpu).ptr)

@@ -1,7 +1,7 @@
 """Quantized tensors, and conversion to and from them."""
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import Any, Literal
 
 from . import _abi as abi
 from ._call import Call, Operand, struct_of
@@ -9,7 +9,7 @@ from ._cast import Overflow
 from ._library import lib, query_bytes
 from ._scalars import choice, flag, per_axis
 from ._streams import Stream
-from ._tracing import eager
+from ._tracing import Options, eager, maker, op
 from ._view import Tensor, as_view, as_views, structs_of
 
 ScaleRule = Literal["default", "supplied", "round_up", "full_range"]
@@ -26,10 +26,9 @@ class Quantized(Operand):
     (1, 0) is per row and (1, 128) per group. By default there is one group.
     """
 
-    __slots__ = ()
     _struct: abi.nbk_quantized
 
-    @eager
+    @maker
     def __init__(
         self,
         codes: Tensor,
@@ -56,13 +55,18 @@ class Quantized(Operand):
             for name, value in ("group", group), ("group_index", group_index):
                 if value is not None:
                     raise TypeError(f"{name} needs scales, zero_points or offsets")
-        rank = len(self._views["codes"].shape)
+        rank = self._views["codes"]._struct.rank
         self._struct = abi.sized(
             abi.nbk_quantized,
             flags=flag("divides", divides, abi.NBK_QUANTIZED_DIVIDES),
             group=abi.Extents(*(() if group is None else per_axis("group", group, rank))),
             **structs_of(self._views),
         )
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        """The tensors and options that it was made from, by their names."""
+        return self._arguments()
 
 
 def described_for_packing(name: str, tensor: Tensor | Quantized) -> abi.nbk_quantized:
@@ -96,7 +100,18 @@ def dequantize_options(overflow: Overflow) -> abi.nbk_dequantize_options:
     return abi.sized(abi.nbk_dequantize_options, overflow=rule)
 
 
-@eager
+def _chosen_parts(rule: str, supplied_tensor_scale: bool) -> list[str]:
+    if rule == "supplied":
+        return []
+    return ["scales", "zero_points"] + ([] if supplied_tensor_scale else ["tensor_scale"])
+
+
+def _computed_parts(options: Options) -> list[str]:
+    rule, supplied = options.get("rule", "default"), options.get("supplied_tensor_scale", False)
+    return [f"out.{part}" for part in _chosen_parts(rule, supplied)]
+
+
+@op("out.codes", also=_computed_parts)
 def quantize(
     out: Quantized,
     x: Tensor,
@@ -112,9 +127,7 @@ def quantize(
     """Computes out's codes from x, and its scales and zero points unless they are supplied."""
     call = Call(stream, overlap)
     options = _quantize_options(rule, supplied_tensor_scale)
-    written = ["codes"]
-    if rule != "supplied":
-        written += ["scales", "zero_points"] + ([] if supplied_tensor_scale else ["tensor_scale"])
+    written = ["codes", *_chosen_parts(rule, supplied_tensor_scale)]
     target = call.operand("out", out, Quantized, written)
     call.run(
         lib.nbk_quantize,
@@ -136,7 +149,7 @@ def quantize_workspace(
     return query_bytes(lib.nbk_quantize_workspace, struct_of("out", out, Quantized), options)
 
 
-@eager
+@op("out")
 def dequantize(
     out: Tensor,
     x: Quantized,

@@ -9,7 +9,7 @@ from ._errors import Error, Status
 from ._library import lib
 from ._scalars import choice, needs, single
 from ._streams import Stream
-from ._tracing import eager
+from ._tracing import maker, op
 from ._view import Tensor, View, as_views, structs_of
 
 
@@ -26,9 +26,7 @@ class StateBatch(Operand):
     Request b has the tokens from query_starts[b] up to the next, or by default an equal share.
     """
 
-    __slots__ = ()
-
-    @eager
+    @maker
     def __init__(
         self,
         start_slots: Tensor,
@@ -48,10 +46,9 @@ class Conv(Operand):
     `weight` is [channels, width], `states` [slots, channels, width - 1] and `bias` [channels].
     """
 
-    __slots__ = ()
     _struct: abi.nbk_conv
 
-    @eager
+    @maker
     def __init__(
         self,
         weight: Tensor,
@@ -65,7 +62,7 @@ class Conv(Operand):
         self._struct = _pointing_to(abi.nbk_conv, self._views, activation=code)
 
 
-@eager
+@op("out", "conv.states")
 def causal_conv(
     out: Tensor,
     x: Tensor,
@@ -89,7 +86,7 @@ def causal_conv(
     )
 
 
-@eager
+@op("out", "states", "conv.states")
 def delta_rule(
     out: Tensor,
     q: Tensor,

@@ -8,13 +8,13 @@ from ._errors import Error, Status
 from ._library import lib
 from ._scalars import INT32, choice, flag, integer, single
 from ._streams import Stream
-from ._tracing import eager
+from ._tracing import op
 from ._view import Tensor
 
 RouteScore = Literal["softmax", "sigmoid", "sqrt_softplus"]
 
 
-@eager
+@op("weights", also=lambda options: () if options.get("given_ids") else ("ids",))
 def route(
     ids: Tensor,
     weights: Tensor,

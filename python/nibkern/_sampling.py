@@ -5,11 +5,11 @@ from ._call import Call
 from ._library import lib, query_bytes
 from ._scalars import integer
 from ._streams import Stream
-from ._tracing import eager
+from ._tracing import eager, op
 from ._view import Tensor
 
 
-@eager
+@op("out")
 def argmax(
     out: Tensor,
     logits: Tensor,
@@ -41,7 +41,7 @@ def argmax_workspace(rows: int, vocabulary: int, /) -> int:
     return query_bytes(lib.nbk_argmax_workspace, *size, None)
 
 
-@eager
+@op("out")
 def sample(
     out: Tensor,
     logits: Tensor,
@@ -76,7 +76,7 @@ def sample(
     )
 
 
-@eager
+@op("out")
 def adjust_logits(
     out: Tensor,
     logits: Tensor,
@@ -122,7 +122,7 @@ def adjust_logits(
     )
 
 
-@eager
+@op("out", "top_tokens", "top_logprobs")
 def logprobs(
     out: Tensor,
     logits: Tensor,
@@ -153,7 +153,7 @@ def logprobs(
     )
 
 
-@eager
+@op("out", "counts")
 def verify_drafts(
     out: Tensor,
     counts: Tensor,

@@ -1,14 +1,15 @@
 """A layer's experts, packed for moe."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from . import _abi as abi
 from ._call import Call, Operand
+from ._label import changed_label, label_text, labelled_shape, read_label
 from ._library import check, lib, query_bytes
 from ._quantize import Quantized, described_for_packing, read_for_packing
 from ._scalars import choice, integer, parse_device
 from ._streams import Stream
-from ._tracing import eager
+from ._tracing import maker, op, query
 from ._view import Tensor, as_view
 
 StackPart = Literal["whole", "gate", "up", "joined", "interleaved"]
@@ -25,10 +26,8 @@ class Stack(Operand):
     of any one call of stack_pack. With any part but "whole", the stack is gated.
     """
 
-    __slots__ = ()
     _struct: abi.nbk_stack
 
-    @eager
     def __init__(
         self,
         buffer: Tensor,
@@ -38,29 +37,64 @@ class Stack(Operand):
         *,
         part: StackPart = "whole",
     ) -> None:
-        self._struct = abi.nbk_stack()
-        self._views = {"buffer": as_view("buffer", buffer)}
-        source = described_for_packing("like", like)
-        target, count = self._views["buffer"]._struct, integer("experts", experts)
-        check(lib.nbk_stack_init(self._struct, target, count, source, _options(part)))
+        self._attach(buffer, _new_label(buffer, experts, like, part))
+
+    @staticmethod
+    def attach(buffer: Tensor, label: str) -> "Stack":
+        """A stack again, from its `label` and a copy of its `buffer`, as for a Weight."""
+        stack = object.__new__(Stack)
+        stack._attach(buffer, label)
+        return stack
+
+    @maker
+    def _attach(self, buffer: Tensor, label: str) -> None:
+        shape, struct = read_label(label, abi.nbk_stack_label)
+        self._struct, self._views = abi.nbk_stack(), {"buffer": as_view("buffer", buffer)}
+        check(lib.nbk_stack_attach(self._struct, self._views["buffer"]._struct, struct))
+        if shape != _shape_of(self._struct):
+            raise changed_label()
+
+    @property
+    def buffer(self) -> Any:
+        """The tensor that holds the stack."""
+        return self._arguments()["buffer"]
+
+    @property
+    def label(self) -> str:
+        """All else that `attach` needs."""
+        label: str = self._arguments()["label"]
+        return label
 
     @property
     def experts(self) -> int:
         """E."""
-        return int(self._struct.experts)
+        return labelled_shape(self.label)[0]
 
     @property
     def rows(self) -> int:
         """N, of one matrix."""
-        return int(self._struct.rows)
+        return labelled_shape(self.label)[1]
 
     @property
     def columns(self) -> int:
         """K."""
-        return int(self._struct.columns)
+        return labelled_shape(self.label)[2]
 
 
-@eager
+def _shape_of(stack: abi.nbk_stack) -> tuple[int, int, int]:
+    return stack.experts, stack.rows, stack.columns
+
+
+@query
+def _new_label(buffer: Tensor, experts: int, like: Tensor | Quantized, part: StackPart) -> str:
+    stack, label, target = abi.nbk_stack(), abi.nbk_stack_label(), as_view("buffer", buffer)._struct
+    source, count = described_for_packing("like", like), integer("experts", experts)
+    check(lib.nbk_stack_init(stack, target, count, source, _options(part)))
+    check(lib.nbk_stack_get_label(label, stack, target))
+    return label_text(_shape_of(stack), label)
+
+
+@query
 def stack_size(
     experts: int, like: Tensor | Quantized, device: object, /, *, part: StackPart = "whole"
 ) -> int:
@@ -69,7 +103,7 @@ def stack_size(
     return query_bytes(lib.nbk_stack_size, count, source, parse_device(device), _options(part))
 
 
-@eager
+@op("stack")
 def stack_pack(
     stack: Stack,
     first: int,

@@ -14,7 +14,7 @@ from ._producer import Loan, Producer
 from ._streams import LEGACY_DEFAULT, NO_WAIT
 
 # fmt: off
-_DTYPES: dict[str, Dtype] = {
+DTYPES: dict[str, Dtype] = {
     "float64": "f64", "float32": "f32", "float16": "f16", "bfloat16": "bf16",
     "float8_e4m3fn": "f8_e4m3", "float8_e5m2": "f8_e5m2", "float8_e8m0fnu": "f8_e8m0",
     "float8_e4m3fnuz": "f8_e4m3fnuz", "float8_e5m2fnuz": "f8_e5m2fnuz",
@@ -28,7 +28,7 @@ _DTYPES: dict[str, Dtype] = {
 class Torch(Producer):
     def __init__(self, torch: Any) -> None:
         self._torch = torch
-        self._dtypes = {getattr(torch, k): v for k, v in _DTYPES.items() if hasattr(torch, k)}
+        self._dtypes = {getattr(torch, k): v for k, v in DTYPES.items() if hasattr(torch, k)}
         self._increment_version = torch.autograd.graph.increment_version
         self._forward_ad = torch.autograd.forward_ad
         # The public way builds a Stream object, which takes longer than the rest of a call.

@@ -7,14 +7,15 @@ from ctypes import c_int32
 from typing import Any, Protocol
 
 from ._abi import Extents, nbk_view
+from ._described import Described
 from ._formats import NAMES, Dtype, check_dtype
 from ._layout import check_rank, reinterpret, shape_of, strides_of
 from ._library import check, lib
 from ._numpy import Numpy
-from ._producer import Cupy, Jax, Loan, Producer
+from ._producer import Cupy, Fixed, Jax, Loan, Producer
 from ._scalars import INT32, device_name, integer, integers, per_axis, wrong_type
 from ._torch import Torch
-from ._tracing import eager
+from ._tracing import maker, query
 
 
 class _SupportsDLPack(Protocol):
@@ -25,7 +26,7 @@ class _SupportsDLPack(Protocol):
     def __dlpack_device__(self) -> Callable[..., Any]: ...
 
 
-_ANY, _CUPY, _JAX, _NUMPY = Producer(), Cupy(), Jax(), Numpy()
+_ANY, _CUPY, _FIXED, _JAX, _NUMPY = Producer(), Cupy(), Fixed(), Jax(), Numpy()
 _producers: dict[type, Producer] = {}
 
 
@@ -69,7 +70,7 @@ def current_streams(gpu: int) -> set[int]:
     return streams
 
 
-class View:
+class View(Described):
     """A tensor's memory, which it keeps alive. Ops take a view wherever they take a tensor.
 
     With `dtype`, the same bits are seen as that format, sub-byte ones packed low bits first. If
@@ -79,12 +80,11 @@ class View:
     Once the tensor has other memory or another layout, ops refuse the view.
     """
 
-    __slots__ = ("_gpu", "_loan", "_struct")
     _gpu: int | None
     _loan: Loan
     _struct: nbk_view
 
-    @eager
+    @maker
     def __init__(self, tensor: "Tensor", dtype: Dtype | None = None) -> None:
         source = as_view("tensor", tensor)
         self._gpu, self._loan, self._struct = source._gpu, source._loan, source._struct
@@ -93,45 +93,65 @@ class View:
             self._struct = reinterpret("tensor", source._struct, dtype)
 
     @property
+    @query
     def dtype(self) -> Dtype:
         return NAMES[self._struct.dtype]
 
     @property
+    @query
     def device(self) -> str:
         """One of "cpu", "pinned" and "cuda:<index>"."""
         return device_name(self._struct.device)
 
     @property
+    @query
     def shape(self) -> tuple[int, ...]:
         return shape_of(self._struct)
 
     @property
+    @query
     def strides(self) -> tuple[int, ...]:
         """In elements."""
         return strides_of(self._struct)
 
     def slice(self, axis: int, start: int, count: int, step: int = 1) -> "View":
         """Keeps `count` indices of one axis: start, start + step..."""
-        bounds = integer("start", start), integer("count", count), integer("step", step)
-        return self._derive(lib.nbk_view_slice, integer("axis", axis, INT32), *bounds)
+        result = object.__new__(View)
+        result._slice(self, axis, start, count, step)
+        return result
 
     def reshape(self, shape: Sequence[int]) -> "View":
         """The same elements in row-major order, never copied. One extent may be -1."""
-        extents = integers("shape", shape)
-        check_rank("shape", len(extents))
-        return self._derive(lib.nbk_view_reshape, len(extents), Extents(*extents))
+        result = object.__new__(View)
+        result._reshape(self, tuple(shape) if isinstance(shape, list) else shape)
+        return result
 
     def permute(self, axes: Sequence[int]) -> "View":
         """Axis i of the result is axis axes[i] of this view."""
-        order = per_axis("axes", axes, self._struct.rank, INT32)
-        return self._derive(lib.nbk_view_permute, (c_int32 * len(order))(*order))
-
-    @eager
-    def _derive(self, function: Callable[..., int], *arguments: object) -> "View":
-        result = View(self)
-        result._struct = nbk_view()
-        check(function(result._struct, self._struct, *arguments))
+        result = object.__new__(View)
+        result._permute(self, tuple(axes) if isinstance(axes, list) else axes)
         return result
+
+    @maker
+    def _slice(self, view: "View", axis: int, start: int, count: int, step: int) -> None:
+        bounds = integer("start", start), integer("count", count), integer("step", step)
+        self._derive(view, lib.nbk_view_slice, integer("axis", axis, INT32), *bounds)
+
+    @maker
+    def _reshape(self, view: "View", shape: Sequence[int]) -> None:
+        extents = integers("shape", shape)
+        check_rank("shape", len(extents))
+        self._derive(view, lib.nbk_view_reshape, len(extents), Extents(*extents))
+
+    @maker
+    def _permute(self, view: "View", axes: Sequence[int]) -> None:
+        order = per_axis("axes", axes, view._struct.rank, INT32)
+        self._derive(view, lib.nbk_view_permute, (c_int32 * len(order))(*order))
+
+    def _derive(self, view: "View", function: Callable[..., int], *arguments: object) -> None:
+        source = as_view("tensor", view)
+        self._gpu, self._loan, self._struct = source._gpu, source._loan, nbk_view()
+        check(function(self._struct, source._struct, *arguments))
 
     def __repr__(self) -> str:
         return f"<nibkern.View {self.dtype} {list(self.shape)} on {self.device}>"
@@ -151,6 +171,13 @@ def as_view(name: str, tensor: Tensor) -> View:
     view._loan.state = producer.state_of(tensor)
     view._gpu = producer.gpu_of(tensor)
     view._struct = view._loan.view
+    return view
+
+
+def fixed_view(struct: nbk_view, keeper: object) -> View:
+    """A read-only view of memory that is no library's tensor, and lasts as long as `keeper`."""
+    view = View.__new__(View)
+    view._gpu, view._loan, view._struct = None, Loan(_FIXED, None, struct, keeper, True), struct
     return view
 
 

@@ -1,4 +1,6 @@
+import logging
 import os
+import warnings
 
 import pytest
 import torch
@@ -25,3 +27,17 @@ def device(request):
     """Runs the test on each back end, as the default device of new tensors."""
     with torch.device(request.param):
         yield request.param
+
+
+@pytest.fixture
+def dynamo():
+    """Fails on a warning, such as Dynamo's about a builtin or about compiling too often."""
+    torch.compiler.reset()
+    logger, records = logging.getLogger("torch._dynamo"), []
+    logger.addHandler(handler := logging.Handler(logging.WARNING))
+    handler.emit = records.append
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", UserWarning)
+        yield
+    logger.removeHandler(handler)
+    assert not records

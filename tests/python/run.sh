@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
-# run.sh LIBRARY [OPTION...]: makes a wheel of a built libnibkern.so.1, and runs pytest on it with
-# those options. $PYTHON, or python3, needs pip, pytest, NumPy, PyTorch, transformers and JAX, and
+# run.sh LIBRARY [OPTION...]: makes a wheel of a built libnibkern.so.1 and the libnibkern_io.so.1
+# beside it, and runs pytest on it with those options.
+# $PYTHON, or python3, needs pip, pytest, NumPy, PyTorch, transformers and JAX, and
 # on a GPU CuPy. With NBK_TEST_REQUIRE_GPU=1, a test that would skip fails.
 set -euo pipefail
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import nibkern as nk
-from nibkern import _abi, _dlpack, _formats
+from nibkern import _abi, _abi_io, _dlpack, _formats
 
 pytestmark = pytest.mark.headers
 
@@ -19,6 +19,7 @@ CPP = Path(__file__).resolve().parents[2] / "cpp"
 PRELUDE = """
 #include <dlpack/dlpack.h>
 #include <nibkern.h>
+#include <nibkern/io/model.h>
 #include <cstddef>
 #include <string_view>
 #include <type_traits>
@@ -61,7 +62,7 @@ def has_type(expression, spelling):
 
 
 def struct_claims():
-    for name, struct in (vars(_abi) | vars(_dlpack)).items():
+    for name, struct in (vars(_abi) | vars(_abi_io) | vars(_dlpack)).items():
         if hasattr(struct, "_fields_"):
             yield f"sizeof({name}) == {ctypes.sizeof(struct)}"
             for field, ctype in struct._fields_:
@@ -70,12 +71,12 @@ def struct_claims():
 
 
 def prototype_claims():
-    for name, (result, *parameters) in _abi.PROTOTYPES.items():
+    for name, (result, *parameters) in (_abi.PROTOTYPES | _abi_io.PROTOTYPES).items():
         yield has_type(name, f"{spell(result)}({', '.join(map(spell, parameters))})")
 
 
 def constant_claims():
-    for name, value in (vars(_abi) | vars(_dlpack)).items():
+    for name, value in (vars(_abi) | vars(_abi_io) | vars(_dlpack)).items():
         if name.startswith(("NBK_", "DLPACK_", "kDL")):
             yield f"{name} == {value}"
     enums = _abi.ENUMS | {
@@ -123,7 +124,7 @@ def test_the_probe_rejects_wrong_claims(tmp_path):
 
 
 def public_headers():
-    headers, waiting = {}, ["nibkern.h", "types/scalar.h"]
+    headers, waiting = {}, ["nibkern.h", "io/model.h", "types/scalar.h"]
     while waiting:
         if (path := waiting.pop()) not in headers:
             headers[path] = (CPP / path).read_text()

@@ -127,10 +127,12 @@ def test_functions_that_are_no_ops_check_too():
             call()
 
 
-def test_a_holder_cannot_be_copied_away_from_its_memory():
-    for clone in copy.deepcopy, pickle.dumps:
-        with pytest.raises((ValueError, TypeError, pickle.PicklingError)):
-            clone(nk.Weight(torch.ones(16, 16).half()))
+@pytest.mark.parametrize("clone", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
+def test_a_holders_copy_has_memory_of_its_own(clone):
+    tensor = torch.arange(6.0)
+    view = clone(nk.View(tensor).reshape([2, 3]).slice(1, 1, 2))
+    tensor.zero_()
+    assert values_of(view).tolist() == [[1, 2], [4, 5]]
 
 
 @pytest.mark.parametrize("part", [lambda a: a, lambda a: a[:8:-1]], ids=["whole", "part"])

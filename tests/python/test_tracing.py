@@ -1,9 +1,5 @@
-"""Under a tracer an op runs outside the graph, or raises. It is never dropped."""
+"""An op that a tracer cannot record runs outside the graph, or raises. It is never dropped."""
 
-import logging
-import subprocess
-import sys
-import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import jax
@@ -14,7 +10,6 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils.flop_counter import FlopCounterMode
 
 import nibkern as nk
-from calls import BUILDERS, prepare
 from support import nans, refused
 
 
@@ -44,15 +39,19 @@ TRACERS = {
     "jax.jit": lambda module: jax.jit(module.forward)(1.0),
     "jax.scan": lambda module: jax.lax.map(module.forward, np.ones(2)),
 }
+LEARNED = torch.ones(1, requires_grad=True)
 pytestmark = pytest.mark.filterwarnings("ignore:`torch.jit.:DeprecationWarning")
 
 
 def unrecorded():
-    return refused("cannot record an op of nibkern", nk.Status.UNSUPPORTED)
+    return refused("cannot record nibkern's fill_constant", nk.Status.UNSUPPORTED)
 
 
-@pytest.mark.parametrize("tracer", TRACERS)
-@pytest.mark.parametrize("route", [lambda x: x, nk.View, torch.Tensor.numpy])
+@pytest.mark.parametrize(
+    ("tracer", "route"),
+    [(tracer, torch.Tensor.numpy) for tracer in TRACERS]
+    + [(tracer, nk.View) for tracer in ("jit.trace", "fx", "jax.jit", "jax.scan")],
+)
 def test_tracers_are_refused(tracer, route):
     target = route(out := torch.zeros(1))
     module = Module(lambda: nk.fill_constant(target, 2))
@@ -63,71 +62,36 @@ def test_tracers_are_refused(tracer, route):
     assert out.item() == 2
 
 
-@pytest.mark.parametrize("op", BUILDERS)
-def test_every_op_refuses(device, op):
-    module = Module(prepare(op, nk.View)[1])
-    with unrecorded():
-        TRACERS["make_fx"](module)
-
-
-@pytest.fixture
-def dynamo():
-    """Fails on a warning, such as Dynamo's about a builtin or about compiling too often."""
-    torch.compiler.reset()
-    logger, records = logging.getLogger("torch._dynamo"), []
-    logger.addHandler(handler := logging.Handler(logging.WARNING))
-    handler.emit = records.append
-    with warnings.catch_warnings():
-        warnings.simplefilter("error", UserWarning)
-        yield
-    logger.removeHandler(handler)
-    assert not records
-
-
-def test_compile_runs_ops_between_its_graphs(device, dynamo):
-    matrix, held = torch.ones(16, 16).half(), nans(16)
-    view = nk.View(held)
+def test_compile_runs_other_libraries_tensors_between_its_graphs(dynamo):
+    matrix, held = np.ones((16, 16), np.float16), np.zeros(16, np.float32)
+    view, weight = nk.View(held), nk.Weight(matrix)
 
     @torch.compile(backend="aot_eager")
     def step(x, value):
-        out = torch.zeros(16, device=device)
-        nk.matmul(out, x * 2, nk.Weight(nk.View(matrix).permute([1, 0])))
-        before = held.nan_to_num(0)
+        out = torch.zeros(16)
+        nk.matmul(out, x * 2, weight)
         nk.fill_constant(view, value)
-        return out + held + before
+        return out + 1
 
-    assert step(torch.ones(16).half(), 100).unique().tolist() == [132]
-    assert step(torch.ones(16).half() * 3, 200).unique().tolist() == [396]
-
-
-def test_compile_runs_every_op(dynamo):
-    for op in BUILDERS:
-        tensors, call = prepare(op)
-        compiled = torch.compile(Module(call), backend="eager")
-        for _ in range(2):
-            before = {name: tensors[name]._version for name in tensors.written}
-            compiled(torch.ones(1))
-            assert all(tensors[name]._version > version for name, version in before.items())
-        torch.compiler.reset()
+    for x, value in (1, 100), (3, 200):
+        assert step(torch.full((16,), x).half(), value).unique().tolist() == [32 * x + 1]
+        assert held.tolist() == [value] * 16
 
 
-def test_the_first_call_may_be_a_compiled_one():
-    script = """if True:
-        import nibkern, torch
-        step = torch.compile(lambda x: nibkern.fill_constant(x, 2) or x + 1, backend="eager")
-        print(step(torch.zeros(1)).item())
-    """
-    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
-    assert result.stdout == "3.0\n" and "_dynamo" not in result.stderr, result.stderr
-
-
-def test_a_whole_graph_is_refused(dynamo):
-    view = nk.View(nans(1))
-    module = Module(lambda: nk.fill_constant(view, 2))
-    with pytest.raises(torch._dynamo.exc.Unsupported, match="fill_constant"):
-        torch.compile(module, backend="eager", fullgraph=True)(torch.ones(1))
-    with pytest.raises(torch._dynamo.exc.Unsupported, match="fill_constant"):
-        torch.export.export(module, (torch.ones(1),), strict=True)
+@pytest.mark.parametrize(
+    ("reason", "call"),
+    [
+        ("out.tensor is neither a tensor of PyTorch", lambda x, view: nk.fill_constant(view, 2)),
+        ("leave `stream` out", lambda x, view: nk.fill_constant(x, 2, stream=0)),
+        ("requires a gradient", lambda x, view: nk.fill_constant(x * LEARNED, 2)),
+    ],
+)
+def test_a_whole_graph_says_what_it_cannot_hold(dynamo, reason, call):
+    view, x = nk.View(np.zeros(1)), torch.ones(1)
+    with pytest.raises(torch._dynamo.exc.Unsupported, match=reason):
+        torch.compile(call, backend="eager", fullgraph=True)(x, view)
+    with refused(reason, nk.Status.UNSUPPORTED):
+        make_fx(lambda x: call(x, view))(x)
 
 
 def test_a_custom_operator_is_recorded(device):

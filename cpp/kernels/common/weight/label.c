@@ -1,5 +1,7 @@
 // Writes a packed desc down without its addresses, and makes it again over another buffer.
+#ifndef _GNU_SOURCE
 #define _GNU_SOURCE  // NOLINT(bugprone-reserved-identifier): for dl_iterate_phdr
+#endif
 #include <inttypes.h>
 #include <link.h>
 #include <nibkern/types/arithmetic.h>
