@@ -8,8 +8,9 @@ Test(weight_attach, every_scheme_multiplies_from_a_copy) {
   uint64_t seed = 0;
   for (const weight_scheme *scheme = weight_schemes; scheme->name; ++scheme) {
     if (!scheme->codes && !scheme->is_packed) continue;
+    ++seed;
     matmul_call call;
-    matmul_call_init(&call, (matmul_case){scheme->name, 3, 19, 272, .seed = ++seed,
+    matmul_call_init(&call, (matmul_case){scheme->name, 3, 19, 272, .seed = seed,
                                           .weight_at = seed % 2 ? DENSE : SHIFTED});
     test_weight *weight = &call.weights[0];
     nbk_weight_label label;
