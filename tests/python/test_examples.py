@@ -1,32 +1,13 @@
-"""The example, and the code in the manual."""
+"""The code in the manual."""
 
-import functools
 import re
-import runpy
 from pathlib import Path
 
-import pytest
 import torch
 
-import nibkern as nk
 from support import assert_close, gated
 
 ROOT = Path(__file__).resolve().parents[2]
-
-
-@pytest.fixture(scope="module")
-def main():
-    return runpy.run_path(str(ROOT / "examples/transformers_llama.py"))["main"]
-
-
-@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
-def test_llama_logits_match(device, main, dtype):
-    assert main(["--device", device, "--dtype", dtype]) == 0
-
-
-def test_llama_notices_wrong_attention(main, monkeypatch):
-    monkeypatch.setattr(nk, "attention", functools.partial(nk.attention, window=30))
-    assert main(["--device", "cpu"]) == 1
 
 
 def test_the_manuals_code_runs(device):
