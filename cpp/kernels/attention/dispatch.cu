@@ -22,14 +22,14 @@ const Variant<Params> *const kTiled[] = {
 // one with TMA only one. So a batch with about one work tile for each must be split for the first
 // and not for the second, and with over 8 rows the partials cost more than the slower start.
 bool avoids_dear_split(const Params &params, const nbk_gpu &gpu) {
-  constexpr int kLong = 4096;
+  constexpr int kLong = 2048;
   const nbk_attention_plan &plan = params.plan;
   const int64_t work_tiles = plan.table.batch * plan.k.heads;
   const bool has_tma = NBK_IF_SM90A(gpu.architecture == 90 ||) false;
   return has_tma && params.kv[0].scaling == Scaling::kNone && params.key_size == 128 &&
          plan.k.page_size % 16 == 0 && nbk_min(plan.longest, plan.sliding_window) >= kLong &&
          plan.tokens_each * plan.gqa_ratio > 8 && work_tiles <= gpu.multiprocessors &&
-         work_tiles * 8 >= int64_t{gpu.multiprocessors} * 7;
+         work_tiles * 6 >= int64_t{gpu.multiprocessors} * 5;
 }
 
 // Query counts are on the device, so a mixed batch has both kernels, and each picks its requests.
