@@ -34,10 +34,16 @@ __device__ __forceinline__ Piece result(const nbk_gate_plan &plan, int64_t row, 
   const int count = count_at(plan, column);
   auto values = read_floats<kPiece>(plan.gate, nbk_address_in(&plan.gate, row, column), count);
   const auto up = read_floats<kPiece>(plan.up, nbk_address_in(&plan.up, row, column), count);
+  const auto apply = [&](nbk_activation which) NBK_INLINE_LAMBDA {
 #pragma unroll
-  for (int i = 0; i < kPiece; ++i)
-    values.of[i] = nbk_activate_pair(plan.activation, plan.limit, values.of[i], up.of[i]);
-  return values;
+    for (int i = 0; i < kPiece; ++i)
+      values.of[i] = nbk_activate_pair(which, plan.limit, values.of[i], up.of[i]);
+    return values;
+  };
+  // With no branch between them, the exponentials overlap.
+  if (plan.activation == NBK_ACTIVATION_SILU) return apply(NBK_ACTIVATION_SILU);
+  if (plan.activation == NBK_ACTIVATION_GELU_TANH) return apply(NBK_ACTIVATION_GELU_TANH);
+  return apply(plan.activation);
 }
 
 __device__ __forceinline__ Halves rounded(const nbk_gate_plan &plan, int64_t row, int64_t column) {
