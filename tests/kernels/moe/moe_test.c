@@ -101,6 +101,7 @@ Test(moe, a_few_tokens) {
       {"plain", 3, 4, 2, 1224, 1160, 17, UP_BIAS | WIDE_IDS, NBK_ACTIVATION_RELU2, UNGATED, .first_expert = 1, .all_experts = 4, .x = NBK_F16},
       {"u4 g32 zeros", 8, 2, 2, 2184, 16, .flags = OVER_X | OVER_RESIDUAL | NORM},
       {"i8 row", 1, 10, 3, 32, 1504, 24, RESIDUAL, .shared = 1},
+      {"e4m3 blocks", 1, 8, 2, 2304, 504, 16, NORM, NBK_ACTIVATION_SILU, .shared = 1, .route = route_with_padding},
       {"nvfp4", 8, 2, 2, 32, 8, 3100, DOWN_BIAS, .gating = APART},
   };
   // clang-format on

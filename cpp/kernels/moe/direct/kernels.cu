@@ -14,10 +14,9 @@ Kernel<Params> kernel_of(const nbk_moe_plan &plan, int which) {
   return kernel_of(plan.x.dtype, kind_of(which == NBK_UP ? plan.up : plan.down) == Kind::kNibbles);
 }
 
-// The kernels may have been compiled for an older card, whose codecs need more room.
 bool supports(const nbk_moe_plan &plan, const nbk_gpu &gpu) {
   nbk_direct_config configs[2];
-  const nbk_resources resources = {gpu.multiprocessors, gpu.shared_bytes, 80};
+  const nbk_resources resources = {gpu.multiprocessors, gpu.shared_bytes, gpu.architecture};
   return nbk_choose_direct_configs(&plan, &resources, configs);
 }
 
@@ -26,6 +25,7 @@ nbk_status run(const nbk_moe_plan &plan, const nbk_launch_context &context) {
   NBK_TRY(find_resources(context.queue, kernel_of(plan, NBK_UP), NBK_FAVOUR_SHARED, &resources));
   NBK_TRY(find_resources(context.queue, kernel_of(plan, NBK_DOWN), NBK_FAVOUR_SHARED, &resources));
   nbk_direct_config configs[2];
+  // The kernels may have been compiled for an older card, whose codecs need more room.
   if (!nbk_choose_direct_configs(&plan, &resources, configs))
     return decode::kVariant.launch(plan, context);
   // The sort's layout of the workspace has more than this for h.
