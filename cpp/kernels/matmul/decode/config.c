@@ -41,6 +41,12 @@ static bool has_few_tokens(const nbk_matmul_plan *plan) {
   return plan->tokens <= warp_tiles[0].tokens;
 }
 
+// e4m3 goes to bf16 by way of f16 and f32. That long chain holds up a warp with few others beside
+// it, and a block that starts late cannot catch up.
+static bool widens_slowly(const nbk_matmul_plan *plan) {
+  return has_few_tokens(plan) && plan->layout.codec == NBK_CODEC_E4M3 && plan->x.dtype == NBK_BF16;
+}
+
 static int32_t take(int32_t *end, int32_t bytes) {
   *end += bytes;
   return *end - bytes;
@@ -125,7 +131,8 @@ static double k_iter_clocks(const nbk_matmul_plan *plan, const nbk_matmul_config
   const int32_t scalings =
       layout->tile_k / nbk_scaled_slots(layout) * (nbk_needs_offset_correction(layout) ? 2 : 1);
   const double scaling = 1 + (scalings - 1) * 0.1 * kernel->tiles;
-  const double multiply = turns * kernel->clocks * scaling * layout->tile_k / NBK_TILE_K;
+  const double widening = widens_slowly(plan) ? 2.5 : 1;
+  const double multiply = turns * kernel->clocks * scaling * widening * layout->tile_k / NBK_TILE_K;
   const int32_t tiles = (self->grid.fewest_tiles + (self->grid.fuller_blocks > 0)) * plan->matrices;
   const double weights = tiles * self->row_tile_bytes;
   const double x = self->grid.tokens * layout->splits * layout->tile_k * 2;
@@ -145,7 +152,8 @@ static double clocks_of(const nbk_matmul_plan *plan, int32_t multiprocessors,
                                                                     : 1;
   const double waves = (double)nbk_div_ceil(nbk_work_tiles(&self->grid), multiprocessors);
   // Blocks that share hide most of that, but not the building of a table.
-  const double unshared = !self->shares ? 1 : has_few_tokens(plan) ? 0.5 : 0.25;
+  const double alone = widens_slowly(plan) && waves > 1 ? 3 : 1;
+  const double unshared = !self->shares ? alone : has_few_tokens(plan) ? 0.5 : 0.25;
   const double ends = waves * (unshared + nbk_uses_table(plan->layout.codec));
   const double coarseness =
       2.0 * nbk_max(self->stage_bytes - STAGE_BYTES, 0) / MEMORY_BYTES_PER_CLOCK;
