@@ -84,7 +84,10 @@ void run_layer(void *sets, const nbk_exec *exec, int set) {
   const nbk_view states = split(of.states, 1, HEAD_SIZE);
   const nbk_view a = is_kda ? split(of.a, 1, HEAD_SIZE) : of.a;
   const nbk_view dt_bias = is_kda ? split(of.dt_bias, 0, HEAD_SIZE) : of.dt_bias;
+  // An engine wrote the states a whole step ago. Here that was two calls ago or more, and the
+  // kernel that reads them early lets only the next call start beside it.
   const nbk_delta_options options = {sizeof options,
+                                     NBK_DELTA_CONSTANT_STATES,
                                      .a_log = &of.a_log,
                                      .dt_bias = &dt_bias,
                                      .conv = &conv,

@@ -7,7 +7,7 @@ from . import _abi as abi
 from ._call import Call, Operand
 from ._errors import Error, Status
 from ._library import lib
-from ._scalars import choice, needs, single
+from ._scalars import choice, flag, needs, single
 from ._streams import Stream
 from ._tracing import maker, op
 from ._view import Tensor, View, as_views, structs_of
@@ -106,6 +106,7 @@ def delta_rule(
     z: Tensor | None = None,
     gate: Literal["silu", "sigmoid"] | None = None,
     norm_epsilon: float | None = None,
+    constant_states: bool = False,
     device_status: Tensor | None = None,
     stream: Stream | None = None,
     overlap: bool = False,
@@ -117,7 +118,8 @@ def delta_rule(
     log of the decay is -exp(a_log) * softplus(a + dt_bias), or without `a_log` a itself.
 
     `conv` first convolves q, k and v. `norm_weight`, `z`, `gate` and `norm_epsilon` together make
-    out an RMS norm of each head times gate(z).
+    out an RMS norm of each head times gate(z). `constant_states` promises that no kernel in
+    flight writes the states that the call starts from.
     """
     call = Call(stream, overlap)
     if scale is not None and single("scale", scale) == 0:  # C takes it for the default.
@@ -131,6 +133,7 @@ def delta_rule(
     views.append(call.view("states", states, written=True))
     options = abi.sized(
         abi.nbk_delta_options,
+        flags=flag("constant_states", constant_states, abi.NBK_DELTA_CONSTANT_STATES),
         a_log=call.optional("a_log", a_log),
         dt_bias=call.optional("dt_bias", dt_bias),
         norm_weight=call.optional("norm_weight", norm_weight),

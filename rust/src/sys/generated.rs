@@ -1048,6 +1048,7 @@ extern "C" {
         batch: *const nbk_state_batch,
     ) -> nbk_status;
 }
+pub const NBK_DELTA_CONSTANT_STATES: u32 = 1;
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
 pub struct nbk_delta_options {

@@ -46,11 +46,45 @@ Test(delta_sweep, heads_of_128_in_every_way) {
   check_layer_in_every_way(test_on_gpu() ? kda_of(1, 128) : kda_of(1, 8));
 }
 
+// The slots may still come late.
+Test(delta_sweep, constant_states_in_every_way) {
+  layer_case which = test_on_gpu() ? net_of(1, 2, 128, 128) : net_of(1, 1, 8, 8);
+  which.has_constant_states = true;
+  const schedule batch = even_schedule(3, 1);
+  layer *self = create_layer(which, &batch);
+  self->states.is_constant = true;
+  test_every_way(&self->call, 1);
+  destroy_layer(self);
+}
+
 Test(delta, heads_of_128) {
   const schedule batches[] = {even_schedule(3, 1), mixed_schedule(40)};
   for (int i = 0; i < COUNT_OF(batches); ++i) {
     check_layer(net_of(1, 2, 128, 128), &batches[i]);
     check_layer(kda_of(1, 128), &batches[i]);
+  }
+}
+
+// A GPU has a kernel for these alone.
+Test(delta_sweep, decode_steps_with_heads_of_128) {
+  const int64_t ratios[] = {1, 2, 3, 8, 9};
+  for (int i = 0; i < (test_on_gpu() ? 30 : 2); ++i) {
+    layer_case which = net_of(1 + i % 2, (1 + i % 2) * ratios[i % COUNT_OF(ratios)], 128, 128);
+    which.in = which.out = i % 4 < 2 ? NBK_BF16 : NBK_F16;
+    which.weights = float_formats[i % 3];
+    which.where = i % 7 == 6 ? PADDED : DENSE;
+    which.has_bias = i % 4 == 1;
+    which.is_kda = i % 6 > 3;
+    which.has_constant_states = i / 9 % 2;
+    which.decay = i / 3 % 3;
+    if (i % 8 == 3) which.activation = NBK_ACTIVATION_NONE;
+    if (i % 8 == 4) which.gate = NBK_ACTIVATION_NONE;
+    schedule batch = even_schedule(4, 1);
+    batch.start_slots[1] = batch.final_slots[2] = -1;
+    batch.final_slots[3] = batch.slots++;
+    if (i % 9 == 1) batch.start_slots[0] = batch.slots;
+    if (i % 9 == 2) batch.final_slots[0] = batch.slots;
+    check_layer(which, &batch);
   }
 }
 

@@ -104,10 +104,13 @@ static void find_delta_arguments(const layer *self, arguments *found) {
   found->states = split_axis(
       split_axis(self->states.view, 0, 0, self->batch.slots * which->v_heads, which->v_size), 0, 0,
       self->batch.slots, which->v_heads);
-  found->options = (nbk_delta_options){
-      sizeof found->options, .a_log = if_present(&self->a_log),
-      .dt_bias = which->decay == WITH_DT_BIAS ? &found->dt_bias : NULL,
-      .conv = which->width && !which->is_unfused ? &found->conv : NULL, .scale = which->scale};
+  found->options =
+      (nbk_delta_options){sizeof found->options,
+                          which->has_constant_states ? NBK_DELTA_CONSTANT_STATES : 0,
+                          .a_log = if_present(&self->a_log),
+                          .dt_bias = which->decay == WITH_DT_BIAS ? &found->dt_bias : NULL,
+                          .conv = which->width && !which->is_unfused ? &found->conv : NULL,
+                          .scale = which->scale};
   if (!which->gate) return;
   found->z = split_axis(self->z.view, 1, 0, which->v_heads, which->v_size);
   found->options.norm_weight = &self->norm_weight.view;

@@ -20,6 +20,7 @@ typedef struct layer_case {
   bool has_bias;
   bool is_unfused;  // The convolution is a call of its own.
   bool is_kda;
+  bool has_constant_states;
   decay_form decay;
   nbk_activation gate;  // 0 for no norm.
   float scale;

@@ -99,7 +99,7 @@ Test(delta_refusal, options) {
   create_delta();
   REFUSED(given.options.struct_size = 8, NBK_INVALID, "struct_size");
   REFUSED(given.options.reserved = 1, NBK_INVALID, "options->reserved");
-  REFUSED(given.options.flags = 1, NBK_UNSUPPORTED, "options->flags");
+  REFUSED(given.options.flags = 2, NBK_UNSUPPORTED, "options->flags");
   REFUSED(given.options.a_log = NULL, NBK_INVALID, "dt_bias needs options->a_log");
   REFUSED(given.options.dt_bias = &given.b, NBK_INVALID, "must have rank 1");
   REFUSED(given.options.z = NULL, NBK_INVALID, "options->z is NULL");

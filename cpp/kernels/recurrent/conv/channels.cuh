@@ -2,6 +2,7 @@
 #ifndef CPP_KERNELS_RECURRENT_CONV_CHANNELS_CUH
 #define CPP_KERNELS_RECURRENT_CONV_CHANNELS_CUH
 
+#include "cpp/kernels/common/device/ptx/l2.cuh"
 #include "cpp/kernels/common/device/rows.cuh"
 #include "cpp/kernels/common/device/shared.cuh"
 #include "cpp/kernels/recurrent/conv/filter.h"
@@ -26,10 +27,31 @@ class Channels {
     x_.data = nbk_address_in(&x, 0, column);
   }
 
+  __device__ __forceinline__ bool is_usual() const {
+    return filter_.width == NBK_CONV_TAPS && filter_.activation == NBK_ACTIVATION_SILU;
+  }
+
   __device__ __forceinline__ int count() const { return count_; }
 
   __device__ __forceinline__ Codes load(int token) const {
     return load_codes(x_.data + token * x_.row_bytes, x_.column_bytes, x_.has_packets);
+  }
+
+  // Tokens from `first` on, with `last` in place of any after it. One branch serves them all.
+  template <int kTokens>
+  __device__ __forceinline__ void load(int first, int last, Codes (&codes)[kTokens]) const {
+    const uint8_t *from = x_.data + first * x_.row_bytes;
+    if (__builtin_expect(x_.has_packets && count_ == kPacket && first + kTokens - 1 <= last, 1)) {
+#pragma unroll
+      for (int i = 0; i < kTokens; ++i) codes[i].load(from + i * x_.row_bytes);
+    } else if (count_ > 0) {
+#pragma unroll
+      for (int i = 0; i < kTokens; ++i) codes[i] = load(min(first + i, last));
+    }
+  }
+
+  __device__ __forceinline__ void prefetch_input(int token) const {
+    if (count_ > 0) prefetch(x_.data + token * x_.row_bytes);
   }
 
   // With no filter, they pass the input on.
@@ -84,12 +106,11 @@ class Channels {
 
   // Makes the window that before `token`. Its request has a whole window of earlier tokens.
   __device__ __forceinline__ void load_inputs_before(int token) {
-#pragma unroll
-    for (int age = 0; age < NBK_CONV_HISTORY; ++age)
-      window_[age] = load(token - NBK_CONV_HISTORY + age);
+    load(token - NBK_CONV_HISTORY, token - 1, window_);
   }
 
-  // The results for the next input, before they are rounded.
+  // The results for the next input, before they are rounded. kIsUsual promises all taps and SiLU.
+  template <bool kIsUsual = false>
   __device__ __forceinline__ Values step(const Codes &x) {
     Values inputs[NBK_CONV_TAPS];
 #pragma unroll
@@ -102,8 +123,9 @@ class Channels {
       nbk_conv_window window;
 #pragma unroll
       for (int age = 0; age < NBK_CONV_HISTORY; ++age) window.of[age] = inputs[age].of[i];
-      out.of[i] = nbk_conv_step(filter_.width, filter_.activation, &taps_[i], &window,
-                                inputs[NBK_CONV_HISTORY].of[i]);
+      out.of[i] = nbk_conv_step(kIsUsual ? NBK_CONV_TAPS : filter_.width,
+                                kIsUsual ? NBK_ACTIVATION_SILU : filter_.activation, &taps_[i],
+                                &window, inputs[NBK_CONV_HISTORY].of[i]);
     }
     return out;
   }

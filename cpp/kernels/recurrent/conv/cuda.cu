@@ -65,10 +65,7 @@ class Convolver {
   // At most kAhead tokens.
   __device__ __forceinline__ void convolve(int first, int count) {
     typename Own::Codes x[kAhead];
-#pragma unroll
-    for (int i = 0; i < kAhead; ++i) {
-      if (i < count) x[i] = channels_.load(first + i);
-    }
+    channels_.load(first, first + count - 1, x);
 #pragma unroll
     for (int i = 0; i < kAhead; ++i) {
       if (i < count) write(first + i, channels_.step(x[i]));

@@ -109,8 +109,9 @@ static void normalize(const nbk_delta_plan *plan, int32_t head, int32_t token) {
   const float factor =
       nbk_delta_norm_factor(plan, nbk_vector_loops_best()->dot(o, o, plan->v_size));
   for (int32_t i = 0; i < plan->v_size; ++i) {
-    const float value = nbk_delta_gated(plan, o[i], factor, nbk_float_in(&plan->norm_weight, 0, i),
-                                        nbk_float_in(&z, token, i));
+    const float value =
+        o[i] * factor *
+        nbk_delta_gain(plan, nbk_float_in(&plan->norm_weight, 0, i), nbk_float_in(&z, token, i));
     nbk_set_float_in(&out, token, i, value, NBK_OVERFLOW_NONFINITE);
   }
 }

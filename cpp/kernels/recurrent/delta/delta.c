@@ -167,7 +167,8 @@ static nbk_status run(const char *op, const nbk_exec *exec, const nbk_view *out,
   call self = {.operands.op = op};
   nbk_delta_plan *plan = &self.plan;
   NBK_TRY(nbk_read_flagged(op, "options", options, FIRST_OPTIONS_SIZE, &self.options,
-                           sizeof self.options, 0));
+                           sizeof self.options, NBK_DELTA_CONSTANT_STATES));
+  plan->has_constant_states = self.options.flags & NBK_DELTA_CONSTANT_STATES;
   if (self.options.reserved) return NBK_FAIL(NBK_INVALID, op, "options->reserved must be 0");
   NBK_TRY(read_heads(&self, out, q, k, v));
   plan->scale = self.options.scale == 0 ? 1.0F / sqrtf((float)plan->k_size) : self.options.scale;

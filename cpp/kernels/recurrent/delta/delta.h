@@ -34,10 +34,16 @@
 
 NBK_BEGIN_C
 
+enum {
+  // A promise that no kernel still in flight writes the states that this call starts from. With
+  // NBK_EXEC_OVERLAP they may then be read while earlier kernels are running.
+  NBK_DELTA_CONSTANT_STATES = 1,
+};
+
 // NULL pointers and zeros are absent. Views are of f32, f16 or bf16.
 typedef struct nbk_delta_options {
   uint32_t struct_size;     // sizeof(nbk_delta_options)
-  uint32_t flags;           // None yet.
+  uint32_t flags;
   const nbk_view *a_log;    // [V heads]. Without it, a is g itself.
   const nbk_view *dt_bias;  // The shape of one token of a. It needs a_log.
   // A convolution of q, k and v before all else, with the bits of nbk_causal_conv into their own

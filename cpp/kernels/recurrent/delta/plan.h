@@ -35,6 +35,7 @@ typedef struct nbk_delta_plan {
   float norm_epsilon;
   nbk_activation gate;
   bool has_channel_gates;  // KDA.
+  bool has_constant_states;
 } nbk_delta_plan;
 
 // One head's [V, K], in a slot that is not negative.
@@ -57,14 +58,18 @@ NBK_INLINE int32_t nbk_v_channel(const nbk_delta_plan *plan, int32_t v_head) {
   return 2 * plan->k_heads * plan->k_size + v_head * plan->v_size;
 }
 
+// A GPU's has no branch, so the steps of several tokens or heads interleave.
+NBK_INLINE float nbk_inverse_root(float value) {
+#ifdef __CUDA_ARCH__
+  return rsqrtf(value);
+#else
+  return 1.0F / sqrtf(value);
+#endif
+}
+
 // What takes q or k to unit length.
 NBK_INLINE float nbk_l2_factor(float squares) {
-  const float guarded = nbk_guard_squares(squares) + 1e-6F;
-#ifdef __CUDA_ARCH__
-  return rsqrtf(guarded);  // It has no branch, so the steps of several tokens interleave.
-#else
-  return 1.0F / sqrtf(guarded);
-#endif
+  return nbk_inverse_root(nbk_guard_squares(squares) + 1e-6F);
 }
 
 NBK_INLINE float nbk_delta_beta(float b) { return 1.0F / (1.0F + expf(-b)); }
@@ -87,13 +92,12 @@ NBK_INLINE float nbk_delta_decay(const nbk_delta_plan *plan, float rate, float d
 
 // `squares` is the sum over a head's o, as rounded to out's format.
 NBK_INLINE float nbk_delta_norm_factor(const nbk_delta_plan *plan, float squares) {
-  return 1.0F / sqrtf(nbk_guard_squares(squares) / (float)plan->v_size + plan->norm_epsilon);
+  return nbk_inverse_root(nbk_guard_squares(squares) / (float)plan->v_size + plan->norm_epsilon);
 }
 
-NBK_INLINE float nbk_delta_gated(const nbk_delta_plan *plan, float o, float factor, float weight,
-                                 float z) {
-  const float gate = (plan->gate == NBK_ACTIVATION_SILU ? z : 1.0F) / (1.0F + expf(-z));
-  return o * factor * weight * gate;
+// What the norm multiplies one column by, besides that factor.
+NBK_INLINE float nbk_delta_gain(const nbk_delta_plan *plan, float weight, float z) {
+  return weight * ((plan->gate == NBK_ACTIVATION_SILU ? z : 1.0F) / (1.0F + expf(-z)));
 }
 
 void nbk_delta_cpu(const nbk_delta_plan *plan);

@@ -7,8 +7,6 @@
 
 namespace nbk::delta {
 
-enum Role { kQueries, kKeys, kValues, kGates };
-
 // Where the first three roles read.
 struct Source {
   nbk_rows x;
@@ -38,87 +36,119 @@ __device__ __forceinline__ void store_quads(float *to, const Floats<kCount> &val
                                            values.of[i + 3]};
 }
 
-// Convolves q, k or v, and takes the first two to their length.
-template <class Config, nbk_dtype kX>
+template <nbk_dtype kX, int kCount>
+__device__ __forceinline__ Floats<kCount> rounded(Floats<kCount> values) {
+  Packet<nbk_dtype_bits(kX), kCount> codes;
+  nbk_pack(kX, codes.words, values.of, kCount, NBK_OVERFLOW_NONFINITE);
+  nbk_unpack(kX, values.of, codes.words, kCount);
+  return values;
+}
+
+// For a whole warp, which has q or k of some tokens. Each sum of squares is warp_sum's butterfly,
+// but a lane passes on half of its tokens at each step, and so ends with one.
+template <int kTokens, int kCount>
+__device__ __forceinline__ void to_length(Floats<kCount> (&tokens)[kTokens], float length) {
+  float squares[kTokens] = {};
+#pragma unroll
+  for (int i = 0; i < kTokens; ++i) {
+    for (const float value : tokens[i].of) squares[i] = fmaf(value, value, squares[i]);
+  }
+#pragma unroll
+  for (int distance = kWarp / 2, half = kTokens / 2; distance > 0; distance /= 2, half /= 2) {
+    const bool is_upper = lane_index() & distance;
+#pragma unroll
+    for (int i = 0; i < max(half, 1); ++i) {
+      const float low = squares[i];
+      const float high = squares[i + half];
+      squares[i] = (is_upper ? high : low) + __shfl_xor_sync(~0U, is_upper ? low : high, distance);
+    }
+  }
+  const float own = __fmul_rn(nbk_l2_factor(squares[0]), length);
+#pragma unroll
+  for (int i = 0; i < kTokens; ++i) {
+    const float factor = kTokens == 1 ? own : __shfl_sync(~0U, own, i * kWarp / kTokens);
+    for (float &value : tokens[i].of) value = __fmul_rn(value, factor);
+  }
+}
+
+// Convolves q, k or v, and takes the first two to their length. A lane has kPart tokens of each
+// chunk. In the pipelined form their steps interleave, and otherwise they go one by one.
+template <class Config, nbk_dtype kX, int kPart>
 class Stream {
  public:
-  // From `token` on, which starts a chunk.
+  // `first` starts a chunk. The lane has that `part` of it, and that `packet` of the channels.
   __device__ __forceinline__ Stream(const nbk_delta_plan &plan, const Source &source, int role,
-                                    nbk_span span, int64_t slot, int token)
-      : channels_(plan.conv, source.x, source.first + lane_index() * kPacket, source.end,
-                  source.channel + source.first + lane_index() * kPacket),
-        role_(role),
+                                    int part, int packet, nbk_span span, int64_t slot, int first)
+      : role_(role),
+        column_(packet * kPacket),
+        row_(part * kPart),
+        channels_(plan.conv, source.x, source.first + column_, source.end,
+                  source.channel + source.first + column_),
         scale_(role == kQueries ? plan.scale : 1),
-        token_(token),
-        last_(span.first + span.count - 1) {
-    fetch();
-    if (token == span.first) {
+        token_(first + row_),
+        last_(row_ < Config::kChunk ? span.first + span.count - 1 : -1) {
+    if (Config::kIsPipelined && token_ > last_) return;
+    channels_.load(token_, last_, inputs_);
+    if (token_ == span.first) {
       channels_.load_state(slot);
     } else {
-      channels_.load_inputs_before(token);
+      channels_.load_inputs_before(token_);
     }
     channels_.load_taps();
   }
 
-  // The last group may run past the request, into rows of the stage that nobody reads.
-  __device__ __forceinline__ void produce(typename Config::Stage &stage, int count) {
+  // Its part of the next chunk, which may run past the request, into rows that nobody reads.
+  __device__ __forceinline__ void produce(typename Config::Stage &stage) {
     const bool is_v = role_ == kValues;
     const int pitch = is_v ? kBandRows : Config::kColumns;
-    const int column = lane_index() * kPacket;
-    float *to = (is_v ? stage.v[0] : role_ == kKeys ? stage.k[0] : stage.q[0]) + column;
+    float *to = (is_v             ? stage.v[0]
+                 : role_ == kKeys ? stage.k[0]
+                                  : stage.q[1]) +
+                row_ * pitch + column_;
+    // The wait for the consumers covers the latency of L2, but not that of DRAM.
+    const int later = token_ + 3 * Config::kChunk + lane_index() % kPart;
+    if (Config::kIsPipelined && later <= last_) channels_.prefetch_input(later);
 #pragma unroll 1
-    for (int done = 0; done < count; done += kGroup) {
-      Codes inputs[kGroup];
-#pragma unroll
-      for (int i = 0; i < kGroup; ++i) inputs[i] = next_[i];
-      if (token_ <= last_) fetch();
+    for (int done = 0; done < kPart && token_ <= last_; done += kGroup) {
       Values results[kGroup];
-#pragma unroll
-      for (int i = 0; i < kGroup; ++i) results[i] = convolve(inputs[i]);
-      if (!is_v) {
-#pragma unroll
-        for (Values &values : results) normalise(values);
+      if (Config::kIsPipelined && channels_.is_usual()) {
+        convolve<true>(results);
+      } else {
+        convolve<false>(results);
       }
+      token_ += Config::kIsPipelined ? Config::kChunk : 1;
+      if (token_ <= last_) {
+        channels_.load(token_, last_, inputs_);
+        if (Config::kIsPipelined) channels_.load_inputs_before(token_);
+      }
+      if (!is_v) to_length(results, scale_);
 #pragma unroll
       for (int i = 0; i < kGroup; ++i) {
-        if (column < pitch) store_quads(to + (done + i) * pitch, results[i]);
+        if (column_ < pitch) store_quads(to + (done + i) * pitch, results[i]);
       }
     }
   }
 
  private:
   static constexpr int kPacket = Config::kPacket;
-  static constexpr int kGroup = Config::kIsPipelined ? 4 : 1;  // Tokens whose steps interleave.
+  static constexpr int kGroup = Config::kIsPipelined ? kPart : 1;
   using Channels = conv::Channels<kX, kPacket>;
-  using Codes = typename Channels::Codes;
   using Values = typename Channels::Values;
 
-  __device__ __forceinline__ void fetch() {
+  template <bool kIsUsual>
+  __device__ __forceinline__ void convolve(Values (&results)[kGroup]) {
 #pragma unroll
-    for (int i = 0; i < kGroup; ++i) next_[i] = channels_.load(min(token_ + i, last_));
-    token_ += kGroup;
+    for (int i = 0; i < kGroup; ++i)
+      results[i] = rounded<kX>(channels_.template step<kIsUsual>(inputs_[i]));
   }
 
-  __device__ __forceinline__ Values convolve(const Codes &x) {
-    Values values = channels_.step(x);
-    Codes rounded;
-    nbk_pack(kX, rounded.words, values.of, kPacket, NBK_OVERFLOW_NONFINITE);
-    nbk_unpack(kX, values.of, rounded.words, kPacket);
-    return values;
-  }
-
-  __device__ __forceinline__ void normalise(Values &values) const {
-    float squares = 0;
-    for (const float value : values.of) squares = fmaf(value, value, squares);
-    const float factor = __fmul_rn(nbk_l2_factor(warp_sum(squares)), scale_);
-    for (float &value : values.of) value = __fmul_rn(value, factor);
-  }
-
-  Channels channels_;
-  Codes next_[kGroup];
   const int role_;
+  const int column_;  // This and the row are in the stage.
+  const int row_;
+  Channels channels_;
+  typename Channels::Codes inputs_[kGroup];
   const float scale_;
-  int token_;  // The next to fetch.
+  int token_;  // The first of the inputs.
   const int last_;
 };
 
@@ -155,22 +185,23 @@ __device__ __forceinline__ void produce_gates(const nbk_delta_plan &plan, int he
   if (lane == 0) stage.keepers = keepers;
 }
 
-// With a gate for each channel. The four roles take the tokens in turn.
+// With a gate for each channel. All producers take the tokens in turn.
 template <class Config>
-__device__ __noinline__ void produce_decays(const nbk_delta_plan &plan, int head, int role,
+__device__ __noinline__ void produce_decays(const nbk_delta_plan &plan, int head, int producer,
                                             int first, int count, int stage) {
   constexpr int kPacket = Config::kPacket;
+  constexpr int kProducers = Config::kProducers;
   const int column = lane_index() * kPacket;
   const int left = plan.k_size - column;
   const nbk_rows a = nbk_rows_across(&plan.a, head);
-  for (int i = role + kWarps; i < count && left > 0; i += kWarps)
+  for (int i = producer + kProducers; i < count && left > 0; i += kProducers)
     prefetch(nbk_address_in(&a, first + i, column));
   const float rate = nbk_delta_rate(&plan, head);
   Floats<kPacket> bias = {};
   if (plan.dt_bias.data)
     bias = read_floats<kPacket>(plan.dt_bias, nbk_address_in(&plan.dt_bias, head, column), left);
 #pragma unroll 1
-  for (int i = role; i < count; i += kWarps) {
+  for (int i = producer; i < count; i += kProducers) {
     auto values = read_floats<kPacket>(a, nbk_address_in(&a, first + i, column), left);
 #pragma unroll
     for (int j = 0; j < kPacket; ++j)
@@ -181,9 +212,12 @@ __device__ __noinline__ void produce_decays(const nbk_delta_plan &plan, int head
 
 // For one warp: prepares the chunks from `first` up to `end`, and calls done() after each.
 template <class Config, class Done>
-__device__ __forceinline__ void produce(const nbk_delta_plan &plan, const Band &band, int role,
+__device__ __forceinline__ void produce(const nbk_delta_plan &plan, const Band &band, int producer,
                                         nbk_span span, int64_t slot, int first, int end,
                                         Done done) {
+  // Warps four apart share a scheduler, so each gets one half of q or k.
+  const bool is_half = Config::kIsPipelined && producer < 4;
+  const int role = is_half ? producer % 2 : producer - (Config::kProducers - kRoles);
   const auto for_each_chunk = [&](auto fill) NBK_INLINE_LAMBDA {
     int stage = 0;
     int token = first;
@@ -192,7 +226,7 @@ __device__ __forceinline__ void produce(const nbk_delta_plan &plan, const Band &
       const int count = min(end - token, Config::kChunk);
       fill(Config::storage().stages[stage], token, count);
       if (plan.has_channel_gates)
-        produce_decays<Config>(plan, band.head, role, token, count, stage);
+        produce_decays<Config>(plan, band.head, producer, token, count, stage);
       done();
       stage = (stage + 1) % Config::kStages;
       token += Config::kChunk;
@@ -205,9 +239,23 @@ __device__ __forceinline__ void produce(const nbk_delta_plan &plan, const Band &
   }
   const Source source(plan, band, role);
   with_float_format(source.x.dtype, [&](auto id) NBK_INLINE_LAMBDA {
-    Stream<Config, id.value> stream(plan, source, role, span, slot, first);
-    for_each_chunk([&](auto &stage, int, int count)
-                       NBK_INLINE_LAMBDA { stream.produce(stage, count); });
+    const auto run = [&](auto tokens, int own_role, int part, int packet) NBK_INLINE_LAMBDA {
+      Stream<Config, id.value, tokens.value> stream(plan, source, own_role, part, packet, span,
+                                                    slot, first);
+      for_each_chunk([&](auto &stage, int, int) NBK_INLINE_LAMBDA { stream.produce(stage); });
+    };
+    const int lane = lane_index();
+    if constexpr (!Config::kIsPipelined) {
+      run(std::integral_constant<int, Config::kChunk>{}, role, 0, lane);
+    } else if constexpr (id.value == NBK_F32) {
+      __builtin_unreachable();
+    } else if (is_half) {
+      run(std::integral_constant<int, Config::kChunk / 2>{}, producer % 2, producer / 2, lane);
+    } else {
+      // A band's channels fill few lanes, so each set of those has its own tokens.
+      constexpr int kLanes = kBandRows / Config::kPacket;
+      run(std::integral_constant<int, NBK_CONV_TAPS>{}, kValues, lane / kLanes, lane % kLanes);
+    }
   });
 }
 

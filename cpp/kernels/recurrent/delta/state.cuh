@@ -1,4 +1,5 @@
-// A lane's part of the state, in registers, and the recurrence over it.
+// A lane's part of the state, in registers, and the steps of the recurrence over it. Rounding is
+// spelled out, so that the compiler cannot contract the kernels differently.
 #ifndef CPP_KERNELS_RECURRENT_DELTA_STATE_CUH
 #define CPP_KERNELS_RECURRENT_DELTA_STATE_CUH
 
@@ -7,16 +8,20 @@
 
 namespace nbk::delta {
 
-// Two rows, and of each every eighth quad of columns. Rounding is spelled out, so that the compiler
-// cannot contract the kernels differently.
-template <class Config>
+// One or two rows, and of each every eighth quad of columns. kIsWhole promises that the head has no
+// padding, and aligned rows.
+template <int kColumns, int kRows, bool kIsWhole = false>
 class State {
  public:
-  __device__ __forceinline__ State(const nbk_delta_plan &plan, const Band &band)
-      : plan_(plan),
-        head_(band.head),
-        warp_row_(band.first_row + warp_index() * kWarpRows),
-        row_(warp_row_ + lane_index() / kRowLanes * 2) {}
+  // `first_row` is the block's.
+  __device__ __forceinline__ State(const nbk_delta_plan &plan, int head, int first_row)
+      : plan_(plan), head_(head), row_(first_row + own_row()) {}
+
+  // The lane's first, from the block's.
+  __device__ __forceinline__ static int own_row() {
+    const auto thread = static_cast<int>(threadIdx.x);
+    return kRows == 1 ? thread / kWarp * kApart + thread % kApart : thread / kRowLanes * kRows;
+  }
 
   // `slot` is from nbk_start_slot.
   __device__ __forceinline__ void load(int64_t slot) {
@@ -51,59 +56,85 @@ class State {
         });
   }
 
-  // For a whole warp: takes the state through a chunk, and writes its rows of o.
-  __device__ __forceinline__ void advance(int stage_index, int first, int count) {
-    const Stage &stage = Config::storage().stages[stage_index];
-    const uint32_t keepers = stage.keepers;
-#pragma unroll 1
-    for (int token = 0; token < count;) {
-      const int kept = __ffs(static_cast<int>(keepers >> token));
-      const int end = kept ? token + kept : count;
-      if (plan_.has_channel_gates) {
-#pragma unroll 1
-        for (; token < end; ++token) step<true>(stage, stage_index, token);
-      } else {
-#pragma unroll(Config::kIsPipelined ? 4 : 1)
-        for (; token < end; ++token) step<false>(stage, stage_index, token);
-      }
-      if (kept) store(stage.kept_slots[end - 1]);
+  // Writes the lane's terms of o = S q, among those of its four rows.
+  __device__ __forceinline__ void query(const float *vector, Terms &terms) const {
+    const Row q = read(vector);
+    float2 &pair = terms.of[own_row() / 2 % 2][row_lane()];
+    if constexpr (kRows == 1) {
+      (&pair.x)[own_row() % 2] = dot(rows_[0], q);
+    } else {
+      pair = {dot(rows_[0], q), dot(rows_[1], q)};
     }
-    query(stage, count - 1);
-    __syncwarp();
-    write_outputs(first, count);
-    __syncwarp();
+  }
+
+  // For a whole warp: takes in one token. `v` starts at the block's first row. The next token waits
+  // for the shuffles of S k, so all that can goes beside them: the decay, and meanwhile().
+  template <bool kHasChannelGates, class Meanwhile>
+  __device__ __forceinline__ void step(const float *key, const float *v, float2 gates,
+                                       const float *channel_decays, Meanwhile meanwhile) {
+    const Row k = read(key);
+    Floats<kRows> wanted;
+    for (int row = 0; row < kRows; ++row) wanted.of[row] = v[own_row() + row];
+    Row probe = k;
+    if constexpr (kHasChannelGates) {
+      const Row decays = read(channel_decays);
+#pragma unroll
+      for (int i = 0; i < kCount; ++i) probe.of[i] = __fmul_rn(k.of[i], decays.of[i]);
+    }
+    float recalled[kRows];
+    for (int row = 0; row < kRows; ++row) recalled[row] = dot(rows_[row], probe);
+#pragma unroll
+    for (int distance = kApart; distance < kApart * kRowLanes; distance *= 2) {
+      for (float &sum : recalled) sum = __fadd_rn(sum, __shfl_xor_sync(~0U, sum, distance));
+    }
+    meanwhile();
+    Row decays;
+    if constexpr (kHasChannelGates) decays = read(channel_decays);
+#pragma unroll
+    for (int row = 0; row < kRows; ++row) {
+      const float error = fmaf(kHasChannelGates ? -1 : -gates.x, recalled[row], wanted.of[row]);
+      const float update = __fmul_rn(gates.y, error);
+#pragma unroll
+      for (int i = 0; i < kCount; ++i) {
+        float &value = rows_[row].of[i];
+        value = fmaf(update, k.of[i], __fmul_rn(value, kHasChannelGates ? decays.of[i] : gates.x));
+      }
+    }
   }
 
  private:
-  using Stage = typename Config::Stage;
-  static constexpr int kCount = Config::kColumns / kRowLanes;
+  static constexpr int kCount = kColumns / kRowLanes;
   using Row = Floats<kCount>;
+  // From one lane of a row to the next. Shared memory takes half the time over a quad that
+  // neighbouring lanes share, which pays once each lane reads all of q and k for one row.
+  static constexpr int kApart = kRows == 1 ? kWarp / kRowLanes : 1;
 
-  __device__ __forceinline__ static int column_of(int i) {
-    return i * kRowLanes + lane_index() % kRowLanes * 4;
-  }
+  __device__ __forceinline__ static int row_lane() { return lane_index() / kApart % kRowLanes; }
+
+  __device__ __forceinline__ static int column_of(int i) { return i * kRowLanes + row_lane() * 4; }
 
   template <class Whole, class Apart>
   __device__ __forceinline__ void for_each_quad(int64_t slot, Whole whole, Apart apart) {
     const nbk_rows state = nbk_delta_state(&plan_, slot, head_);
     const auto visit = [&](int64_t step, auto use) NBK_INLINE_LAMBDA {
 #pragma unroll
-      for (int row = 0; row < 2; ++row) {
+      for (int row = 0; row < kRows; ++row) {
         uint8_t *first = nbk_address_in(&state, row_ + row, 0) + column_of(0) * step;
         const int left = row_ + row < plan_.v_size ? plan_.k_size - column_of(0) : 0;
 #pragma unroll
         for (int i = 0; i < kCount; i += 4) {
-          if (i * kRowLanes < left)
+          if (kIsWhole || i * kRowLanes < left)
             use(first + i * kRowLanes * step, left - i * kRowLanes, &rows_[row].of[i]);
         }
       }
     };
-    if (__builtin_expect(state.has_packets && plan_.k_size % 4 == 0, 1))
+    if (kIsWhole || __builtin_expect(state.has_packets && plan_.k_size % 4 == 0, 1))
       return visit(4, [&](uint8_t *at, int, float *quad) { whole(at, quad); });
     visit(state.column_bytes,
           [&](uint8_t *at, int count, float *quad) { apart(at, state.column_bytes, count, quad); });
   }
 
+  // The lane's columns of a vector in shared memory.
   __device__ __forceinline__ static Row read(const float *vector) {
     Row own;
 #pragma unroll
@@ -122,71 +153,23 @@ class State {
     return __fadd_rn(sums[0], sums[1]);
   }
 
-  // The lane's terms of o = S q.
-  __device__ __forceinline__ void query(const Stage &stage, int token) const {
-    const Row q = read(stage.q[token]);
-    const int lane = lane_index();
-    Config::storage().terms[threadIdx.x / kWarp][token][lane / 16].of[lane % 16] = {
-        dot(rows_[0], q), dot(rows_[1], q)};
-  }
-
-  // The next token waits for the shuffles of S k. So all that can goes beside them: the decay, and
-  // the query of the token before. For a chunk's first token, that query is overwritten later.
-  template <bool kHasChannelGates>
-  __device__ __forceinline__ void step(const Stage &stage, int stage_index, int token) {
-    const Row k = read(stage.k[token]);
-    const float2 gates = stage.gates[token];
-    const float2 v = *reinterpret_cast<const float2 *>(&stage.v[token][row_ % kBandRows]);
-    Row decays;
-    Row probe = k;
-    if constexpr (kHasChannelGates) {
-      decays = read(Config::storage().decays[stage_index][token]);
-#pragma unroll
-      for (int i = 0; i < kCount; ++i) probe.of[i] = __fmul_rn(k.of[i], decays.of[i]);
-    }
-    float recalled[] = {dot(rows_[0], probe), dot(rows_[1], probe)};
-#pragma unroll
-    for (int distance = 1; distance < kRowLanes; distance *= 2) {
-      for (float &sum : recalled) sum = __fadd_rn(sum, __shfl_xor_sync(~0U, sum, distance));
-    }
-    query(stage, max(token - 1, 0));
-#pragma unroll
-    for (int row = 0; row < 2; ++row) {
-      const float error = fmaf(kHasChannelGates ? -1 : -gates.x, recalled[row], row ? v.y : v.x);
-      const float update = __fmul_rn(gates.y, error);
-#pragma unroll
-      for (int i = 0; i < kCount; ++i) {
-        float &value = rows_[row].of[i];
-        value = fmaf(update, k.of[i], __fmul_rn(value, kHasChannelGates ? decays.of[i] : gates.x));
-      }
-    }
-  }
-
-  // A lane adds up four rows of one token.
-  __device__ __forceinline__ void write_outputs(int first, int count) const {
-    const int token = lane_index() / 2;
-    const int row = warp_row_ + lane_index() % 2 * 4;
-    if (token >= count || row >= plan_.v_size) return;
-    const auto *terms = reinterpret_cast<const float4 *>(
-        Config::storage().terms[threadIdx.x / kWarp][token][lane_index() % 2].of);
-    Floats<4> o = {};
-#pragma unroll
-    for (int i = 0; i < kRowLanes; ++i) {
-      const float4 two = terms[i];
-      o.of[i / 4 * 2] += two.x + two.z;
-      o.of[i / 4 * 2 + 1] += two.y + two.w;
-    }
-    const nbk_rows out = nbk_rows_across(&plan_.out, head_);
-    write_floats(out, nbk_address_in(&out, first + token, row), plan_.v_size - row, o,
-                 NBK_OVERFLOW_NONFINITE);
-  }
-
   const nbk_delta_plan &plan_;
   const int head_;
-  const int warp_row_;
   const int row_;
-  Row rows_[2];
+  Row rows_[kRows];
 };
+
+// Two rows of o.
+__device__ __forceinline__ Floats<2> sum_of(const float2 (&terms)[kRowLanes]) {
+  Floats<2> o = {};
+#pragma unroll
+  for (int i = 0; i < kRowLanes / 2; ++i) {
+    const float4 two = reinterpret_cast<const float4 *>(terms)[i];
+    o.of[0] += two.x + two.z;
+    o.of[1] += two.y + two.w;
+  }
+  return o;
+}
 
 }  // namespace nbk::delta
 

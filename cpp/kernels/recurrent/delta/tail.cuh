@@ -8,9 +8,10 @@
 
 namespace nbk::delta {
 
+constexpr int kTailHeads = 4;
 constexpr int kTailPacket = 4;
 constexpr int kPiece = kTailPacket * kWarp;  // The columns that a warp takes at once.
-constexpr int kMostPieces = NBK_LARGEST_DELTA_HEAD / kPiece;
+static_assert(NBK_LARGEST_DELTA_HEAD <= 2 * kPiece);
 
 __host__ __device__ __forceinline__ int pieces_in(int size) { return size > kPiece ? 2 : 1; }
 
@@ -44,43 +45,87 @@ __device__ __forceinline__ void keep_conv_piece(const nbk_delta_plan &plan, int 
   }
 }
 
-__device__ __forceinline__ void prefetch_to_l1(const void *address) {
-  asm volatile("prefetch.global.L1 [%0];" ::"l"(address));
+// The sum of a lane's squares so far.
+__device__ __forceinline__ float add_squares(float squares, const Floats<kTailPacket> &o) {
+  for (const float value : o.of) squares = fmaf(value, value, squares);
+  return squares;
 }
 
-// For a whole warp: the gated norm of one head of `out`, in place.
-__device__ __forceinline__ void normalise_head(const nbk_delta_plan &plan, int token, int head) {
+// For a whole warp: the gated norm of kTailHeads heads of one piece, with all loads in flight at
+// once.
+template <nbk_dtype kOut>
+__device__ __forceinline__ void normalise_packets(const nbk_delta_plan &plan, const nbk_rows &out,
+                                                  const nbk_rows &z, int first) {
+  const int column = lane_index() * kTailPacket;
+  Packet<16, kTailPacket> codes[kTailHeads][2];
+#pragma unroll
+  for (int i = 0; i < kTailHeads; ++i) {
+    codes[i][0].load(out.data + (first + i) * out.row_bytes + column * 2);
+    codes[i][1].load(z.data + (first + i) * z.row_bytes + column * 2);
+  }
+  const auto weights = read_floats<kTailPacket>(
+      plan.norm_weight, nbk_address_in(&plan.norm_weight, 0, column), kTailPacket);
+#pragma unroll
+  for (int i = 0; i < kTailHeads; ++i) {
+    Floats<kTailPacket> o;
+    Floats<kTailPacket> gates;
+    nbk_unpack(kOut, o.of, codes[i][0].words, kTailPacket);
+    nbk_unpack(kOut, gates.of, codes[i][1].words, kTailPacket);
+    const float factor = nbk_delta_norm_factor(&plan, warp_sum(add_squares(0, o)));
+#pragma unroll
+    for (int j = 0; j < kTailPacket; ++j)
+      o.of[j] = o.of[j] * factor * nbk_delta_gain(&plan, weights.of[j], gates.of[j]);
+    Packet<16, kTailPacket> result;
+    nbk_pack(kOut, result.words, o.of, kTailPacket, NBK_OVERFLOW_NONFINITE);
+    result.store(out.data + (first + i) * out.row_bytes + column * 2);
+  }
+}
+
+// For a whole warp: the gated norm of some heads of `out`, in place.
+__device__ __forceinline__ void normalise_heads(const nbk_delta_plan &plan, int token, int head,
+                                                int end) {
   using Values = Floats<kTailPacket>;
-  const nbk_rows out = nbk_rows_across(&plan.out, head);
-  const nbk_rows z = nbk_rows_across(&plan.z, head);
+  const nbk_rows out = nbk_matrix_at(&plan.out, token);
+  const nbk_rows z = nbk_matrix_at(&plan.z, token);
+  if (plan.v_size == kPiece && end - head == kTailHeads && out.has_packets && z.has_packets &&
+      out.dtype == z.dtype) {
+    if (out.dtype == NBK_BF16) return normalise_packets<NBK_BF16>(plan, out, z, head);
+    if (out.dtype == NBK_F16) return normalise_packets<NBK_F16>(plan, out, z, head);
+  }
   const int first = lane_index() * kTailPacket;
   const auto read = [&](const nbk_rows &rows, int row, int column) NBK_INLINE_LAMBDA {
-    if (column >= plan.v_size) return Values{};
     return read_floats<kTailPacket>(rows, nbk_address_in(&rows, row, column), plan.v_size - column);
   };
-  // Each read waits for its data, so the later ones are first asked into L1.
-  if (first < plan.v_size) {
-    prefetch_to_l1(nbk_address_in(&z, token, first));
-    prefetch_to_l1(nbk_address_in(&plan.norm_weight, 0, first));
-  }
-  Values o[kMostPieces];
-  float squares = 0;
-#pragma unroll
-  for (int piece = 0; piece < kMostPieces; ++piece) {
-    o[piece] = read(out, token, first + piece * kPiece);
-    for (const float value : o[piece].of) squares = fmaf(value, value, squares);
-  }
-  const float factor = nbk_delta_norm_factor(&plan, warp_sum(squares));
 #pragma unroll 1
-  for (int column = first; column < plan.v_size; column += kPiece) {
-    const Values gates = read(z, token, column);
-    const Values weights = read(plan.norm_weight, 0, column);
-    Values values = column == first ? o[0] : o[1];
+  for (; head < end; ++head) {
+    float squares = 0;
+#pragma unroll 1
+    for (int column = first; column < plan.v_size; column += kPiece)
+      squares = add_squares(squares, read(out, head, column));
+    const float factor = nbk_delta_norm_factor(&plan, warp_sum(squares));
+#pragma unroll 1
+    for (int column = first; column < plan.v_size; column += kPiece) {
+      Values values = read(out, head, column);
+      const Values gates = read(z, head, column);
+      const Values weights = read(plan.norm_weight, 0, column);
 #pragma unroll
-    for (int i = 0; i < kTailPacket; ++i)
-      values.of[i] = nbk_delta_gated(&plan, values.of[i], factor, weights.of[i], gates.of[i]);
-    write_floats(out, nbk_address_in(&out, token, column), plan.v_size - column, values,
-                 NBK_OVERFLOW_NONFINITE);
+      for (int i = 0; i < kTailPacket; ++i)
+        values.of[i] = values.of[i] * factor * nbk_delta_gain(&plan, weights.of[i], gates.of[i]);
+      write_floats(out, nbk_address_in(&out, head, column), plan.v_size - column, values,
+                   NBK_OVERFLOW_NONFINITE);
+    }
+  }
+}
+
+// For a whole warp.
+__device__ __forceinline__ void fill_heads(const nbk_delta_plan &plan, int token, int head, int end,
+                                           float value) {
+  const nbk_rows out = nbk_matrix_at(&plan.out, token);
+#pragma unroll 1
+  for (; head < end; ++head) {
+#pragma unroll 1
+    for (int column = lane_index(); column < plan.v_size; column += kWarp)
+      nbk_set_float_in(&out, head, column, value, NBK_OVERFLOW_NONFINITE);
   }
 }
 
