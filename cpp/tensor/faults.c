@@ -15,13 +15,13 @@ static uint32_t *_Atomic words[MOST_DEVICES];
 static pthread_mutex_t setting_up = PTHREAD_MUTEX_INITIALIZER;
 
 static const char *const causes[NBK_FAULT_END] = {
-    [NBK_BAD_TOKEN_ID] = "a token id outside the table",
-    [NBK_BAD_SLOT] = "a slot past the end of the cache",
+    [NBK_BAD_TOKEN_ID] = "a token id outside the vocabulary",
+    [NBK_BAD_SLOT] = "a slot past the end of its cache, pool or table",
     [NBK_BAD_POSITION] = "a position outside the RoPE table",
     [NBK_BAD_PAGE] = "a page outside the cache",
     [NBK_BAD_LENGTH] =
         "a length or indptr out of range (in CSR, a length counts the last page only)",
-    [NBK_BAD_QUERY_START] = "query_starts outside q or out of order",
+    [NBK_BAD_QUERY_START] = "query_starts out of range or out of order",
     [NBK_BAD_EXPERT] = "an expert id past the last expert",
     [NBK_BAD_GROUP] = "a group index that is out of range, overfills a group or differs in a pair",
     [NBK_BAD_TABLE] = "a code table that does not ascend, or differs in a pair",

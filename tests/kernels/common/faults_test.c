@@ -79,7 +79,8 @@ static nbk_status append(nbk_view slots, nbk_view positions) {
 }
 
 Test(faults, a_slot_or_a_position, .fini = destroy_tensors) {
-  expect_fault(append(LIST(0, 12), LIST(0, 1)), "slots[1] is 12, and there are 12 slots", "a slot");
+  expect_fault(append(LIST(0, 12), LIST(0, 1)), "slots[1] is 12, and there are 12 slots",
+               "a slot past the end of its cache, pool or table");
   expect_fault(append(LIST(0, 1), LIST(6, 1)), "rope->positions[0] is 6, and there are 6 rows",
                "a position");
   expect_no_fault(append(LIST(11, -1), LIST(5, 99)));
