@@ -26,10 +26,12 @@
   .supported = JSON({"hidden_activation": ["gelu_pytorch_tanh"],                                  \
                      "use_bidirectional_attention": ["vision"],                                   \
                      "hidden_size_per_layer_input": [0]})
+// vLLM follows output_gate_type, and transformers does not.
 #define QWEN_3_5                                                                                  \
   ROPE(1e4, 32768), .has_partial_rope = true, .defaults = JSON({"partial_rotary_factor": 0.25}),  \
   .epsilon = 1e-6, .full_interval = {4, "full_attention_interval"}, .has_delta_net = true,        \
-  ATTENTION_BIAS(false), .qk_norm = true, .has = {.norm_offset = true, .attention_gate = true}
+  ATTENTION_BIAS(false), .qk_norm = true, .has = {.norm_offset = true, .attention_gate = true},   \
+  .supported = JSON({"output_gate_type": ["silu", "swish"]})
 #define DEEPSEEK \
   .own_code = "modeling_deepseek.", .epsilon = 1e-6, .has_latent = true, ATTENTION_BIAS(false)
 // clang-format on

@@ -55,7 +55,13 @@ static bool find_text_config(json_t **out, json_t *root, const llama_family *fam
 
 static bool is_among(const json_t *value, const json_t *list) {
   for (size_t i = 0; i < json_array_size(list); ++i) {
-    if (json_equal(value, json_array_get(list, i))) return true;
+    const json_t *known = json_array_get(list, i);
+    // To json_equal, 1 and 1.0 differ.
+    const bool are_numbers = json_is_number(value) && json_is_number(known);
+    if (are_numbers ? json_number_value(value) == json_number_value(known)
+                    : json_equal(value, known)) {
+      return true;
+    }
   }
   return false;
 }

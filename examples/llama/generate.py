@@ -78,15 +78,18 @@ def has_mark(path: Path) -> bool:
         return file.read(3).startswith(BYTE_ORDER_MARKS)
 
 
+def end_tokens(config: Any) -> list[Any]:
+    listed = config.get("eos_token_id") if isinstance(config, dict) else None
+    return listed if isinstance(listed, list) else [listed]
+
+
 def stop_tokens(folder: Path, tokenizer: Any) -> set[int]:
     tokens = [tokenizer.eos_token_id]
     for path in (folder / "config.json", folder / "generation_config.json"):
         config = read_json(path) if path.exists() else {}
         if not isinstance(config, dict):
             raise ValueError(f"{path.name} must hold an object")
-        text = config.get("text_config")
-        listed = ((text if isinstance(text, dict) else {}) | config).get("eos_token_id")
-        for token in listed if isinstance(listed, list) else [listed]:
+        for token in [*end_tokens(config), *end_tokens(config.get("text_config"))]:
             if token is not None and type(token) is not int:
                 raise ValueError(f"{path.name}: eos_token_id has {token!r}, which is no integer")
             tokens.append(token)

@@ -40,7 +40,7 @@ static bool store(const llama_model *model, llama_pass pass, const llama_rows *a
                          .states = &memory->conv_states,
                          .activation = NBK_ACTIVATION_SILU};
   const nbk_delta_options options = {.struct_size = sizeof options,
- .flags = NBK_DELTA_CONSTANT_STATES,
+                                     .flags = NBK_DELTA_CONSTANT_STATES,
                                      .a_log = &weights->a_log,
                                      .dt_bias = &weights->dt_bias,
                                      .conv = &conv,

@@ -108,11 +108,12 @@ bool llama_read_rope(llama_rope *out, int64_t *max_positions, const json_t *root
       json_object_get(settings, "sliding_attention")) {
     return llama_refuse_key(root, key);
   }
+  // First, since a misspelt type would be blamed on the fraction that only the right one allows.
+  TRY(read_scaling(out, max_positions, root, settings));
   TRY(read_fraction(out, root, settings, rules));
   key = "rope_theta";
-  TRY(llama_read_number(&out->theta, nbk_config_get(settings, key) ? settings : root, key,
-                        rules.theta));
-  return read_scaling(out, max_positions, root, settings);
+  return llama_read_number(&out->theta, nbk_config_get(settings, key) ? settings : root, key,
+                           rules.theta);
 }
 
 // How often pair 0 turns in the original context.

@@ -225,6 +225,11 @@ Test(llama_families, absent_keys_give_the_familys_layers) {
   cr_expect(!qwen.qkv_bias && !qwen.experts.renormalizes && !qwen.full_attention[0]);
 }
 
+Test(llama_families, other_spellings_of_a_supported_value) {
+  cr_expect_eq(config_of("'model_type': 'deepseek_v3', 'moe_layer_freq': 1.0").layers, 61);
+  cr_expect_eq(config_of("'model_type': 'qwen3_5_text', 'output_gate_type': 'swish'").layers, 32);
+}
+
 Test(llama_families, refusals) {
   const char *const cases[][3] = {
       {"mixtral", "'hidden_act': 'gelu'", "hidden_act \"gelu\""},
@@ -266,12 +271,16 @@ Test(llama_families, refusals) {
       {"gemma4", "'num_kv_shared_layers': 1", "num_kv_shared_layers 1 is not supported"},
       {"gemma4", "'hidden_activation': 'silu'", "hidden_activation \"silu\""},
       {"gemma4", "'rope_parameters': {'rope_theta': 1}", "an object for each of layer_types"},
+      {"gemma4",
+       "'rope_parameters': {'full_attention': {'rope_type': 'p', 'partial_rotary_factor': 0.25}}",
+       "RoPE of full_attention: rope_type \"p\""},
       {"gemma4", "'per_layer_config': {'0': {'head_dim': 32}}",
        "per_layer_config is supported only"},
       {"gemma4", "'per_layer_config': {'1': {'rms_norm_eps': 1}}",
        "per_layer_config is supported only"},
       {"qwen3_5", "'linear_conv_kernel_dim': 5", "linear_conv_kernel_dim up to 4"},
       {"qwen3_5", "'linear_num_key_heads': 3", "3, must divide linear_num_value_heads, 4"},
+      {"qwen3_5", "'output_gate_type': 'sigmoid'", "output_gate_type \"sigmoid\" is not supported"},
       {"qwen3_5", "'rms_norm_eps': 0", "rms_norm_eps must be positive"},
       {"qwen3_5", "'rope_parameters': {'partial_rotary_factor': 0.2}", "partial_rotary_factor 0.2"},
       {"gpt_oss_mxfp4", "'quantization_config': null",

@@ -60,6 +60,13 @@ def test_it_stops_at_the_end_token(folder, generate, name, eos, text):
     assert generate("a b c d end e") == text + "\n"
 
 
+@pytest.mark.parametrize(("outer", "inner"), [(None, 1), (3, 1), (1, 3)])
+def test_a_multimodal_config_has_end_tokens_at_both_levels(folder, generate, outer, inner):
+    config = {"eos_token_id": outer, "text_config": {"eos_token_id": inner}}
+    (folder / "config.json").write_text(json.dumps(config))
+    assert generate("a b c d end e") == "a b\n"
+
+
 def test_a_gguf_file_has_its_own_tokenizer(folder, generate) -> None:
     pytest.importorskip("torch")
     gguf = pytest.importorskip("gguf")
