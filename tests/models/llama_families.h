@@ -19,7 +19,7 @@ typedef struct family_case {
 // Ends at one with no family.
 extern const family_case family_cases[];
 
-// The errors of the logits. In docs/llama.md's bound, neither passes twice bf16 transformers'.
+// The errors of the logits. In docs/accuracy.md's bound, neither passes twice bf16 transformers'.
 typedef struct family_errors {
   double rms, largest;
 } family_errors;

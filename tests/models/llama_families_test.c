@@ -52,7 +52,7 @@ static llama_config config_of(const char *settings) {
   return config;
 }
 
-// With --verbose, this prints the errors as docs/llama.md gives them.
+// With --verbose, this prints the errors as docs/accuracy.md gives them.
 Test(llama_families, agree_with_transformers) {
   for (const family_case *which = family_cases; which->family; ++which) {
     const char *scheme = strchr(which->run, '-');
