@@ -21,9 +21,9 @@ __device__ __forceinline__ void advance(const nbk_delta_plan &plan, const Band &
   };
   // Each step has the query of the token before. The first one's is of a spare row, and unused.
   const auto step = [&](auto has_channel_gates, int token) NBK_INLINE_LAMBDA {
-    state.template step<has_channel_gates.value>(
-        stage.k[token], stage.v[token], stage.gates[token], storage.decays[index][token],
-        [&]() NBK_INLINE_LAMBDA { query(token - 1); });
+    state.template step<has_channel_gates.value>(stage.k[token], stage.v[token], stage.gates[token],
+                                                 storage.decays[index][token],
+                                                 [&]() NBK_INLINE_LAMBDA { query(token - 1); });
   };
   // Unrolled further, this and the producers would not fit the instruction cache together.
   const bool is_usual = Config::kIsPipelined && Config::kColumns == 128 &&
@@ -175,7 +175,8 @@ nbk_status launch_as(const nbk_delta_plan &plan, const nbk_launch_context &conte
 template <int kColumns>
 nbk_status launch_for(const nbk_delta_plan &plan, const nbk_launch_context &context) {
   // A producer has no registers for its part of a chunk in f32.
-  return plan.batch.tokens > int64_t{kManyTokens} * plan.batch.requests && plan.q.rows.dtype != NBK_F32
+  return plan.batch.tokens > int64_t{kManyTokens} * plan.batch.requests &&
+                 plan.q.rows.dtype != NBK_F32
              ? launch_as<Config<kColumns, true>>(plan, context)
              : launch_as<Config<kColumns, false>>(plan, context);
 }

@@ -42,7 +42,7 @@ enum {
 
 // NULL pointers and zeros are absent. Views are of f32, f16 or bf16.
 typedef struct nbk_delta_options {
-  uint32_t struct_size;     // sizeof(nbk_delta_options)
+  uint32_t struct_size;  // sizeof(nbk_delta_options)
   uint32_t flags;
   const nbk_view *a_log;    // [V heads]. Without it, a is g itself.
   const nbk_view *dt_bias;  // The shape of one token of a. It needs a_log.

@@ -253,7 +253,8 @@ __global__ void __launch_bounds__(kThreads, 2) run_one_token(const __grid_consta
   __syncthreads();
   arrive_in_cluster(plan);
   // Memory would idle while the blocks compute, so each fetches for one that starts soon.
-  if (uint32_t next = blockIdx.x + task.wave / 2; threadIdx.x / kWarp == kValues && next < gridDim.x) {
+  if (uint32_t next = blockIdx.x + task.wave / 2;
+      threadIdx.x / kWarp == kValues && next < gridDim.x) {
     const auto next_head = static_cast<int>(task.v_heads.split(next));
     prefetch_state(plan, load_slot(batch.start_slots, next), next_head);
   }
