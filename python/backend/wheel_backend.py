@@ -32,6 +32,7 @@ Summary: Quantized matmul, KV cache and attention kernels for any DLPack tensor
 Requires-Python: >=3.10
 Classifier: Typing :: Typed
 """
+ENTRY_POINTS = "[vllm.general_plugins]\nnibkern = nibkern.vllm:register\n"
 
 Settings = dict[str, str | list[str]] | None
 
@@ -124,6 +125,7 @@ def build_wheel(
     files = {f"nibkern/{path.relative_to(PACKAGE)}": path.read_bytes() for path in sources}
     files |= {f"nibkern/{name}": data for name, data in libraries.items()}
     files[f"{info}/METADATA"] = METADATA.encode()
+    files[f"{info}/entry_points.txt"] = ENTRY_POINTS.encode()
     files[f"{info}/WHEEL"] = (
         f"Wheel-Version: 1.0\nGenerator: nibkern\nRoot-Is-Purelib: false\nTag: {tag}\n".encode()
     )
@@ -157,4 +159,5 @@ def prepare_metadata_for_build_wheel(
     info = Path(metadata_directory, f"nibkern-{VERSION}.dist-info")
     info.mkdir()
     (info / "METADATA").write_text(METADATA)
+    (info / "entry_points.txt").write_text(ENTRY_POINTS)
     return info.name

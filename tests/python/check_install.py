@@ -13,6 +13,8 @@ Described = runpy.run_path(str(Path(__file__).with_name("producer.py")))["Descri
 assert [package.name for package in importlib.metadata.distributions()] == ["nibkern"]
 assert importlib.metadata.version("nibkern") == ".".join(map(str, nk.version()))
 assert importlib.resources.files("nibkern").joinpath("py.typed").is_file()
+(plugin,) = importlib.metadata.entry_points(group="vllm.general_plugins")
+plugin.load()()
 
 out = Described(bytes(4), (2,), dtype=(2, 16, 1))
 nk.cast(out, Described(struct.pack("2f", 1.5, -2), (2,)))

@@ -1,0 +1,233 @@
+"""Attention and its cache. All of this runs inside vLLM's own operator, and is not traced."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import torch
+from vllm.model_executor.layers.attention_layer_base import AttentionLayerBase
+from vllm.platforms import current_platform
+from vllm.v1.attention.backend import (
+    AttentionBackend,
+    AttentionCGSupport,
+    AttentionImpl,
+    AttentionMetadataBuilder,
+    MultipleOf,
+)
+from vllm.v1.attention.backends.registry import AttentionBackendEnum, register_backend
+
+import nibkern as nk
+
+from ._report import Report, logger
+from ._status import status_word
+
+_MOST_WORKSPACE = 256 << 20
+
+
+@dataclass
+class Batch:
+    """vLLM keeps these tensors in place, so a graph's replay reads each step's values."""
+
+    tokens: int
+    table: nk.PageTable
+    query_starts: torch.Tensor
+    slots: torch.Tensor
+    positions: torch.Tensor | None
+
+
+@dataclass
+class Rotation:
+    """What a fused decoder layer leaves for the cache's append to do to Q and K."""
+
+    cos: torch.Tensor
+    sin: torch.Tensor
+    interleaved: bool
+    norms: dict[str, Any]
+
+
+class NibkernMetadataBuilder(AttentionMetadataBuilder):  # type: ignore[misc]
+    """It declines cascade attention, whose sums would depend on the batch, as the base does."""
+
+    _cudagraph_support = AttentionCGSupport.ALWAYS
+
+    def __init__(self, kv_cache_spec: Any, layer_names: Any, vllm_config: Any, device: Any) -> None:
+        super().__init__(kv_cache_spec, layer_names, vllm_config, device)
+
+    def build(
+        self, common_prefix_len: int, common_attn_metadata: Any, fast_build: bool = False
+    ) -> Batch:
+        step = common_attn_metadata
+        if step.causal is not True:
+            raise ValueError("nibkern's attention in vLLM is causal; choose an --attention-backend")
+        tokens, requests = step.num_actual_tokens, step.num_reqs
+        return Batch(
+            tokens,
+            nk.PageTable(step.block_table_tensor[:requests], step.seq_lens[:requests]),
+            step.query_start_loc[: requests + 1],
+            step.slot_mapping[:tokens],
+            None if step.positions is None else step.positions[..., :tokens],
+        )
+
+
+class NibkernAttentionImpl(AttentionImpl):  # type: ignore[misc]
+    supports_dcp = False
+
+    def __init__(
+        self,
+        num_heads: int,
+        head_size: int,
+        scale: float,
+        num_kv_heads: int | None = None,
+        alibi_slopes: list[float] | None = None,
+        sliding_window: int | None = None,
+        kv_cache_dtype: str = "auto",
+        logits_soft_cap: float | None = None,
+        attn_type: str = "decoder",
+        kv_sharing_target_layer_name: str | None = None,
+        sinks: torch.Tensor | None = None,
+    ) -> None:
+        self.num_heads, self.num_kv_heads = num_heads, num_kv_heads or num_heads
+        self.head_size, self.scale, self.kv_cache_dtype = head_size, float(scale), kv_cache_dtype
+        self.rotation: Rotation | None = None
+        self._appends = kv_sharing_target_layer_name is None
+        self._options: dict[str, Any] = {
+            "scale": self.scale,
+            "window": sliding_window,
+            "soft_cap": logits_soft_cap or None,
+            "sinks": sinks,
+            "slopes": None if alibi_slopes is None else torch.tensor(alibi_slopes).float(),
+        }
+        self._status = status_word(torch.empty(0).device)
+
+    def _caches(self, layer: Any, pool: torch.Tensor) -> list[nk.Cache]:
+        """They are not kept, since vLLM frees the pool that it profiles with."""
+        sides = pool.transpose(1, 2).split(self.head_size, dim=-1)
+        if not self.kv_cache_dtype.startswith("fp8"):
+            return [nk.Cache(side) for side in sides]
+        scales = layer._k_scale, layer._v_scale
+        return [
+            nk.Cache(nk.View(side, "f8_e4m3"), s) for side, s in zip(sides, scales, strict=True)
+        ]
+
+    def forward(
+        self,
+        layer: Any,
+        query: torch.Tensor,
+        key: torch.Tensor | None,
+        value: torch.Tensor | None,
+        kv_cache: torch.Tensor,
+        attn_metadata: Batch | None,
+        output: torch.Tensor,
+        output_scale: None = None,  # vLLM gives these only to a back end that asks.
+        output_block_scale: None = None,
+    ) -> torch.Tensor:
+        if (batch := attn_metadata) is None:  # vLLM is measuring the peak of memory.
+            output.new_empty(_MOST_WORKSPACE, dtype=torch.uint8)
+            return output.fill_(0)
+        tokens, (k_cache, v_cache) = batch.tokens, self._caches(layer, kv_cache)
+        q, fused = query[:tokens], self.rotation is not None
+        # A fused model's first matmul waits for whatever wrote the step's indices.
+        shared: dict[str, Any] = {"device_status": self._status, "overlap": fused}
+        if self._appends and key is not None and value is not None:
+            options: dict[str, Any] = {}
+            if rotation := self.rotation:
+                source, q = q, q.new_empty(q.shape)
+                angles: Any = batch.positions, rotation.cos, rotation.sin
+                rope = nk.Rope(*angles, q=source, q_out=q, interleaved=rotation.interleaved)
+                options = {"rope": rope, "constant_indices": True, **rotation.norms}
+            k, v = key[:tokens], value[:tokens]
+            nk.cache_append(k_cache, v_cache, k, v, batch.slots, **options, **shared)
+        nk.attention(
+            output[:tokens],
+            q,
+            k_cache,
+            v_cache,
+            batch.table,
+            query_starts=batch.query_starts,
+            constant_table=fused,
+            **self._options,
+            **shared,
+        )
+        return output
+
+
+class NibkernAttentionBackend(AttentionBackend):  # type: ignore[misc]
+    supported_kv_cache_dtypes: ClassVar[list[str]] = ["auto", "float16", "bfloat16"]
+    supported_kv_cache_dtypes += ["fp8", "fp8_e4m3"]
+
+    @staticmethod
+    def get_name() -> str:
+        return "CUSTOM"
+
+    @staticmethod
+    def get_impl_cls() -> type:
+        return NibkernAttentionImpl
+
+    @staticmethod
+    def get_builder_cls() -> type:
+        return NibkernMetadataBuilder
+
+    @staticmethod
+    def get_supported_kernel_block_sizes(kv_cache_spec: object = None) -> list[Any]:
+        return [MultipleOf(1)]
+
+    @staticmethod
+    def get_kv_cache_shape(
+        num_blocks: int,
+        block_size: int,
+        num_kv_heads: int,
+        head_size: int,
+        cache_dtype_str: str = "auto",
+    ) -> tuple[int, ...]:
+        return num_blocks, num_kv_heads, block_size, 2 * head_size
+
+    @staticmethod
+    def get_kv_cache_stride_order(include_num_layers_dimension: bool = False) -> tuple[int, ...]:
+        return (1, 2, 0, 3, 4) if include_num_layers_dimension else (0, 1, 2, 3)
+
+    @classmethod
+    def supports_head_size(cls, head_size: int) -> bool:
+        return head_size % 8 == 0 and head_size <= 512
+
+    @classmethod
+    def supports_sink(cls) -> bool:
+        return True
+
+    @classmethod
+    def supports_sliding_window(cls) -> bool:
+        return True
+
+    @classmethod
+    def supports_batch_invariance(cls) -> bool:
+        return True
+
+    @classmethod
+    def supports_kv_connector(cls) -> bool:
+        return False
+
+
+def register() -> None:
+    """vLLM takes a registered back end only by name, and then has no other to fall back on."""
+    path = f"{__name__}.{NibkernAttentionBackend.__name__}"
+    register_backend(AttentionBackendEnum.CUSTOM, path)
+    original = current_platform.get_attn_backend_cls
+
+    def choose(selected_backend: Any, attn_selector_config: Any, **options: Any) -> Any:
+        if selected_backend is None:
+            obstacles = NibkernAttentionBackend.validate_configuration(
+                device_capability=current_platform.get_device_capability(),
+                **attn_selector_config._asdict(),
+            )
+            if not obstacles:
+                return path
+            logger.warning("nibkern cannot serve this attention: %s", ", ".join(obstacles))
+        return original(selected_backend, attn_selector_config=attn_selector_config, **options)
+
+    current_platform.get_attn_backend_cls = choose
+
+
+def survey(model: Any, report: Report) -> None:
+    for layer in model.modules():
+        if isinstance(layer, AttentionLayerBase):
+            is_ours = isinstance(getattr(layer, "impl", None), NibkernAttentionImpl)
+            other = None if is_ours else f"they use {layer.get_attn_backend().get_name()}"
+            report.add("attention layers", other)
