@@ -17,15 +17,17 @@ from vllm.utils import torch_utils  # noqa: E402
 class Platform(CpuPlatform):
     @classmethod
     def check_and_update_config(cls, config):
-        """Keeps the piecewise compilation and the pages that a GPU has."""
+        """Keeps the piecewise compilation, the pages and the opaque experts that a GPU has."""
         compilation, cache = config.compilation_config, config.cache_config
         kept = compilation.mode, cache.block_size
         super().check_and_update_config(config)
         compilation.mode, cache.block_size = kept
         compilation.compile_sizes = []
+        from vllm.model_executor.layers.fused_moe.runner.moe_runner import MoERunner
         from vllm.v1.sample.ops import topk_topp_sampler
 
         topk_topp_sampler.HAS_TRITON = False  # The interpreter cannot run that one.
+        MoERunner._select_forward = lambda self: torch.ops.vllm.moe_forward
 
 
 vllm.platforms.current_platform = vllm.platforms._current_platform = Platform()
