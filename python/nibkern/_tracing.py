@@ -40,7 +40,13 @@ def _tracer() -> str | None:
     ):
         return _RECORDER
     fx = _modules.get("torch.fx._symbolic_trace")
-    return "torch.fx" if fx and fx._is_fx_tracing_flag and _is_called_by(fx.Tracer) else None
+    return "torch.fx" if fx and _has_flag(fx) and _is_called_by(fx.Tracer) else None
+
+
+def _has_flag(fx: Any) -> bool:
+    """PyTorch 2.14 has a function for it. Its public query logs a warning."""
+    query = vars(fx).get("_get_is_fx_tracing")
+    return bool(query() if query else fx._is_fx_tracing_flag)
 
 
 def _is_called_by(fx_tracer: Any) -> bool:
