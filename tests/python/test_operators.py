@@ -4,6 +4,7 @@ import inspect
 import shutil
 import subprocess
 import sys
+import warnings
 
 import pytest
 import torch
@@ -275,6 +276,8 @@ def test_inductor_captures_a_layer(dynamo):
         eager, model = decoders()
         counters = torch._dynamo.utils.counters["inductor"]
         skips = counters["cudagraph_skips"]
+        # Inductor starts by capturing an empty graph of its own.
+        warnings.filterwarnings("ignore", "The CUDA Graph is empty")
         function = torch.compile(model, fullgraph=True, mode="reduce-overhead")
         assert same(steps(model, function, [2] * 5), steps(eager, eager, [2] * 5))
         assert counters["cudagraph_skips"] == skips
