@@ -48,7 +48,9 @@ VARIANTS = {
     "uncached": EAGER | {"enable_prefix_caching": False},
     "stock": EAGER | {"VLLM_USE_NIBKERN": "0"},
     "fp8-cache": EAGER | {"kv_cache_dtype": "fp8"},
-    "process": EAGER | {"VLLM_ENABLE_V1_MULTIPROCESSING": "1"},
+    # Asked in any other way whether there is a GPU, PyTorch could not use it after a fork.
+    "process": EAGER
+    | {"VLLM_ENABLE_V1_MULTIPROCESSING": "1", "PYTORCH_NVML_BASED_CUDA_CHECK": "1"},
     "lora": EAGER | {"enable_lora": True},
 }
 COMPILED = ["main", "int4", "qwen3_moe"]
