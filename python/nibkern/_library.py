@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from . import _abi, _abi_io
+from . import _abi_io, _prototypes
 from ._errors import Error, Status
 
 
@@ -20,7 +20,7 @@ def _load(file: str, prototypes: dict[str, tuple[Any, ...]]) -> ctypes.CDLL:
 
 
 try:
-    lib = _load("libnibkern.so.1", _abi.PROTOTYPES)
+    lib = _load("libnibkern.so.1", _prototypes.PROTOTYPES)
 except OSError as error:
     raise ImportError(f"nibkern runs only from an installed wheel: {error}") from error
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import nibkern as nk
-from nibkern import _abi, _abi_io, _dlpack, _formats
+from nibkern import _abi, _abi_io, _dlpack, _formats, _prototypes
 
 pytestmark = pytest.mark.headers
 
@@ -71,7 +71,7 @@ def struct_claims():
 
 
 def prototype_claims():
-    for name, (result, *parameters) in (_abi.PROTOTYPES | _abi_io.PROTOTYPES).items():
+    for name, (result, *parameters) in (_prototypes.PROTOTYPES | _abi_io.PROTOTYPES).items():
         yield has_type(name, f"{spell(result)}({', '.join(map(spell, parameters))})")
 
 
