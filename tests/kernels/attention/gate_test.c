@@ -1,6 +1,8 @@
 // The output gate has the bits of attention and then nbk_gate, whichever kernel writes a row.
 #include "tests/kernels/attention/call.h"
 
+TestSuite(attention_gate, .init = test_require_backend);
+
 static nbk_view as_matrix(const nbk_view *dense) {
   const int64_t shape[] = {dense->shape[0] * dense->shape[1], dense->shape[2]};
   nbk_view matrix = *dense;

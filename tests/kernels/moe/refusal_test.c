@@ -115,7 +115,7 @@ Test(moe_refusal, options) {
   set_up();
   REFUSED(options.struct_size = 72, NBK_INVALID, "struct_size");
   REFUSED(options.flags = 1, NBK_UNSUPPORTED, "options->flags is 0x1");
-  REFUSED(options.activation = 6, NBK_INVALID, "options->activation is 6");
+  REFUSED(options.activation = 8, NBK_INVALID, "options->activation is 8");
   REFUSED(options.limit = -1, NBK_INVALID, "options->limit is -1");
   REFUSED(options.epsilon = NAN, NBK_INVALID, "options->epsilon is nan");
   REFUSED((options.epsilon = 1, options.norm = NULL), NBK_INVALID, "0 without options->norm");
