@@ -17,6 +17,7 @@
 #ifndef NIBKERN_KERNELS_RECURRENT_RECURRENT_H
 #define NIBKERN_KERNELS_RECURRENT_RECURRENT_H
 
+#include <nibkern/kernels/common/activation.h>
 #include <nibkern/tensor/view.h>
 
 // Each view is of i32 or i64, with any stride.
@@ -34,5 +35,16 @@ typedef struct nbk_state_batch {
   // Optional, [tokens]: where the state after each token goes, or negative for nowhere.
   const nbk_view *kept_slots;
 } nbk_state_batch;
+
+// One layer's convolution, for both ops. conv/conv.h has its formula.
+typedef struct nbk_conv {
+  uint32_t struct_size;       // sizeof(nbk_conv)
+  uint32_t flags;             // None yet.
+  const nbk_view *weight;     // [channels, width] of f32, f16 or bf16.
+  const nbk_view *states;     // [slots, channels, width - 1] in x's format, read and written.
+  const nbk_view *bias;       // Optional: [channels] of f32, f16 or bf16.
+  nbk_activation activation;  // NBK_ACTIVATION_NONE or NBK_ACTIVATION_SILU.
+  uint32_t reserved;          // 0
+} nbk_conv;
 
 #endif  // NIBKERN_KERNELS_RECURRENT_RECURRENT_H

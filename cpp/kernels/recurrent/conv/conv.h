@@ -18,22 +18,10 @@
 #ifndef NIBKERN_KERNELS_RECURRENT_CONV_CONV_H
 #define NIBKERN_KERNELS_RECURRENT_CONV_CONV_H
 
-#include <nibkern/kernels/common/activation.h>
 #include <nibkern/kernels/recurrent/recurrent.h>
 #include <nibkern/tensor/exec.h>
 
 NBK_BEGIN_C
-
-// One layer's convolution.
-typedef struct nbk_conv {
-  uint32_t struct_size;       // sizeof(nbk_conv)
-  uint32_t flags;             // None yet.
-  const nbk_view *weight;     // [channels, width] of f32, f16 or bf16.
-  const nbk_view *states;     // [slots, channels, width - 1] in x's format, read and written.
-  const nbk_view *bias;       // Optional: [channels] of f32, f16 or bf16.
-  nbk_activation activation;  // NBK_ACTIVATION_NONE or NBK_ACTIVATION_SILU.
-  uint32_t reserved;          // 0
-} nbk_conv;
 
 // `exec` may be NULL, for the defaults.
 NBK_API nbk_status nbk_causal_conv(const nbk_exec *exec, const nbk_view *out, const nbk_view *x,

@@ -3,8 +3,6 @@
 #ifndef CPP_KERNELS_RECURRENT_CONV_FILTER_H
 #define CPP_KERNELS_RECURRENT_CONV_FILTER_H
 
-#include <nibkern/kernels/recurrent/conv/conv.h>
-
 #include "cpp/kernels/common/math/activation.h"
 #include "cpp/kernels/recurrent/batch.h"
 #include "cpp/kernels/recurrent/matrices.h"
