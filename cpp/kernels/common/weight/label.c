@@ -7,6 +7,7 @@
 #include <nibkern/types/arithmetic.h>
 #include <string.h>
 
+#include "cpp/kernels/common/weight/label.h"
 #include "cpp/kernels/common/weight/seal.h"
 #include "cpp/tensor/runtime.h"
 

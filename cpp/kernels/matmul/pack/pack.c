@@ -1,7 +1,7 @@
 #include <inttypes.h>
 #include <nibkern/kernels/matmul/pack/pack.h>
 
-#include "cpp/kernels/common/weight/seal.h"
+#include "cpp/kernels/common/weight/label.h"
 #include "cpp/kernels/matmul/pack/plan.h"
 
 enum { FIRST_OPTIONS_SIZE = 8 };

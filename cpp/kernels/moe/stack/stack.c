@@ -2,7 +2,7 @@
 #include <nibkern/kernels/moe/stack/stack.h>
 #include <string.h>
 
-#include "cpp/kernels/common/weight/seal.h"
+#include "cpp/kernels/common/weight/label.h"
 #include "cpp/kernels/matmul/pack/plan.h"
 #include "cpp/kernels/moe/cpu/pack.h"
 #include "cpp/kernels/moe/stack/plan.h"

@@ -1,4 +1,5 @@
 // A packed weight works from a copy of its buffer, and from nothing else.
+#include "cpp/kernels/common/weight/label.h"
 #include "cpp/kernels/common/weight/seal.h"
 #include "tests/kernels/matmul/call.h"
 
