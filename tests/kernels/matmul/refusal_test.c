@@ -78,10 +78,7 @@ static void refuse_overlaps(void) {
   REFUSED(out.data = call.weights[1].source.codes.data, NBK_INVALID, "out and options->up overlap");
 }
 
-static void refuse_options(void) {
-  REFUSED(options.struct_size = 8, NBK_INVALID, "struct_size");
-  REFUSED(options.flags = 2, NBK_UNSUPPORTED, "options->flags is 0x2");
-  REFUSED(options.reserved = 1, NBK_INVALID, "options->reserved must be 0");
+static void refuse_activations(void) {
   REFUSED(options.limit = -1, NBK_INVALID, "options->limit is -1");
   REFUSED(options.limit = NAN, NBK_INVALID, "options->limit is nan");
   REFUSED((options.limit = 1, options.up = NULL), NBK_INVALID, "limit needs both a gate and an up");
@@ -93,6 +90,12 @@ static void refuse_options(void) {
           "limit is 0; NBK_ACTIVATION_SOFT_CAP needs");
   REFUSED(options.activation = 8, NBK_INVALID, "options->activation is 8");
   REFUSED(options.activation = -1, NBK_INVALID, "options->activation is -1");
+}
+
+static void refuse_options(void) {
+  REFUSED(options.struct_size = 8, NBK_INVALID, "struct_size");
+  REFUSED(options.flags = 2, NBK_UNSUPPORTED, "options->flags is 0x2");
+  REFUSED(options.reserved = 1, NBK_INVALID, "options->reserved must be 0");
   REFUSED(options.epsilon = -1, NBK_INVALID, "options->epsilon is -1");
   REFUSED(options.epsilon = NAN, NBK_INVALID, "options->epsilon is nan");
   REFUSED(options.epsilon = INFINITY, NBK_INVALID, "options->epsilon is inf");
@@ -137,6 +140,7 @@ Test(matmul_refusal, bad_arguments) {
   refuse_views();
   refuse_overlaps();
   refuse_options();
+  refuse_activations();
   refuse_weights();
   refuse_workspace_queries();
   check_nothing_written();
