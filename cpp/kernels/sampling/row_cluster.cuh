@@ -81,9 +81,10 @@ struct RowCluster {
   __device__ __forceinline__ void leave() const {
 #if __CUDA_ARCH__ >= 900
     __syncwarp();
-    if (blocks > 1)
-      asm volatile("barrier.cluster.arrive.relaxed.aligned; barrier.cluster.wait.aligned;" ::
-                       : "memory");
+    if (blocks > 1) {
+      cluster_arrive_relaxed();
+      cluster_wait();
+    }
 #endif
   }
 

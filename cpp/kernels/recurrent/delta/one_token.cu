@@ -170,6 +170,24 @@ __device__ __forceinline__ Floats<4> own_quad(const float *vector) {
   return {quad.x, quad.y, quad.z, quad.w};
 }
 
+// Memory would idle while the blocks compute, so each fetches for one that starts soon.
+__device__ __forceinline__ void prefetch_for_later_block(const Task &task) {
+  uint32_t next = blockIdx.x + task.wave / 2;
+  if (threadIdx.x / kWarp != kValues || next >= gridDim.x) return;
+  const auto head = static_cast<int>(task.v_heads.split(next));
+  prefetch_state(task.plan, load_slot(task.plan.batch.start_slots, next), head);
+}
+
+// A warp for each.
+__device__ __forceinline__ void scale_q_and_k(const nbk_delta_plan &plan, SharedStorage &storage) {
+  const auto warp = static_cast<int>(threadIdx.x / kWarp);
+  if (warp > kKeys) return;
+  Floats<4> values[] = {own_quad(storage.inputs[warp])};
+  to_length(values, warp == kQueries ? plan.scale : 1);
+  const int column = lane_index() * 4;
+  store_quads(storage.inputs[warp] + column, values[0]);
+}
+
 // For one warp.
 template <nbk_dtype kX>
 __device__ __forceinline__ void write_output(const nbk_delta_plan &plan, int request, int head,
@@ -185,19 +203,20 @@ __device__ __forceinline__ void write_output(const nbk_delta_plan &plan, int req
   Packet<16, 4> codes;
   nbk_pack(kX, codes.words, o.of, 4, NBK_OVERFLOW_NONFINITE);
   const nbk_rows out = nbk_matrix_at(&plan.out, request);
-  codes.store(out.data + head * out.row_bytes + lane_index() * codes.kBytes);
+  const int offset = lane_index() * codes.kBytes;
+  codes.store(out.data + head * out.row_bytes + offset);
 }
 
 // A block arrives once it has read the convolution's state, and waits before it writes that.
 __device__ __forceinline__ void arrive_in_cluster([[maybe_unused]] const nbk_delta_plan &plan) {
 #if __CUDA_ARCH__ >= 900
-  if (plan.gva_ratio > 1) asm volatile("barrier.cluster.arrive.relaxed.aligned;" ::: "memory");
+  if (plan.gva_ratio > 1) cluster_arrive_relaxed();
 #endif
 }
 
 __device__ __forceinline__ void wait_in_cluster([[maybe_unused]] const nbk_delta_plan &plan) {
 #if __CUDA_ARCH__ >= 900
-  if (plan.gva_ratio > 1) asm volatile("barrier.cluster.wait.aligned;" ::: "memory");
+  if (plan.gva_ratio > 1) cluster_wait();
 #endif
 }
 
@@ -252,17 +271,8 @@ __global__ void __launch_bounds__(kThreads, 2) run_one_token(const __grid_consta
   final_slot = nbk_checked_slot(&batch, final_slot);
   __syncthreads();
   arrive_in_cluster(plan);
-  // Memory would idle while the blocks compute, so each fetches for one that starts soon.
-  if (uint32_t next = blockIdx.x + task.wave / 2;
-      threadIdx.x / kWarp == kValues && next < gridDim.x) {
-    const auto next_head = static_cast<int>(task.v_heads.split(next));
-    prefetch_state(plan, load_slot(batch.start_slots, next), next_head);
-  }
-  if (const auto warp = static_cast<int>(threadIdx.x / kWarp); warp <= kKeys) {
-    Floats<4> values[] = {own_quad(storage.inputs[warp])};
-    to_length(values, warp == kQueries ? plan.scale : 1);
-    store_quads(storage.inputs[warp] + lane_index() * 4, values[0]);
-  }
+  prefetch_for_later_block(task);
+  scale_q_and_k(plan, storage);
   __syncthreads();
   wait_in_cluster(plan);
   if (final_slot >= 0 && (role == kValues || (role < kValues && leads)))

@@ -124,7 +124,8 @@ class Stream {
       if (!is_v) to_length(results, scale_);
 #pragma unroll
       for (int i = 0; i < kGroup; ++i) {
-        if (column_ < pitch) store_quads(to + (done + i) * pitch, results[i]);
+        const int offset = (done + i) * pitch;
+        if (column_ < pitch) store_quads(to + offset, results[i]);
       }
     }
   }
@@ -193,6 +194,7 @@ __device__ __noinline__ void produce_decays(const nbk_delta_plan &plan, int head
   constexpr int kProducers = Config::kProducers;
   const int column = lane_index() * kPacket;
   const int left = plan.k_size - column;
+  __builtin_assume(plan.a.rows.data != nullptr);  // LazyFloat makes the analyzer doubt it.
   const nbk_rows a = nbk_rows_across(&plan.a, head);
   for (int i = producer + kProducers; i < count && left > 0; i += kProducers)
     prefetch(nbk_address_in(&a, first + i, column));

@@ -123,8 +123,9 @@ class State {
         const int left = row_ + row < plan_.v_size ? plan_.k_size - column_of(0) : 0;
 #pragma unroll
         for (int i = 0; i < kCount; i += 4) {
-          if (kIsWhole || i * kRowLanes < left)
-            use(first + i * kRowLanes * step, left - i * kRowLanes, &rows_[row].of[i]);
+          const int column = i * kRowLanes;
+          if (kIsWhole || column < left)
+            use(first + column * step, left - column, &rows_[row].of[i]);
         }
       }
     };

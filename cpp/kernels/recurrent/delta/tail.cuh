@@ -57,11 +57,12 @@ template <nbk_dtype kOut>
 __device__ __forceinline__ void normalise_packets(const nbk_delta_plan &plan, const nbk_rows &out,
                                                   const nbk_rows &z, int first) {
   const int column = lane_index() * kTailPacket;
+  const int offset = column * 2;
   Packet<16, kTailPacket> codes[kTailHeads][2];
 #pragma unroll
   for (int i = 0; i < kTailHeads; ++i) {
-    codes[i][0].load(out.data + (first + i) * out.row_bytes + column * 2);
-    codes[i][1].load(z.data + (first + i) * z.row_bytes + column * 2);
+    codes[i][0].load(out.data + (first + i) * out.row_bytes + offset);
+    codes[i][1].load(z.data + (first + i) * z.row_bytes + offset);
   }
   const auto weights = read_floats<kTailPacket>(
       plan.norm_weight, nbk_address_in(&plan.norm_weight, 0, column), kTailPacket);
@@ -77,7 +78,7 @@ __device__ __forceinline__ void normalise_packets(const nbk_delta_plan &plan, co
       o.of[j] = o.of[j] * factor * nbk_delta_gain(&plan, weights.of[j], gates.of[j]);
     Packet<16, kTailPacket> result;
     nbk_pack(kOut, result.words, o.of, kTailPacket, NBK_OVERFLOW_NONFINITE);
-    result.store(out.data + (first + i) * out.row_bytes + column * 2);
+    result.store(out.data + (first + i) * out.row_bytes + offset);
   }
 }
 

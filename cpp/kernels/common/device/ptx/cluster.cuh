@@ -19,6 +19,15 @@ __device__ __forceinline__ void cluster_sync() {
   asm volatile("barrier.cluster.arrive.aligned; barrier.cluster.wait.aligned;" ::: "memory");
 }
 
+// The halves of cluster_sync, for a barrier that orders no stores and so waits for none.
+__device__ __forceinline__ void cluster_arrive_relaxed() {
+  asm volatile("barrier.cluster.arrive.relaxed.aligned;" ::: "memory");
+}
+
+__device__ __forceinline__ void cluster_wait() {
+  asm volatile("barrier.cluster.wait.aligned;" ::: "memory");
+}
+
 // One arrival at the barrier that block `rank` has at this block's address.
 __device__ __forceinline__ void arrive_in_block(int rank, Mbarrier barrier) {
   asm volatile(
