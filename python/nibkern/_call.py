@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Container
+from contextvars import ContextVar
 from ctypes import POINTER, addressof, c_uint32, cast, create_string_buffer, pointer, sizeof
 from typing import Any
 
@@ -18,6 +19,7 @@ from ._streams import LEGACY_DEFAULT, NO_WAIT, Stream, handle_of, is_capturing
 from ._view import Tensor, View, as_view, producer_of
 
 _EXEC_SIZE = sizeof(abi.nbk_exec)
+_finished: ContextVar[list["Call"] | None] = ContextVar("finished", default=None)
 
 
 class Operand(Described):
@@ -30,7 +32,17 @@ class Operand(Described):
 class Call:
     """Name the tensors in the op's order: the first on a GPU chooses the stream and allocator."""
 
-    __slots__ = ("_exec", "_gpu", "_in_step", "_leader", "_loans", "_stream", "_written")
+    __slots__ = (
+        "_exec",
+        "_gpu",
+        "_in_step",
+        "_job",
+        "_leader",
+        "_loans",
+        "_stream",
+        "_structs",
+        "_written",
+    )
 
     def __init__(self, stream: Stream | None, overlap: bool) -> None:
         self._exec = abi.nbk_exec(_EXEC_SIZE, flag("overlap", overlap, abi.NBK_EXEC_OVERLAP))
@@ -40,6 +52,7 @@ class Call:
         self._in_step: Producer | None = None  # One whose current stream is the op's.
         self._loans: list[Loan] = []
         self._written: list[Loan] = []
+        self._structs: dict[str, Any] = {}
 
     def view(self, name: str, tensor: Tensor, written: bool = False) -> abi.nbk_view:
         if isinstance(tensor, View):
@@ -54,6 +67,7 @@ class Call:
         if written:
             loan.producer.check_writable(name, loan)
             self._written.append(loan)
+        self._structs[name] = view
         return view
 
     def optional(self, name: str, tensor: Tensor | None, written: bool = False) -> object:
@@ -66,6 +80,7 @@ class Call:
         require(name, operand, kind)
         for part, view in operand._views.items():
             self.view(f"{name}.{part}", view, part in written)
+        self._structs[name] = operand._struct
         return operand._struct
 
     def _join(self, producer: Producer, gpu: int) -> int:
@@ -120,27 +135,53 @@ class Call:
     ) -> None:
         if self._gpu is not None:
             raise_faults(self._gpu)
-        self._exec.stream = self._stream
         if device_status is not None:
             self._use_status(device_status)
         if workspace is not None:
             self._use_workspace(workspace)
+        if workspace is not None or (self._gpu is None and not cpu_needs_workspace):
             workspace_bytes = None
         for loan in self._written:  # Before the op, which may write and then fail.
             loan.producer.mark_written(loan.tensor)
-        if workspace_bytes and self._gpu is not None and (size := workspace_bytes()):
+        self._job = op, arguments, workspace_bytes
+        self._launch()
+        if (calls := _finished.get()) is not None:
+            calls.append(self)
+
+    def struct_named(self, name: str) -> Any:
+        """The one that C read for an argument such as "x", or a part of one such as "rope.q"."""
+        argument, _, part = name.partition(".")
+        return getattr(self._structs[argument], part) if part else self._structs[argument]
+
+    def forget_tensors(self) -> None:
+        self._loans, self._written = [], []
+
+    def repeat(self) -> None:
+        """Runs the op again on its structs as they now are, on the stream that is now current."""
+        if self._gpu is not None and self._leader:
+            raise_faults(self._gpu)
+            self._stream = self._leader.current_stream(self._gpu)
+        self._launch()
+
+    def _launch(self) -> None:
+        op, arguments, workspace_bytes = self._job
+        self._exec.stream = self._stream
+        if workspace_bytes is None:
+            check(op(self._exec, *arguments))
+            return
+        self._exec.workspace, self._exec.workspace_bytes = None, (size := workspace_bytes())
+        if size and self._gpu is not None:
             self._run_with_memory(op, arguments, self._gpu, size)
             return
-        if workspace_bytes and cpu_needs_workspace and self._gpu is None:
-            memory = create_string_buffer(workspace_bytes())
-            self._exec.workspace, self._exec.workspace_bytes = addressof(memory), len(memory)
+        if self._gpu is None:
+            memory = create_string_buffer(size)
+            self._exec.workspace = addressof(memory)
         check(op(self._exec, *arguments))
 
     def _run_with_memory(
         self, op: Callable[..., int], arguments: tuple[object, ...], gpu: int, size: int
     ) -> None:
         """Both allocators work in the stream's order, so the memory can go back at once."""
-        self._exec.workspace_bytes = size
         if self._leader and (memory := self._leader.allocate(size, gpu, self._stream or 0)):
             self._exec.workspace = memory[0]
             check(op(self._exec, *arguments))
@@ -155,6 +196,18 @@ class Call:
             check(op(self._exec, *arguments))
         finally:
             lib.nbk_tensor_destroy(tensor)
+
+
+def finished_call(function: Callable[[], object]) -> Call:
+    """Runs a function that calls one op."""
+    calls: list[Call] = []
+    token = _finished.set(calls)
+    try:
+        function()
+    finally:
+        _finished.reset(token)
+    (call,) = calls
+    return call
 
 
 def require(name: str, operand: object, kind: type[Operand]) -> None:

@@ -11,7 +11,7 @@ from ._scalars import integers
 
 # One for each rank. Packing is several times faster than setting ctypes fields one by one.
 _PACKERS = [
-    struct.Struct("Qq4i" + f"{rank}q{8 * (NBK_MAX_RANK - rank)}x" * 2).pack
+    struct.Struct("Qq4i" + f"{rank}q{8 * (NBK_MAX_RANK - rank)}x" * 2)
     for rank in range(NBK_MAX_RANK + 1)
 ]
 
@@ -25,8 +25,21 @@ def make_view(
     data: int, dtype: Dtype, kind: int, index: int, shape: Sequence[int], strides: Sequence[int]
 ) -> nbk_view:
     rank = len(shape)
-    packed = _PACKERS[rank](data, 0, IDS[dtype], kind, index, rank, *shape, *strides)
+    packed = _PACKERS[rank].pack(data, 0, IDS[dtype], kind, index, rank, *shape, *strides)
     return nbk_view.from_buffer_copy(packed)
+
+
+def overwrite_view(
+    view: nbk_view,
+    data: int,
+    dtype: Dtype,
+    kind: int,
+    index: int,
+    shape: Sequence[int],
+    strides: Sequence[int],
+) -> None:
+    rank = len(shape)
+    _PACKERS[rank].pack_into(view, 0, data, 0, IDS[dtype], kind, index, rank, *shape, *strides)
 
 
 def shape_of(view: nbk_view) -> tuple[int, ...]:

@@ -38,6 +38,11 @@ def _check_x(x: abi.nbk_view, is_quantized: bool, weight: Weight) -> None:
     raise Error(Status.INVALID, f"x has shape {list(shape_of(x))}, and must be {wanted}")
 
 
+def _rows(x: abi.nbk_view) -> int:
+    rows: int = x.shape[x.rank - 2] if x.rank > 1 else 1
+    return rows
+
+
 def _check_up(up: Weight, weight: Weight) -> None:
     if up._shape != weight._shape:
         shapes = f"weight has shape {list(weight._shape)} and up {list(up._shape)}"
@@ -93,7 +98,6 @@ def matmul(
         source = elements = call.view("x", x)
     matrix = call.operand("weight", weight, Weight)
     _check_x(elements, isinstance(x, Quantized), weight)
-    rows = elements.shape[elements.rank - 2] if elements.rank > 1 else 1
     options = abi.sized(
         abi.nbk_matmul_options,
         flags=flag("constant_weights", constant_weights, abi.NBK_MATMUL_CONSTANT_WEIGHTS),
@@ -117,7 +121,9 @@ def matmul(
         options,
         device_status=device_status,
         workspace=workspace,
-        workspace_bytes=lambda: query_bytes(lib.nbk_matmul_workspace, rows, matrix, options),
+        workspace_bytes=lambda: query_bytes(
+            lib.nbk_matmul_workspace, _rows(elements), matrix, options
+        ),
     )
 
 

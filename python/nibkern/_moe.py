@@ -69,9 +69,13 @@ def moe(
         first_expert=integer("first_expert", first_expert, INT32),
         all_experts=0 if all_experts is None else integer("all_experts", all_experts, INT32),
     )
-    # The op refuses views of another rank, whatever its workspace is.
-    tokens = source.shape[0] if source.rank == 2 else 0
-    choices = chosen.shape[1] if chosen and chosen.rank == 2 else 0
+
+    def workspace_bytes() -> int:
+        # The op refuses views of another rank, whatever its workspace is.
+        tokens = source.shape[0] if source.rank == 2 else 0
+        choices = chosen.shape[1] if chosen and chosen.rank == 2 else 0
+        return query_bytes(lib.nbk_moe_workspace, tokens, choices, *stacks, options)
+
     call.run(
         lib.nbk_moe,
         target,
@@ -82,9 +86,7 @@ def moe(
         options,
         device_status=device_status,
         workspace=workspace,
-        workspace_bytes=lambda: query_bytes(
-            lib.nbk_moe_workspace, tokens, choices, *stacks, options
-        ),
+        workspace_bytes=workspace_bytes,
         cpu_needs_workspace=True,
     )
 

@@ -6,10 +6,10 @@ tensors that are not on the current GPU.
 
 from typing import Any
 
-from ._abi import NBK_DEVICE_CPU, NBK_DEVICE_CUDA, NBK_DEVICE_PINNED
+from ._abi import NBK_DEVICE_CPU, NBK_DEVICE_CUDA, NBK_DEVICE_PINNED, nbk_view
 from ._errors import Error, Status
 from ._formats import Dtype
-from ._layout import byte_bounds, check_rank, make_view, reinterpret
+from ._layout import byte_bounds, check_rank, make_view, overwrite_view, reinterpret
 from ._producer import Loan, Producer
 from ._streams import LEGACY_DEFAULT, NO_WAIT
 
@@ -23,6 +23,7 @@ DTYPES: dict[str, Dtype] = {
     "bool": "u8", "uint8": "u8", "uint16": "u16", "uint32": "u32", "uint64": "u64",
 }
 # fmt: on
+_CPU = NBK_DEVICE_CPU, 0
 
 
 class Torch(Producer):
@@ -83,6 +84,12 @@ class Torch(Producer):
             self._stream(waiter, index).wait_stream(self._torch.cuda.current_stream(index))
         # Module.to() gives a parameter other storage, while a captured graph may still use this.
         return Loan(self, tensor, view, storage, False)
+
+    def describe(self, view: nbk_view, tensor: Any) -> None:
+        """Overwrites a view, with none of `borrow`'s checks. The format must be of whole bytes."""
+        kind, index = (NBK_DEVICE_CUDA, tensor.get_device()) if tensor.is_cuda else _CPU
+        dtype = self._dtypes[tensor.dtype]
+        overwrite_view(view, tensor.data_ptr(), dtype, kind, index, tensor.shape, tensor.stride())
 
     def state_of(self, tensor: Any) -> object:
         size = tensor.untyped_storage().nbytes()

@@ -31,7 +31,7 @@ _producers: dict[type, Producer] = {}
 
 
 @functools.cache
-def _torch() -> Torch:
+def torch_producer() -> Torch:
     return Torch(sys.modules["torch"])
 
 
@@ -43,7 +43,7 @@ def _find_producer(name: str, tensor: object) -> Producer:
     if "torch" in packages:
         if kind.__torch_dispatch__ is not sys.modules["torch"].Tensor.__torch_dispatch__:
             raise wrong_type(name, tensor, "a tensor that has memory of its own, not a wrapper")
-        return _torch()
+        return torch_producer()
     if "numpy" in packages:
         if (masked := sys.modules.get("numpy.ma")) and issubclass(kind, masked.MaskedArray):
             raise wrong_type(name, tensor, "an array without a mask")
@@ -64,7 +64,7 @@ def current_streams(gpu: int) -> set[int]:
     """The default stream, and the current one of each library that has such a thing."""
     streams = {0}
     if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
-        streams.add(_torch().current_stream(gpu))
+        streams.add(torch_producer().current_stream(gpu))
     if "cupy" in sys.modules:
         streams.add(_CUPY.current_stream(gpu))
     return streams

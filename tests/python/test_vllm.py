@@ -51,16 +51,24 @@ VARIANTS = {
     # Asked in any other way whether there is a GPU, PyTorch could not use it after a fork.
     "process": EAGER
     | {"VLLM_ENABLE_V1_MULTIPROCESSING": "1", "PYTORCH_NVML_BASED_CUDA_CHECK": "1"},
+    "native": EAGER | {"compilation_config": {"custom_ops": ["none"]}},  # A CPU lacks the others.
+    "transformers": EAGER
+    | {"model_impl": "transformers", "compilation_config": {"custom_ops": ["none"]}},
     "lora": EAGER | {"enable_lora": True},
 }
 COMPILED = ["main", "int4", "qwen3_moe"]
 FUSED = COMPILED + [f"{m}/eager" for m in ("gptq", "awq", "int8", "mistral", "mixtral", "qwen2")]
+UNFUSED = ["gemma2", "main/transformers"] + [
+    f"{m}/native" for m in ("bloom", "gemma4_text", "rotated")
+]
+GUARDED = ["qwen3_moe", "gptq/eager", "mistral/eager"]
 IN_A_PROCESS = pytest.param("qwen3/process", marks=pytest.mark.gpu)
 
 
 class Engine:
     def __init__(self, name, model, root):
         self.model, self._stem = model, root / name.replace("/", "-")
+        self._job = {"prompts": model.prompts, "attempts_loss": name in GUARDED}
         self._settings = {"VLLM_CACHE_ROOT": os.environ.get("VLLM_CACHE_ROOT", str(root))}
         self._settings |= ENVIRONMENT | OPTIONS | VARIANTS[name.partition("/")[2]]
 
@@ -69,7 +77,7 @@ class Engine:
         options = {key: value for key, value in self._settings.items() if key.islower()}
         environment = {key: value for key, value in self._settings.items() if key.isupper()}
         options["model"] = str(self.model.folder)
-        job.write_text(json.dumps({"options": options, "prompts": self.model.prompts}))
+        job.write_text(json.dumps({"options": options, **self._job}))
         command = [sys.executable, Path(__file__).with_name("vllm_engine.py"), job, result]
         with log.open("w") as output:
             subprocess.run(command, env=os.environ | environment, stdout=output, stderr=output)
@@ -150,7 +158,7 @@ def test_matches_stock_vllm(engines, name, other):
             assert b["best"][step][0] - b["best"][step][1] < 8 * error, "it is no near tie"
 
 
-@pytest.mark.parametrize("name", [*FUSED, IN_A_PROCESS, "gemma2"])
+@pytest.mark.parametrize("name", [*FUSED, *UNFUSED, IN_A_PROCESS])
 def test_is_as_accurate_as_transformers(engines, name):
     engine = engines(name)
     exact, rounded = reference(engine, torch.float32), reference(engine, torch.bfloat16)
@@ -191,6 +199,19 @@ def test_says_what_it_runs_and_leaves(engines, name):
     assert engine["faults"] == 0
     assert "runs: attention layers (3), linear layers (12), norms (13)" in engine.log
     assert "leaves to vLLM: fusion (1): the model is Gemma2ForCausalLM" in engine.log
+
+
+@pytest.mark.parametrize("name", ["main/transformers"])
+def test_counts_the_attention_of_a_model_from_transformers(engines, name):
+    assert "runs: attention layers (" in engines(name).log
+
+
+@pytest.mark.parametrize("name", GUARDED)
+def test_refuses_to_lose_the_weights(engines, name):
+    engine = engines(name)
+    assert list(engine["refusals"]) == ["save", "reload", "load", "sleep"]
+    assert all("nibkern packs" in error for error in engine["refusals"].values())
+    assert answers(engine["again"]) == answers(engine["alone"])
 
 
 @pytest.mark.parametrize("name", ["qwen2/lora"])

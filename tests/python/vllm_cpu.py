@@ -24,9 +24,13 @@ class Platform(CpuPlatform):
         compilation.mode, cache.block_size = kept
         compilation.compile_sizes = []
         from vllm.model_executor.layers.fused_moe.runner.moe_runner import MoERunner
+        from vllm.model_executor.layers.quantization.compressed_tensors.transform import (
+            module as transform,
+        )
         from vllm.v1.sample.ops import topk_topp_sampler
 
         topk_topp_sampler.HAS_TRITON = False  # The interpreter cannot run that one.
+        transform.dispatch_unquantized_gemm = lambda: lambda _, *x: torch.nn.functional.linear(*x)
         MoERunner._select_forward = lambda self: torch.ops.vllm.moe_forward
 
 

@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+import tempfile
 from pathlib import Path
 
 import torch
@@ -57,7 +58,26 @@ def status_word():
     return None
 
 
-def run(options, prompts):
+def refusals(llm, folder):
+    """Of what would lose the weights. The engine must go on serving after each."""
+    from vllm.v1.worker.gpu_worker import Worker  # The CPU's subclass ignores a sleep.
+
+    attempts = {
+        "save": lambda: llm.collective_rpc("save_sharded_state", args=(folder,)),
+        "reload": lambda: llm.collective_rpc("reload_weights"),
+        "load": lambda: llm.apply_model(lambda model: model.load_weights([])),
+        "sleep": lambda: llm.collective_rpc(lambda worker: Worker.sleep(worker, level=2)),
+    }
+    errors = {}
+    for name, attempt in attempts.items():
+        try:
+            attempt()
+        except RuntimeError as error:
+            errors[name] = str(error)
+    return errors
+
+
+def run(options, prompts, attempts_loss):
     llm = LLM(**options)
     if (status := status_word()) is not None:
         status.zero_()
@@ -66,6 +86,9 @@ def run(options, prompts):
         result["alone"] += generate(llm, [prompt])
         llm.reset_prefix_cache()
     result["under load"] = generate(llm, prompts)
+    if attempts_loss:
+        with tempfile.TemporaryDirectory() as folder:
+            result["refusals"] = refusals(llm, folder)
     result["again"] = generate(llm, prompts)
     result["scores"] = [score(llm, prompt) for prompt in prompts[:ALONE]]
     result["faults"] = None if status is None else status.item()

@@ -40,18 +40,51 @@ FAMILIES = {
         "norm_topk_prob": True,
     },
     "gemma2": {"sliding_window": 24, "attn_logit_softcapping": 5.0, "query_pre_attn_scalar": 64},
+    "bloom": {},  # For ALiBi.
+    "gemma4_text": {  # For layers that read another's cache.
+        "num_hidden_layers": 4,
+        "num_kv_shared_layers": 2,
+        "layer_types": ["sliding_attention", "full_attention"] * 2,
+        "sliding_window": 24,
+        "global_head_dim": 64,
+        "vocab_size_per_layer_input": 512,
+        "hidden_size_per_layer_input": 16,
+    },
 }
 GROUP = 64
 
 
 def save_random(folder, family, **changes):
     torch.manual_seed(0)
-    config = transformers.AutoConfig.for_model(family, **SHAPE, **FAMILIES[family] | changes)
+    config = transformers.AutoConfig.for_model(family, **SHAPE | FAMILIES[family] | changes)
     model = transformers.AutoModelForCausalLM.from_config(config)
     for parameter in model.parameters():
         if parameter.dim() == 1:
             parameter.data += 0.2 * torch.randn_like(parameter)
     model.bfloat16().save_pretrained(folder)
+    if family == "gemma4_text":  # vLLM wants norms that these layers do not use.
+        names = [f"model.layers.{i}.self_attn.k_norm.weight" for i in (2, 3)]
+        rewrite(folder, lambda stored: stored | {name: torch.ones(64).bfloat16() for name in names})
+
+
+def rewrite(folder, change):
+    (path,) = folder.glob("*.safetensors")
+    save_file({name: x.clone() for name, x in change(load_file(path)).items()}, path)
+
+
+def rotate_online(folder, plain):
+    """Has vLLM rotate down_proj's input, as for SpinQuant, and folds that into the twin."""
+    signs = functools.reduce(torch.kron, [torch.tensor([[1.0, 1], [1, -1]])] * 9)
+    names = [f"model.layers.{i}.mlp.down_proj." for i in range(SHAPE["num_hidden_layers"])]
+    rotation = signs / len(signs) ** 0.5
+    rewrite(folder, lambda stored: stored | {n + "R4_input.weight": signs for n in names})
+    rewrite(plain, lambda x: x | {n + "weight": x[n + "weight"] @ rotation for n in names})
+    places = [{"location": "input"}, {"location": "weight_input", "inverse": True}]
+    scheme = {"type": "random-hadamard", "precision": "torch.float32"}
+    scheme["apply"] = [{"targets": ["re:.*down_proj$"], **place} for place in places]
+    config = json.loads((folder / "config.json").read_text())
+    config["quantization_config"]["transform_config"] = {"config_groups": {"R4": scheme}}
+    (folder / "config.json").write_text(json.dumps(config))
 
 
 def words(codes, order=range(8)):
@@ -102,16 +135,21 @@ class Model:
             save_integers(self.folder, self.plain, name)
         elif real:
             self.folder = self.plain = Path(real)
+        elif name == "rotated":  # vLLM takes no bias with a rotation.
+            save_random(self.folder, "llama", attention_bias=False, mlp_bias=False)
         else:
             save_random(self.folder, name if name in FAMILIES else "llama")
         if name in ("int4", "int8"):
-            self._quantize(name, root)
+            self._quantize(name, name, root)
+        elif name == "rotated":
+            self._quantize(name, "int8", root)
+            rotate_online(self.folder, self.plain)
         self.tokenizer = transformers.AutoTokenizer.from_pretrained(real) if real else None
         self.prompts = self._prompts()
 
-    def _quantize(self, scheme, root):
+    def _quantize(self, name, scheme, root):
         tool, source = os.environ["NBK_TEST_TOOL"], self.folder
-        self.folder, self.plain = root / f"{scheme}-quantized", root / f"{scheme}-plain"
+        self.folder, self.plain = root / f"{name}-quantized", root / f"{name}-plain"
         for command in (
             ["quantize", source, self.folder, "--scheme", scheme],
             ["convert", self.folder, self.plain, "--to", "f32"],

@@ -1,5 +1,6 @@
 """Attention and its cache. All of this runs inside vLLM's own operator, and is not traced."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -17,6 +18,7 @@ from vllm.v1.attention.backends.registry import AttentionBackendEnum, register_b
 
 import nibkern as nk
 
+from .._prepared import PreparedCalls, place_of
 from ._report import Report, logger
 from ._status import status_word
 
@@ -28,7 +30,8 @@ class Batch:
     """vLLM keeps these tensors in place, so a graph's replay reads each step's values."""
 
     tokens: int
-    table: nk.PageTable
+    pages: torch.Tensor
+    lengths: torch.Tensor
     query_starts: torch.Tensor
     slots: torch.Tensor
     positions: torch.Tensor | None
@@ -61,11 +64,16 @@ class NibkernMetadataBuilder(AttentionMetadataBuilder):  # type: ignore[misc]
         tokens, requests = step.num_actual_tokens, step.num_reqs
         return Batch(
             tokens,
-            nk.PageTable(step.block_table_tensor[:requests], step.seq_lens[:requests]),
+            step.block_table_tensor[:requests],
+            step.seq_lens[:requests],
             step.query_start_loc[: requests + 1],
             step.slot_mapping[:tokens],
             None if step.positions is None else step.positions[..., :tokens],
         )
+
+
+def _first(tokens: int, x: torch.Tensor) -> torch.Tensor:
+    return x if x.shape[0] == tokens else x[:tokens]  # A slice takes microseconds.
 
 
 class NibkernAttentionImpl(AttentionImpl):  # type: ignore[misc]
@@ -84,7 +92,11 @@ class NibkernAttentionImpl(AttentionImpl):  # type: ignore[misc]
         attn_type: str = "decoder",
         kv_sharing_target_layer_name: str | None = None,
         sinks: torch.Tensor | None = None,
+        **others: object,
     ) -> None:
+        if others:
+            lacked = ", ".join(others)
+            raise ValueError(f"nibkern's attention has no {lacked}; choose an --attention-backend")
         self.num_heads, self.num_kv_heads = num_heads, num_kv_heads or num_heads
         self.head_size, self.scale, self.kv_cache_dtype = head_size, float(scale), kv_cache_dtype
         self.rotation: Rotation | None = None
@@ -97,9 +109,9 @@ class NibkernAttentionImpl(AttentionImpl):  # type: ignore[misc]
             "slopes": None if alibi_slopes is None else torch.tensor(alibi_slopes).float(),
         }
         self._status = status_word(torch.empty(0).device)
+        self._calls = PreparedCalls()
 
     def _caches(self, layer: Any, pool: torch.Tensor) -> list[nk.Cache]:
-        """They are not kept, since vLLM frees the pool that it profiles with."""
         sides = pool.transpose(1, 2).split(self.head_size, dim=-1)
         if not self.kv_cache_dtype.startswith("fp8"):
             return [nk.Cache(side) for side in sides]
@@ -123,31 +135,62 @@ class NibkernAttentionImpl(AttentionImpl):  # type: ignore[misc]
         if (batch := attn_metadata) is None:  # vLLM is measuring the peak of memory.
             output.new_empty(_MOST_WORKSPACE, dtype=torch.uint8)
             return output.fill_(0)
-        tokens, (k_cache, v_cache) = batch.tokens, self._caches(layer, kv_cache)
-        q, fused = query[:tokens], self.rotation is not None
-        # A fused model's first matmul waits for whatever wrote the step's indices.
-        shared: dict[str, Any] = {"device_status": self._status, "overlap": fused}
+        q, out = _first(batch.tokens, query), _first(batch.tokens, output)
+        # vLLM profiles with one pool, and serves with another.
+        place = place_of(kv_cache), layer._k_scale.data_ptr(), layer._v_scale.data_ptr()
         if self._appends and key is not None and value is not None:
-            options: dict[str, Any] = {}
-            if rotation := self.rotation:
-                source, q = q, q.new_empty(q.shape)
+            k, v = _first(batch.tokens, key), _first(batch.tokens, value)
+            q = self._append(layer, kv_cache, place, batch, q, k, v)
+        self._calls.run(
+            ("attention", place),
+            {
+                "out": out,
+                "q": q,
+                "table.pages": batch.pages,
+                "table.lengths": batch.lengths,
+                "query_starts": batch.query_starts,
+            },
+            lambda: self._attend(layer, kv_cache, batch, out, q),
+        )
+        return output
+
+    def _execution(self) -> dict[str, Any]:
+        """A fused model's first matmul waits for whatever wrote the step's indices."""
+        return {"device_status": self._status, "overlap": self.rotation is not None}
+
+    def _append(
+        self, layer: Any, pool: Any, place: Hashable, batch: Batch, q: Any, k: Any, v: Any
+    ) -> torch.Tensor:
+        """Returns the queries for attention."""
+        tensors, rotated = {"k": k, "v": v, "slots": batch.slots}, q
+        if rotation := self.rotation:
+            rotated = q.new_empty(q.shape)
+            tensors |= {"rope.positions": batch.positions, "rope.q": q, "rope.q_out": rotated}
+
+        def call() -> None:
+            options, (k_cache, v_cache) = self._execution(), self._caches(layer, pool)
+            if rotation:
                 angles: Any = batch.positions, rotation.cos, rotation.sin
-                rope = nk.Rope(*angles, q=source, q_out=q, interleaved=rotation.interleaved)
-                options = {"rope": rope, "constant_indices": True, **rotation.norms}
-            k, v = key[:tokens], value[:tokens]
-            nk.cache_append(k_cache, v_cache, k, v, batch.slots, **options, **shared)
+                rope = nk.Rope(*angles, q=q, q_out=rotated, interleaved=rotation.interleaved)
+                options |= {"rope": rope, "constant_indices": True, **rotation.norms}
+            nk.cache_append(k_cache, v_cache, k, v, batch.slots, **options)
+
+        self._calls.run(("append", place), tensors, call)
+        return rotated
+
+    def _attend(self, layer: Any, pool: Any, batch: Batch, out: Any, q: Any) -> None:
+        k_cache, v_cache = self._caches(layer, pool)
         nk.attention(
-            output[:tokens],
+            out,
             q,
             k_cache,
             v_cache,
-            batch.table,
+            nk.PageTable(batch.pages, batch.lengths),
             query_starts=batch.query_starts,
-            constant_table=fused,
+            constant_table=self.rotation is not None,
             **self._options,
-            **shared,
+            **self._execution(),
         )
-        return output
 
 
 class NibkernAttentionBackend(AttentionBackend):  # type: ignore[misc]
@@ -226,7 +269,9 @@ def register() -> None:
 
 
 def survey(model: Any, report: Report) -> None:
-    for layer in model.modules():
+    # vLLM's back end for transformers' models keeps them in a plain dict.
+    apart = getattr(model, "attention_instances", {}).values()
+    for layer in dict.fromkeys([*model.modules(), *apart]):
         if isinstance(layer, AttentionLayerBase):
             is_ours = isinstance(getattr(layer, "impl", None), NibkernAttentionImpl)
             other = None if is_ours else f"they use {layer.get_attn_backend().get_name()}"

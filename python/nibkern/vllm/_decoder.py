@@ -28,6 +28,14 @@ _MODELS = {
         ("qwen3_moe", "Qwen3Moe"),
     )
 }
+# A fused layer skips the method of each linear layer, and these do nothing but the product. Others
+# rotate or round the activations around it.
+_BARE_METHODS = {
+    ("NibkernLinearMethod", None),
+    ("AutoAWQMarlinLinearMethod", None),
+    ("AutoGPTQLinearMethod", None),
+    ("CompressedTensorsLinearMethod", "CompressedTensorsWNA16"),
+}
 
 
 def _mlp_of(layer: Any) -> Any:
@@ -107,6 +115,11 @@ def _layer_obstacle(layer: Any) -> str | None:
         return "the cache's scales are to be calculated"
     if not all(hasattr(linear, "nibkern") for linear in _linears_of(layer)):
         return "a linear layer is vLLM's"
+    for linear in _linears_of(layer):
+        scheme = getattr(linear, "scheme", None)
+        names = type(linear.quant_method).__name__, scheme and type(scheme).__name__
+        if names not in _BARE_METHODS:
+            return f"a linear layer has {' with '.join(filter(None, names))}"
     if not isinstance(layer.input_layernorm, NibkernRMSNorm):
         return "a norm is vLLM's"
     if (rope.forward, rope.forward_native) != (

@@ -12,7 +12,9 @@ from vllm.model_executor.layers.fused_moe.unquantized_fused_moe_method import (
 
 import nibkern as nk
 
-from ._linear import FLOATS, refuse_update, release
+from .._prepared import PreparedCalls
+from ._frozen import refuse_update
+from ._linear import FLOATS, release
 from ._report import Report
 from ._status import status_word
 
@@ -36,6 +38,7 @@ class NibkernMoEMethod(FusedMoEMethodBase):  # type: ignore[misc]
         self.overlap = False
         self._router = router
         self._stacks: list[nk.Stack] = []
+        self._calls = PreparedCalls()
 
     @property
     def is_monolithic(self) -> bool:
@@ -69,16 +72,20 @@ class NibkernMoEMethod(FusedMoEMethodBase):  # type: ignore[misc]
     ) -> torch.Tensor:
         out = x.new_empty(x.shape)
         up, down = self._stacks
-        nk.moe(
-            out,
-            x,
-            topk_ids,
-            topk_weights,
-            up,
-            down,
-            activation=layer.activation.value,
-            device_status=self._status,
-            overlap=self.overlap,
+        self._calls.run(
+            "moe",
+            {"out": out, "x": x, "ids": topk_ids, "weights": topk_weights},
+            lambda: nk.moe(
+                out,
+                x,
+                topk_ids,
+                topk_weights,
+                up,
+                down,
+                activation=layer.activation.value,
+                device_status=self._status,
+                overlap=self.overlap,
+            ),
         )
         return out
 
@@ -87,14 +94,18 @@ class NibkernMoEMethod(FusedMoEMethodBase):  # type: ignore[misc]
     ) -> torch.Tensor:
         ids = x.new_empty(len(x), self._router.top_k, dtype=torch.int32)
         weights = torch.empty_like(ids, dtype=torch.float32)
-        nk.route(
-            ids,
-            weights,
-            router_logits,
-            score=self._router.scoring_func,
-            renormalize=bool(self._router.renormalize),
-            device_status=self._status,
-            overlap=self.overlap,
+        self._calls.run(
+            "route",
+            {"ids": ids, "weights": weights, "logits": router_logits},
+            lambda: nk.route(
+                ids,
+                weights,
+                router_logits,
+                score=self._router.scoring_func,
+                renormalize=bool(self._router.renormalize),
+                device_status=self._status,
+                overlap=self.overlap,
+            ),
         )
         return self.apply(layer, x, weights, ids)
 

@@ -18,6 +18,8 @@ from vllm.utils.torch_utils import direct_register_custom_op
 
 import nibkern as nk
 
+from .._prepared import PreparedCalls, place_of
+from ._frozen import forbid_saving, refuse_update
 from ._report import Report
 
 FLOATS = (torch.float16, torch.bfloat16)
@@ -27,6 +29,7 @@ _FORWARDS = [
 ]
 # Up to here `many_rows` gains far more at 64 requests than it loses at one.
 _MANY_ROWS_LIMIT = 4096
+_calls = PreparedCalls()
 
 
 def _matmul(
@@ -41,18 +44,22 @@ def _matmul(
     residual: torch.Tensor | None,
     overlap: bool,
 ) -> torch.Tensor:
-    options: dict[str, Any] = {"bias": bias}
-    if up is not None:
-        options |= {"up": nk.Weight.attach(up, label), "activation": "silu"}
-        if bias is not None:
-            options["bias"], options["up_bias"] = bias.chunk(2)
-    if norm is not None:
-        options |= {"norm": norm, "epsilon": epsilon}
-    matrix = nk.Weight.attach(weight, label) if label else nk.Weight(weight)
     out = x.new_empty(x.shape[0], rows)
-    nk.matmul(
-        out, x, matrix, residual=residual, overlap=overlap, constant_weights=overlap, **options
-    )
+    bias, up_bias = (bias, None) if up is None or bias is None else bias.chunk(2)
+    tensors = {"bias": bias, "up_bias": up_bias, "norm": norm, "residual": residual}
+
+    def call() -> None:
+        options: dict[str, Any] = {"overlap": overlap, "constant_weights": overlap, **tensors}
+        if up is not None:
+            options |= {"up": nk.Weight.attach(up, label), "activation": "silu"}
+        if norm is not None:
+            options["epsilon"] = epsilon
+        nk.matmul(
+            out, x, nk.Weight.attach(weight, label) if label else nk.Weight(weight), **options
+        )
+
+    key = place_of(weight), None if up is None else up.data_ptr(), label, epsilon, overlap
+    _calls.run(key, {"out": out, "x": x, **tensors}, call)
     return out
 
 
@@ -98,13 +105,10 @@ def product(
 
 def release(layer: Any, *names: str | None) -> None:
     """Frees parameters that were packed. Empty ones stay, since vLLM looks up their device."""
+    forbid_saving(layer)
     for name in names:
         if name and (old := getattr(layer, name, None)) is not None:
             setattr(layer, name, torch.nn.Parameter(old.data.new_empty(0), requires_grad=False))
-
-
-def refuse_update() -> None:
-    raise RuntimeError("nibkern has packed this model's weights, and cannot load others over them")
 
 
 def pack(layer: Any, rows: int, device: Any, part: Callable[[slice], Any]) -> None:

@@ -8,7 +8,10 @@ from vllm.utils.torch_utils import direct_register_custom_op
 
 import nibkern as nk
 
+from .._prepared import PreparedCalls
 from ._report import Report
+
+_calls = PreparedCalls()
 
 
 def _rms_norm(
@@ -20,15 +23,14 @@ def _rms_norm(
     overlap: bool,
 ) -> list[torch.Tensor]:
     results = _results(x, residual)
-    nk.rms_norm(
-        results[0],
-        x,
-        weight,
-        epsilon,
-        residual=residual,
-        sum=None if residual is None else results[1],
-        weight_plus_one=plus_one,
-        overlap=overlap,
+    out, total = results[0], None if residual is None else results[1]
+    sums: dict[str, Any] = {"residual": residual, "sum": total}
+    _calls.run(
+        (epsilon, plus_one, overlap, x.device),
+        {"out": out, "x": x, "weight": weight, **sums},
+        lambda: nk.rms_norm(
+            out, x, weight, epsilon, weight_plus_one=plus_one, overlap=overlap, **sums
+        ),
     )
     return results
 

@@ -13,7 +13,7 @@ from vllm.model_executor.model_loader import base_loader
 
 import nibkern as nk
 
-from . import SETTING, _attention, _decoder, _experts, _linear, _norm, _quantized
+from . import SETTING, _attention, _decoder, _experts, _frozen, _linear, _norm, _quantized
 from ._report import Report, logger
 
 # A fused layer stands in for a model's own code, so it is used only where that has been read.
@@ -62,6 +62,7 @@ def _process_weights(original: Any, model: Any, model_config: Any, device: Any) 
     else:
         _decoder.fuse(model, config, model_config, report)
     original(model, model_config, device)
+    _frozen.forbid_updates(model)
     # From here on no kernel writes a weight, which is the promise of `constant_weights`.
     nk.synchronize(torch.empty(0, device=device).device)
     report.log()
