@@ -4,7 +4,7 @@ import ctypes
 import os
 import weakref
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 from . import _abi as abi
 from . import _abi_io
@@ -41,11 +41,27 @@ def _release_with(owner: object, release: Callable[[Any], None], resource: objec
     finalizer.atexit = False
 
 
+class _Files:
+    """Owns an nbk_model. A Model's copies and loads share it, since nothing changes it."""
+
+    def __init__(self, name: bytes, flags: int) -> None:
+        io, self.handle = io_library(), ctypes.POINTER(_abi_io.nbk_model)()
+        options = abi.sized(_abi_io.nbk_model_options, flags=flags)
+        check(io.nbk_model_open_with(self.handle, name, options))
+        _release_with(self, io.nbk_model_close, self.handle)
+
+    def __deepcopy__(self, _copies: object) -> "_Files":
+        return self
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a nibkern.Model cannot be pickled; open its path again")
+
+
 class _Loaded:
     """Owns what the views of one load point into."""
 
-    def __init__(self, model: "Model") -> None:
-        self.model, self.backing = model, abi.nbk_tensor()
+    def __init__(self, files: _Files) -> None:
+        self.files, self.backing = files, abi.nbk_tensor()
         _release_with(self, lib.nbk_tensor_destroy, self.backing)
 
 
@@ -68,11 +84,8 @@ class Model(Mapping[str, ModelEntry]):
         flags |= flag("activation_scales", activation_scales, _abi_io.NBK_MODEL_ACTIVATION_SCALES)
         if b"\0" in (name := os.fsencode(path)):
             raise Error(Status.INVALID, f"path is {path!r}, which has a NUL")
-        io, self._handle = io_library(), ctypes.POINTER(_abi_io.nbk_model)()
-        options = abi.sized(_abi_io.nbk_model_options, flags=flags)
-        check(io.nbk_model_open_with(self._handle, name, options))
-        _release_with(self, io.nbk_model_close, self._handle)
-        contents = io.nbk_model_list(self._handle).contents
+        self._files = _Files(name, flags)
+        contents = io_library().nbk_model_list(self._files.handle).contents
         self._entries: dict[str, tuple[int, ModelEntry]] = {}
         for index in range(contents.tensor_count):
             entry = contents.tensors[index]
@@ -98,9 +111,9 @@ class Model(Mapping[str, ModelEntry]):
         first = integer("first", first)
         if count is None:
             count = max((entry.shape[0] if entry.shape else 1) - first, 0)
-        owner, out = _Loaded(self), abi.sized(abi.nbk_quantized)
+        owner, out = _Loaded(self._files), abi.sized(abi.nbk_quantized)
         bounds = first, integer("count", count)
-        check(io_library().nbk_model_load(out, owner.backing, self._handle, index, *bounds))
+        check(io_library().nbk_model_load(out, owner.backing, self._files.handle, index, *bounds))
         present = [part for part in _PARTS if getattr(out, part).dtype]
         parts: dict[str, Any] = {part: fixed_view(getattr(out, part), owner) for part in present}
         if len(parts) == 1:
@@ -113,4 +126,4 @@ class Model(Mapping[str, ModelEntry]):
     @eager
     def evict(self, name: str) -> None:
         """Gives back the memory that reading a weight made resident. It stays readable."""
-        io_library().nbk_model_evict(self._handle, self._entries[name][0])
+        io_library().nbk_model_evict(self._files.handle, self._entries[name][0])

@@ -1,6 +1,8 @@
 """The checkpoint reader, against the values that each format's own package gives."""
 
+import copy
 import gc
+import pickle
 import shutil
 from pathlib import Path
 
@@ -59,14 +61,18 @@ def test_plain_tensors(device, tmp_path):
     assert torch.equal(copy_to(model.load("matrix", 2), "cpu"), matrix[2:])
 
 
-def test_the_files_stay_mapped_while_a_weight_is_alive(tmp_path):
+@pytest.mark.parametrize("copied", [lambda model: model, copy.copy, copy.deepcopy])
+def test_the_files_stay_mapped_while_a_copy_or_a_weight_is_alive(tmp_path, copied):
     def is_mapped():
         gc.collect()
         return str(tmp_path) in Path("/proc/self/maps").read_text()
 
     shutil.copytree(TESTS / "checkpoints/ct_fp8", folder := tmp_path / "model")
     name, want = next(iter(load_file(TESTS / "checkpoints/ct_fp8/expected.safetensors").items()))
-    weight = nk.Model(folder).load(name)
+    model = copied(nk.Model(folder))
+    assert is_mapped()
+    weight = copy.copy(model.load(name))
+    del model
     assert is_mapped()
     assert_equal(values(weight, want.shape), want)
     del weight
@@ -87,5 +93,10 @@ def test_refusals(tmp_path):
         model.load("absent")
     with refused("nbk_model_load"):
         model.load(name, 0, model[name].shape[0] + 1)
+    with pytest.raises(TypeError, match="Model cannot be pickled"):
+        pickle.dumps(model)
+    for copier in copy.copy, copy.deepcopy, pickle.dumps:
+        with pytest.raises(TypeError, match="no tensor to copy"):
+            copier(model.load(name))
     with refused("read-only"):
         nk.fill_constant(model.load(name), 0)
