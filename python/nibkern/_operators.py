@@ -27,18 +27,18 @@ _SCHEMA = "(Tensor(a!)[] w, Tensor[] r, SymInt[] n, str call, SymInt[] places) -
 _library = torch.library.Library("nibkern", "DEF")
 
 
-def _define(name: str, schema: str, kernel: Callable[..., None]) -> Any:
+def _define(name: str, schema: str, kernel: Callable[..., None], fake: Callable[..., None]) -> Any:
     # With exact strides, a compiler cannot give a tensor a layout that the op refuses.
     _library.define(
         name + schema, tags=(torch.Tag.pt2_compliant_tag, torch.Tag.needs_exact_strides)
     )
     _library.impl(name, kernel, "CompositeExplicitAutograd")
     _library.impl(name, torch.library.fallthrough_kernel, "Autograd")
-    torch.library.register_fake(f"nibkern::{name}", lambda *arguments: None, lib=_library)
+    torch.library.register_fake(f"nibkern::{name}", fake, lib=_library)
     return getattr(torch.ops.nibkern, name).default
 
 
-_TOUCH = _define("touch", "(Tensor(a!) tensor) -> ()", lambda tensor: None)
+_TOUCH = _define("touch", "(Tensor(a!) tensor) -> ()", lambda _: None, lambda _: None)
 
 
 def _functionalize(mode: Any, operator: Any, types: Any, arguments: Any, options: Any) -> Any:
@@ -50,13 +50,19 @@ def _functionalize(mode: Any, operator: Any, types: Any, arguments: Any, options
     return mode.__torch_dispatch__(operator, types, (written, r, n, call, places), options)
 
 
+def _fake(w: list[Any], *_: object) -> None:
+    from ._offsets import watch_offsets  # It imports Dynamo, which eager programs do without.
+
+    watch_offsets(w)
+
+
 def _register(op: Op) -> Any:
     def kernel(w: list[Any], r: list[Any], n: list[int], call: str, places: list[int]) -> None:
         written = list(from_bases(w, places)) if places else w
         arguments, options = read_call(call, {"w": written, "r": r, "n": n}, made)
         op.function(*arguments, **options)
 
-    operator = _define(op.name, _SCHEMA, torch._disable_dynamo(kernel))
+    operator = _define(op.name, _SCHEMA, torch._disable_dynamo(kernel), _fake)
     torch.library.register_torch_dispatch(
         operator, FunctionalTensorMode, _functionalize, lib=_library
     )

@@ -139,6 +139,23 @@ def test_caches_from_outside_share_a_tensor(device, dynamo, backend, axis):
 
 
 @pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+@pytest.mark.parametrize(("axis", "graphs"), [(0, 1), (1, 2)])
+def test_views_from_outside_move_within_a_pool(device, dynamo, backend, mode, axis, graphs):
+    def append(keys, values, x, slots):
+        nk.cache_append(nk.Cache(keys), nk.Cache(values), x, x * 2, slots)
+
+    with mode():
+        got, want = (torch.zeros(3, 2, 2, 16, 1, 32).half() for _ in range(2))
+        compiled = whole(append, counter := CompileCounterWithBackend(backend))
+        for layer in 1, 2, 1:
+            x, slots = halves(2, 1, 32), ints(0, 17)
+            compiled(*got[layer].unbind(axis), x, slots)
+            append(*want[layer].unbind(axis), x, slots)
+            assert same(got, want)
+    assert counter.frame_count == graphs
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
 def test_slices_of_an_input_that_is_part_of_a_pool(device, dynamo, backend, mode):
     def append(kv, x, slots):
         nk.cache_append(nk.Cache(kv[0]), nk.Cache(kv[1]), x, x * 2, slots)

@@ -40,7 +40,7 @@ TRACERS = {
     "jax.scan": lambda module: jax.lax.map(module.forward, np.ones(2)),
 }
 LEARNED = torch.ones(1, requires_grad=True)
-pytestmark = pytest.mark.filterwarnings("ignore:`torch.jit.:DeprecationWarning")
+pytestmark = pytest.mark.filterwarnings("ignore:`torch.jit.")
 
 
 def unrecorded():
