@@ -25,6 +25,20 @@ SIZES = {
     "bos_token_id": None,
     "eos_token_id": None,
 }
+# With every expert chosen, no near tie of the router can fall the other way.
+EXPERTS = {"num_local_experts": 2, "num_experts_per_tok": 2}
+PADDING = {
+    "none": ["1111111111"] * 3,
+    "left": ["0000111111", "1111111111", "0000000001"],
+    "right": ["1111110000", "1111111111", "1000000000"],
+    "both": ["0011111100", "0000000000", "0111111111"],
+    "gaps": ["1100011111", "1111111111", "0101010101"],
+}
+
+
+def batch(padding):
+    mask = torch.tensor([[int(bit) for bit in row] for row in PADDING[padding]])
+    return {"input_ids": torch.randint(1, 48, mask.shape), "attention_mask": mask}
 
 
 def pair(kind, auto=transformers.AutoModelForCausalLM, **settings):
@@ -49,6 +63,19 @@ def error(got, want):
 def assert_same_logits(got, want):
     """The rounding of f16 stays under 0.01 in these models."""
     assert error(got, want) < 0.02
+
+
+def assert_generate_alike(model, stock, inputs, **options):
+    """Stock transformers is made to take the same tokens."""
+    common = {"max_new_tokens": 4, "output_logits": True, "return_dict_in_generate": True}
+    out = model.generate(**inputs, **common, **options)
+    forced = stock.generate(
+        **inputs,
+        **common,
+        prefix_allowed_tokens_fn=lambda row, ids: [int(out.sequences[row, len(ids)])],
+    )
+    real = torch.nn.functional.pad(inputs["attention_mask"], (0, 3), value=1)[:, -4:].bool()
+    assert_same_logits(torch.stack(out.logits, 1)[real], torch.stack(forced.logits, 1)[real])
 
 
 @torch.no_grad()

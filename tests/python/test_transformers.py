@@ -12,31 +12,26 @@ import transformers
 
 import nibkern as nk
 import nibkern.transformers as nkt
-from hf_support import SIZES, STRICT, assert_same_logits, error, pair
+from hf_support import (
+    EXPERTS,
+    SIZES,
+    STRICT,
+    assert_generate_alike,
+    assert_same_logits,
+    batch,
+    error,
+    pair,
+)
 from support import refused
 
 pytestmark = STRICT
 UNSUPPORTED = nk.Status.UNSUPPORTED
 
-# With every expert chosen, no near tie of the router can fall the other way.
-EXPERTS = {"num_local_experts": 2, "num_experts_per_tok": 2}
 MODELS = {
     "llama": {"attention_bias": True},
     "gemma2": {"sliding_window": 4, "attn_logit_softcapping": 0.5, "query_pre_attn_scalar": 8},
     "gpt_oss": {"sliding_window": 4} | EXPERTS,
 }
-PADDING = {
-    "none": ["1111111111"] * 3,
-    "left": ["0000111111", "1111111111", "0000000001"],
-    "right": ["1111110000", "1111111111", "1000000000"],
-    "both": ["0011111100", "0000000000", "0111111111"],
-    "gaps": ["1100011111", "1111111111", "0101010101"],
-}
-
-
-def batch(padding):
-    mask = torch.tensor([[int(bit) for bit in row] for row in PADDING[padding]])
-    return {"input_ids": torch.randint(1, 48, mask.shape), "attention_mask": mask}
 
 
 def assert_agree(model, stock, **inputs):
@@ -67,19 +62,6 @@ def test_the_bound_notices_a_lost_option(option, monkeypatch):
     ours = functions["nibkern"]
     monkeypatch.setitem(functions, "nibkern", lambda *a, **k: ours(*a, **k | {option: None}))
     assert error(model(**inputs).logits, stock(**inputs).logits) > 0.04
-
-
-def assert_generate_alike(model, stock, inputs, **options):
-    """Stock transformers is made to take the same tokens."""
-    common = {"max_new_tokens": 4, "output_logits": True, "return_dict_in_generate": True}
-    out = model.generate(**inputs, **common, **options)
-    forced = stock.generate(
-        **inputs,
-        **common,
-        prefix_allowed_tokens_fn=lambda row, ids: [int(out.sequences[row, len(ids)])],
-    )
-    real = torch.nn.functional.pad(inputs["attention_mask"], (0, 3), value=1)[:, -4:].bool()
-    assert_same_logits(torch.stack(out.logits, 1)[real], torch.stack(forced.logits, 1)[real])
 
 
 @pytest.mark.parametrize("cache", ["dynamic", "static"])
@@ -130,19 +112,6 @@ def test_attention_has_the_same_bits_alone_and_padded(device):
     for row, real in enumerate(padding.bool()):
         alone = attend(model, *(x[row, :, real][None] for x in (q, k, v)), None)[0]
         assert torch.equal(together[row, real], alone[0])
-
-
-def test_compiled_decoding(device):
-    (model, stock), inputs = pair("mixtral", num_hidden_layers=1, **EXPERTS), batch("left")
-    # A GPU gets generate's default, which is Inductor with CUDA graphs.
-    how = {"backend": "aot_eager", "mode": None} if device == "cpu" else {}
-    config = transformers.CompileConfig(fullgraph=True, **how)
-    config._compile_all_devices = True
-    options = {"cache_implementation": "static", "compile_config": config}
-    torch.compiler.reset()
-    with torch.device("cpu"):  # The default, as in a user's program.
-        assert_generate_alike(model, stock, inputs, **options)
-    assert hasattr(model, "_compiled_call")
 
 
 @pytest.mark.parametrize(
@@ -223,21 +192,78 @@ def test_experts_that_are_left_to_transformers():
     assert_agree(model, stock, **batch("left"))
 
 
-def test_refusals(tmp_path):
+def test_refusals():
     (model, stock), inputs = pair("mixtral", **EXPERTS), batch("none")
     with refused("the model is torch.float32", UNSUPPORTED):
         nkt.apply(stock)
     with refused("no gradients", UNSUPPORTED):
         model.requires_grad_()(**inputs).logits.sum().backward()
-    with pytest.raises(ValueError, match="not serializable"):
-        model.save_pretrained(tmp_path)
     stock.half().set_experts_implementation("nibkern")
     with refused("experts are not packed", UNSUPPORTED):
         stock(**inputs)
-    with refused("reads its attention mask", UNSUPPORTED):
-        torch.zeros(1) + transformers.AttentionMaskInterface()["nibkern"](
-            batch_size=1, q_length=2, kv_length=2
+
+
+def test_a_model_that_reads_its_mask_is_told_what_to_do():
+    model, _ = pair("llama")
+    mask = transformers.masking_utils.create_causal_mask(
+        model.config, torch.ones(1, 2, 1), None, None
+    )
+    attend, (q, k) = transformers.AttentionInterface()["nibkern"], torch.ones(2, 1, 2, 3, 16).half()
+    for use in (
+        lambda: torch.zeros(1) + mask,
+        lambda: 1 - mask,
+        lambda: ~mask,
+        lambda: torch.cat([mask, mask], -1),  # T5Gemma2.
+        lambda: attend(model, q[:, :, :2], k, k, mask),  # DeepSeek-V4 adds keys.
+    ):
+        with refused("attention=False", UNSUPPORTED):
+            use()
+
+
+def moe_model(config=None):
+    config = config or transformers.MixtralConfig(**SIZES | EXPERTS)
+    return transformers.AutoModelForCausalLM.from_config(config, dtype=torch.float16).eval()
+
+
+def test_no_model_around_packed_experts_is_saved(tmp_path):
+    (model := moe_model()).save_pretrained(tmp_path)
+    weights = (tmp_path / "model.safetensors").read_bytes()
+    nkt.apply(model.model)
+    whole, quantized = nkt.apply(moe_model()), moe_model()
+    quantized.hf_quantizer = (
+        transformers.quantizers.quantizer_finegrained_fp8.FineGrainedFP8HfQuantizer(
+            transformers.FineGrainedFP8Config()
         )
+    )
+    for each in model, whole, whole.model, nkt.apply(quantized):
+        for state in None, each.state_dict():
+            with refused("not serializable", UNSUPPORTED):
+                each.save_pretrained(tmp_path, state_dict=state)
+    assert (tmp_path / "model.safetensors").read_bytes() == weights
+    whole.load_state_dict(model.state_dict())
+    inputs = batch("left")
+    assert torch.equal(whole.model(**inputs)[0], model.model(**inputs)[0])
+
+
+def test_models_of_the_same_config_do_not_change():
+    model, inputs = moe_model(), batch("none")
+    other = moe_model(model.config)
+    before = other(**inputs).logits
+    nkt.apply(model)
+    assert other.config._attn_implementation == "sdpa"
+    assert torch.equal(other(**inputs).logits, before)
+    assert model.config is model.model.layers[0].self_attn.config
+    assert model.config._attn_implementation == "nibkern"
+    later = moe_model(model.config)
+    later.load_state_dict(other.state_dict())
+    assert_same_logits(later(**inputs).logits, before.float())
+
+
+def test_a_config_that_asks_for_attentions_gets_them():
+    with pytest.warns(nkt.FallbackWarning, match="config has output_attentions"):
+        model, stock = pair("llama", output_attentions=True)
+    inputs = batch("none")
+    assert_same_logits(*(torch.stack(each(**inputs).attentions) for each in (model, stock)))
 
 
 def test_a_dense_model_is_still_copied_moved_and_saved(device, tmp_path):

@@ -57,7 +57,9 @@ def test_the_folders_of_nibkern_quantize(device, name, run, tmp_path):
     scheme = run.removeprefix("quantize-")
     command = [os.environ["NBK_TEST_TOOL"], "quantize", FAMILIES / name, tmp_path / "out"]
     subprocess.run([*command, "--scheme", scheme], check=True, capture_output=True)
-    assert_as_recorded(load(tmp_path / "out"), name, run)
+    assert_as_recorded(model := load(tmp_path / "out"), name, run)
+    with refused("not serializable", UNSUPPORTED):
+        model.base_model.save_pretrained(tmp_path / "part")
 
 
 def words(codes, order=range(8)):

@@ -10,7 +10,7 @@ from transformers.masking_utils import bidirectional_mask_function, causal_mask_
 from .._attention import attention
 from .._cache import Cache, PageTable
 from ._common import HALVES, fall_back, inference, unsupported
-from ._mask import Mask, make_mask
+from ._mask import READ_BY_MODEL, Mask, make_mask
 
 _MAX_K_HEAD, _MAX_V_HEAD = 576, 512
 _SERVED = {"scaling", "softcap", "s_aux", "is_causal"}
@@ -49,8 +49,6 @@ def _obstacle(q: Any, k: Any, v: Any, mask: Any, options: dict[str, Any]) -> str
         return f"its heads have {k_size} elements in K and {v_size} in V"
     if not isinstance(mask, Mask):
         return "its mask is a ready-made tensor"
-    if mask.lengths is not None and mask.description["kv_length"] != k.shape[2]:
-        return "its mask is for another number of keys"
     return mask.obstacle
 
 
@@ -103,7 +101,7 @@ def _attend(q: Any, k: Any, v: Any, mask: Mask, **options: Any) -> torch.Tensor:
         pages = pages * (k.shape[1] * k.shape[2]) + mask.key_order.to(device)
     lengths = pages.new_full((batch,), k.shape[2]) if mask.lengths is None else mask.lengths
     table = PageTable(pages, lengths.to(device))
-    options |= {"causal": mask.causal, "window": mask.window}
+    options |= {"causal": mask.causal, "window": mask.window, "mask": mask.bits}
 
     out = q.new_empty(batch, queries, heads, v.shape[3])
     q, rows = q.transpose(1, 2).flatten(0, 1), out.flatten(0, 1)
@@ -130,6 +128,11 @@ def attention_forward(
         if options.get(name) is not None:
             raise unsupported(f"attention has the option {name}; give nibkern attention=False")
     mask = _implied_mask(module, query, key, options) if attention_mask is None else attention_mask
+    if isinstance(mask, Mask) and mask.description["kv_length"] != key.shape[2]:
+        # Such a model would have extended a tensor. Only a mask that hides nothing fits any keys.
+        hides_keys = mask.causal or mask.lengths is not None or mask.obstacle
+        if hides_keys:
+            raise unsupported(f"the mask is for another number of keys: {READ_BY_MODEL}")
     if why := _obstacle(query, key, value, mask, options):
         fall_back(f"a call of {type(module).__name__}", why)
         return _in_transformers(module, query, key, value, mask, **options)

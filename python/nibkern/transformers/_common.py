@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from .._errors import Error, Status
+from .._tracing import constant
 
 NAME = "nibkern"
 HALVES = torch.float16, torch.bfloat16
@@ -16,6 +17,7 @@ class FallbackWarning(UserWarning):
     """A part of the model runs in transformers. A filter of "error" makes that a refusal."""
 
 
+@constant  # Dynamo cannot put a warning in a graph, so it warns as it traces.
 def fall_back(what: str, why: str) -> None:
     warnings.warn(f"nibkern leaves {what} to transformers: {why}", FallbackWarning, stacklevel=2)
 

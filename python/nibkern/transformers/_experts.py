@@ -1,5 +1,6 @@
 """The experts of a layer. Its router and any shared expert stay the model's own modules."""
 
+import copy
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -9,8 +10,8 @@ from .._matmul import Activation
 from .._model_ops import gate
 from .._moe import moe
 from .._stack import Stack, StackPart, stack_pack, stack_size
-from ..pytorch import PackedStack
-from ._common import inference, require_home, unsupported
+from ._common import NAME, inference, require_home, unsupported
+from ._unsaved import UnsavedStack
 
 _ACTIVATIONS: tuple[Activation, ...] = "silu", "gelu_tanh", "gelu", "relu2", "sigmoid", "none"
 
@@ -72,7 +73,7 @@ def find_form(module: Any) -> Form | None:
     return None
 
 
-def _packed(experts: int, pieces: Iterable[Piece], device: torch.device) -> PackedStack:
+def _packed(experts: int, pieces: Iterable[Piece], device: torch.device) -> UnsavedStack:
     stack = None
     for first, part, matrices in pieces:
         if stack is None:
@@ -81,7 +82,7 @@ def _packed(experts: int, pieces: Iterable[Piece], device: torch.device) -> Pack
             stack = Stack(buffer, experts, matrices, part=part)
         stack_pack(stack, first, matrices, part=part)
     assert stack is not None
-    return PackedStack(stack)
+    return UnsavedStack(stack)
 
 
 def pack_experts(
@@ -100,6 +101,9 @@ def pack_experts(
         delattr(module, name)
     module.up_stack, module.down_stack = stacks
     module.form, module.home = form, device.type
+    # The model's config also serves experts that are not packed, in this model or another.
+    module.config = copy.copy(module.config)
+    module.config._experts_implementation_internal = NAME
 
 
 def is_packed(module: Any) -> bool:

@@ -7,8 +7,8 @@ import torch
 from .._matmul import matmul
 from .._quantize import Quantized
 from .._weight import Weight, weight_dequantize, weight_pack, weight_packed_size
-from ..pytorch import PackedWeight
 from ._common import HALVES, fall_back, inference, require_home
+from ._unsaved import UnsavedWeight
 
 
 def _product(x: torch.Tensor, weight: Weight, bias: torch.Tensor | None, rows: int) -> torch.Tensor:
@@ -76,6 +76,6 @@ def convert_linear_layers(model: Any) -> dict[str, list[str]]:
 def pack_linear(module: Any, matrix: Quantized, device: torch.device, dtype: torch.dtype) -> None:
     """For a torch.nn.Linear with no weight."""
     buffer = torch.empty(weight_packed_size(matrix, device), dtype=torch.uint8, device=device)
-    module.matrix = PackedWeight(weight_pack(buffer, matrix))
+    module.matrix = UnsavedWeight(weight_pack(buffer, matrix))
     module.home, module.dtype = device.type, dtype
     _become(module, QuantizedLinear)

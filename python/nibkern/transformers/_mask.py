@@ -7,7 +7,7 @@ from transformers import masking_utils
 
 from ._common import unsupported
 
-_READ_BY_MODEL = "this model's own code reads its attention mask; give nibkern attention=False"
+READ_BY_MODEL = "this model's own code reads its attention mask; give nibkern attention=False"
 
 
 class Mask:
@@ -24,18 +24,25 @@ class Mask:
         self.key_order: torch.Tensor | None = None  # [batch, keys], or None if those seen lead.
         self.query_order: torch.Tensor | None = None  # [batch * queries], with the padding last.
         self.query_starts: torch.Tensor | None = None
+        self.bits: torch.Tensor | None = None  # The op's `mask`, which then says it all.
 
     def dense(self) -> torch.Tensor:
         """[batch, 1, queries, keys] of bool."""
         return masking_utils.sdpa_mask(**self.description, allow_is_causal_skip=False)
 
     def __getattr__(self, name: str) -> NoReturn:
-        raise AttributeError(f"the mask has no {name}: {_READ_BY_MODEL}")
+        raise AttributeError(f"the mask has no {name}: {READ_BY_MODEL}")
 
-    def __getitem__(self, _index: object) -> NoReturn:
-        raise unsupported(_READ_BY_MODEL)
+    def _refuse(self, *_: object) -> NoReturn:
+        raise unsupported(READ_BY_MODEL)
 
-    __add__ = __radd__ = __getitem__
+    __getitem__ = __setitem__ = __neg__ = __invert__ = __lt__ = __le__ = __gt__ = __ge__ = _refuse
+    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = _refuse
+    __and__ = __rand__ = __or__ = __ror__ = _refuse
+
+    @classmethod
+    def __torch_function__(cls, *_: object, **_named: object) -> NoReturn:
+        raise unsupported(READ_BY_MODEL)
 
 
 def _surely(condition: torch.Tensor) -> bool:
@@ -59,6 +66,10 @@ def _select_queries(mask: Mask, real: torch.Tensor) -> None:
         mask.query_starts = torch.nn.functional.pad(real.sum(1).cumsum(0), (1, 0))
 
 
+def _slides(mask: Mask) -> bool:
+    return mask.window is not None and mask.window < mask.description["kv_length"]
+
+
 def _has_gaps(seen: torch.Tensor) -> bool:
     runs = seen[:, 0] + (seen[:, 1:] > seen[:, :-1]).sum(1)
     return bool((runs > 1).any())
@@ -75,6 +86,19 @@ def _find_pattern(mask: Mask, queries: Any, real: Any, seen: Any, config: Any) -
             mask.window = window
             return True
     return False
+
+
+def _spell_out(mask: Mask) -> None:
+    """A graph cannot look for a pattern. The op takes any mask over a request's new tokens."""
+    keys = mask.description["kv_length"]
+    if keys != mask.description["q_length"]:
+        mask.obstacle = "a graph cannot look at its mask for an overlay, or for gaps in a window"
+        return
+    words = keys // 32 + 2  # Never 1, for which PyTorch would make a graph of its own.
+    seen = torch.nn.functional.pad(mask.dense()[:, 0], (0, words * 32 - keys))
+    places = torch.arange(32, dtype=torch.int32, device=seen.device)
+    mask.bits = (seen.reshape(-1, words, 32).int() << places).sum(2, dtype=torch.int32)
+    mask.causal, mask.window = True, None
 
 
 def make_mask(
@@ -130,11 +154,14 @@ def make_mask(
     elif local_size is not None and allow_is_bidirectional_skip:
         is_basic, mask.causal, mask.window = True, False, local_size + 1
 
-    if not is_basic and not _find_pattern(mask, queries, real, seen, config):
+    depends_on_values = not is_basic or (attention_mask is not None and _slides(mask))
+    if depends_on_values and torch.compiler.is_compiling():
+        _spell_out(mask)
+    elif not is_basic and not _find_pattern(mask, queries, real, seen, config):
         mask.obstacle = "its mask has packed sequences, chunks, spans or another overlay"
     elif attention_mask is None:
         mask.lengths = seen.sum(1)
-    elif mask.window is not None and mask.window < kv_length and _has_gaps(seen):
+    elif _slides(mask) and _has_gaps(seen):
         mask.obstacle = "its sliding window counts padding that lies between tokens"
     else:
         _select_keys(mask, seen)

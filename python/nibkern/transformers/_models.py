@@ -12,7 +12,7 @@ from .._runtime import warm_up
 from ._common import HALVES, NAME, fall_back, listed, require_half, unsupported
 from ._experts import find_form, is_experts, is_packed, matrix_names, pack_experts
 from ._linear import convert_linear_layers
-from ._quantizer import NibkernConfig, NibkernQuantizer, require_resident
+from ._quantizer import require_resident
 
 _SCHEME_KEYS = "quantization_config", "compression_config"
 _SCHEME_FILES = "quantize_config.json", "quant_config.json", "hf_quant_config.json"
@@ -51,16 +51,6 @@ def _convert_experts(model: Any, plain_too: bool) -> None:
     for why, names in left.items():
         fall_back(listed(names), why)
 
-    packed = [module for module in layers.values() if is_packed(module)]
-    if packed and getattr(model, "hf_quantizer", None) is None:
-        model.hf_quantizer = NibkernQuantizer(NibkernConfig())  # So that save_pretrained refuses.
-    if packed and len(packed) == len(layers):
-        model.set_experts_implementation(NAME)
-    for module in packed:
-        if module.config._experts_implementation != NAME:  # It shares that with one that is left.
-            module.config = copy.copy(module.config)
-            module.config._experts_implementation_internal = NAME
-
     older = [
         name
         for name, module in model.named_modules()
@@ -68,6 +58,27 @@ def _convert_experts(model: Any, plain_too: bool) -> None:
     ]
     if older and plain_too:
         fall_back(listed(older), "it does not use transformers' ExpertsInterface")
+
+
+def _copy_configs(model: Any) -> None:
+    """A model keeps the very config that it was made from, which others may have too."""
+    copies: dict[int, Any] = {}  # So that a part's config stays the one within its parent's.
+    for module in model.modules():
+        for name, value in vars(module).items():
+            if isinstance(value, transformers.PreTrainedConfig):
+                vars(module)[name] = copy.deepcopy(value, copies)
+
+
+def _convert_attention(model: Any) -> None:
+    parts = [part for part in model.modules() if isinstance(part, transformers.PreTrainedModel)]
+    # Layers are not told of it, and transformers refuses to set it later.
+    if any(part.config.output_attentions for part in parts):
+        fall_back(f"the attention of {type(model).__name__}", "its config has output_attentions")
+        return
+    _copy_configs(model)
+    model.set_attn_implementation(NAME)
+    if left := [type(part).__name__ for part in parts if part.config._attn_implementation != NAME]:
+        fall_back(f"the attention of {left[0]}", "it does not use the AttentionInterface")
 
 
 def apply(model: Any, *, attention: bool = True, linear: bool = True, experts: bool = True) -> Any:
@@ -84,10 +95,7 @@ def apply(model: Any, *, attention: bool = True, linear: bool = True, experts: b
         for why, names in convert_linear_layers(model).items():
             fall_back(listed(names), why)
     if attention:
-        model.set_attn_implementation(NAME)
-        parts = [part for part in model.modules() if isinstance(part, transformers.PreTrainedModel)]
-        if left := [type(p).__name__ for p in parts if p.config._attn_implementation != NAME]:
-            fall_back(f"the attention of {left[0]}", "it does not use the AttentionInterface")
+        _convert_attention(model)
     # generate captures CUDA graphs by itself for a static cache.
     for device in {parameter.device for parameter in model.parameters() if parameter.is_cuda}:
         warm_up(device)
