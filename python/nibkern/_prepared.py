@@ -1,8 +1,8 @@
 """Calls that are converted to C's structs once, and then repeated on other tensors of PyTorch.
 
-A server makes the same few hundred calls in every step, and converting their arguments takes the
-host longer than the GPU needs for a prompt. A repeat skips Python's checks and tells autograd
-nothing, so this is for the package's own inference code. C still checks every view.
+A server makes the same few hundred calls in every step, and outside a graph most of the host's time
+would go to converting their arguments. A repeat skips Python's checks and tells autograd nothing,
+so this is for the package's own inference code. C still checks every view.
 """
 
 import threading
