@@ -29,25 +29,27 @@ _HUB_OPTIONS = (
 )
 
 
-def _experts_obstacle(module: Any) -> str | None:
+def _matrices_obstacle(module: Any) -> str | None:
     for name in matrix_names(module):
         matrices = getattr(module, name)
         if type(matrices) is not torch.nn.Parameter or matrices.dtype not in HALVES:
             return f"{name} is a {type(matrices).__name__} of {matrices.dtype}"
-    return None if find_form(module) else "nibkern lacks its activation"
+    return None
 
 
-def _convert_experts(model: Any, plain_too: bool) -> None:
+def _convert_experts(model: Any) -> None:
     layers = {name: module for name, module in model.named_modules() if is_experts(module)}
     left: dict[str, list[str]] = {}
     for name, module in layers.items():
-        if is_packed(module) or not plain_too:
+        if is_packed(module):
             continue
-        if why := _experts_obstacle(module):
+        if why := _matrices_obstacle(module):
             left.setdefault(why, []).append(name)
         elif form := find_form(module):
             require_resident(model)
             pack_experts(module, form, module.down_proj.device, {})
+        else:
+            left.setdefault("nibkern lacks its activation", []).append(name)
     for why, names in left.items():
         fall_back(listed(names), why)
 
@@ -56,7 +58,7 @@ def _convert_experts(model: Any, plain_too: bool) -> None:
         for name, module in model.named_modules()
         if "Experts" in type(module).__name__ and name not in layers and module._parameters
     ]
-    if older and plain_too:
+    if older:
         fall_back(listed(older), "it does not use transformers' ExpertsInterface")
 
 
@@ -90,7 +92,8 @@ def apply(model: Any, *, attention: bool = True, linear: bool = True, experts: b
     if not isinstance(model, transformers.PreTrainedModel):
         raise TypeError(f"model is a {type(model).__name__}, and must be a PreTrainedModel")
     require_half(model.dtype)
-    _convert_experts(model, experts)
+    if experts:
+        _convert_experts(model)
     if linear:
         for why, names in convert_linear_layers(model).items():
             fall_back(listed(names), why)
