@@ -12,8 +12,7 @@
 // Not finite   -infinity gives -infinity, and logits of +infinity share all the probability. Faults
 //              are as for nbk_argmax. If the call runs, NaN counts as -infinity.
 // Precision    f32, rounded once to the output. The exponentials are summed exactly, as multiples
-// of
-//              2^(b - 63) for a vocabulary of b bits, which is 2^-46 for 128,256.
+//              of 2^(b - 63) for a vocabulary of b bits, which is 2^-46 for 128,256.
 // Same bits    A row's results depend on its own logits and temperature only, and a token has the
 //              same bits in both outputs if their formats are equal. The CPU's differ from a GPU's
 //              in the last bits.

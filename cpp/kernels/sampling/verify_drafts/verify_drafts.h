@@ -3,9 +3,8 @@
 // void.
 //
 // Shapes       logits, out, seeds, positions and the settings are as for nbk_sample, with an
-// element
-//              for each row. drafts is [rows], query_starts [batch + 1] and counts [batch], each of
-//              i32 or i64. Request b has the rows from query_starts[b] up to the next.
+//              element for each row. drafts is [rows], query_starts [batch + 1] and counts [batch],
+//              each of i32 or i64. Request b has the rows from query_starts[b] up to the next.
 // Drafts       drafts[i] is the token proposed for the choice that row i makes, so it was the input
 //              of row i + 1. A negative one is no draft, as in a request's last row.
 // Counts       A request ends with its first row where out[i] is not drafts[i], or else with its
