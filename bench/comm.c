@@ -1,4 +1,5 @@
-// Times a scatter beside NCCL's own, and its packing beside a copy. See docs/multi-gpu.md.
+// Times a scatter and an all-reduce beside NCCL's own, and packing beside a copy. See
+// docs/multi-gpu.md.
 #include <nccl.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -117,13 +118,14 @@ static void run_nccl_scatter(void *state, const nbk_exec *exec, int set) {
 }
 
 // By the host's clock, since checks and host sources cannot be captured.
-static double time_calls(scatter *self, void (*run)(void *, const nbk_exec *, int)) {
+static double time_calls(const team *ranks, void *state,
+                         void (*run)(void *, const nbk_exec *, int)) {
   const nbk_exec exec = nbk_exec_on(NULL);
   double times[1 + REPEATS];
   for (int i = 0; i <= REPEATS; ++i) {
     const double start = now_us();
-    for (int call = 0; call < CALLS; ++call) run(self, &exec, 0);
-    require(nbk_synchronize(self->team->device, NULL));
+    for (int call = 0; call < CALLS; ++call) run(state, &exec, 0);
+    require(nbk_synchronize(ranks->device, NULL));
     times[i] = (now_us() - start) / CALLS;
   }
   return median(times + 1, REPEATS);
@@ -132,15 +134,15 @@ static double time_calls(scatter *self, void (*run)(void *, const nbk_exec *, in
 static void measure_contiguous(const team *ranks, int64_t shard_mib) {
   const int64_t shape[] = {1, 128 * shard_mib * ranks->ranks, 4096};
   scatter self = prepare(ranks, NBK_BF16, shape, shape[2], ranks->device);
-  const double unchecked = time_calls(&self, run_unchecked);
-  const double checked = time_calls(&self, run_checked);
+  const double unchecked = time_calls(ranks, &self, run_unchecked);
+  const double checked = time_calls(ranks, &self, run_checked);
   finish(&self);
   self = prepare(ranks, NBK_BF16, shape, shape[2], ranks->device);
-  const double sends = time_calls(&self, run_sends);
-  const double raw = time_calls(&self, run_nccl_scatter);
+  const double sends = time_calls(ranks, &self, run_sends);
+  const double raw = time_calls(ranks, &self, run_nccl_scatter);
   finish(&self);
   self = prepare(ranks, NBK_BF16, shape, shape[2], nbk_cpu());
-  const double from_host = time_calls(&self, run_unchecked);
+  const double from_host = time_calls(ranks, &self, run_unchecked);
   finish(&self);
   if (ranks->rank != 0) return;
   printf("%9d %12.1f %12.1f %12.1f %12.1f %12.1f\n", (int)shard_mib, raw, sends, unchecked, checked,
@@ -179,6 +181,74 @@ static void measure_packing(const team *ranks) {
   }
 }
 
+// f32 terms, whose sum and a bf16 residual give bf16, as at the end of a layer's branch.
+typedef struct reduction {
+  const team *team;
+  nbk_tensor in;
+  nbk_tensor sum;  // NCCL's.
+  nbk_tensor residual;
+  nbk_tensor out;
+  nbk_tensor workspace;
+} reduction;
+
+static void run_all_reduce(void *state, const nbk_exec *given, int set) {
+  (void)set;
+  const reduction *self = state;
+  const nbk_comm_options options = {.struct_size = sizeof options, .flags = NBK_COMM_UNCHECKED};
+  nbk_exec exec = *given;
+  exec.workspace = self->workspace.view.data;
+  exec.workspace_bytes = (uint64_t)self->workspace.view.shape[0];
+  require(nbk_comm_all_reduce(&exec, &self->out.view, &self->in.view, &self->residual.view,
+                              self->team->comm, &options));
+}
+
+// It adds no residual, which an engine could have one rank's matmul do.
+static void run_nccl_all_reduce(void *state, const nbk_exec *exec, int set) {
+  (void)set;
+  const reduction *self = state;
+  require_nccl(
+      ncclAllReduce(self->in.view.data, self->sum.view.data, (size_t)self->in.view.shape[0],
+                    ncclFloat, ncclSum, self->team->comm, exec->stream),
+      self->team->comm);
+  require(nbk_cast(exec, &self->out.view, &self->sum.view, NULL));
+}
+
+// Rank r's term is r + 1 elements further into one tensor of noise than the residual is.
+static void check_sum(const reduction *self, const float *noise) {
+  nbk_tensor got = floats_on_host(&self->out.view);
+  for (int64_t i = 0; i < got.view.shape[0]; ++i) {
+    float sum = 0;
+    for (int32_t rank = 0; rank < self->team->ranks; ++rank) sum += noise[i + rank + 1];
+    if (((const float *)got.view.data)[i] == round_to_bf16(sum + round_to_bf16(noise[i]))) continue;
+    fputs("bench: an all-reduce gave a wrong result\n", stderr);
+    exit(EXIT_FAILURE);
+  }
+  nbk_tensor_destroy(&got);
+}
+
+static void measure_all_reduce(const team *ranks, int64_t tokens) {
+  const int64_t count = tokens * 4096;
+  nbk_tensor noise = random_tensor(NBK_F32, count + ranks->ranks);
+  const nbk_view own = nbk_view_range(noise.view, 0, ranks->rank + 1, count);
+  const nbk_view first = nbk_view_range(noise.view, 0, 0, count);
+  reduction self = {ranks, .in = copy_to(ranks->device, &own),
+                    .sum = copy_to(ranks->device, &first)};
+  uint64_t bytes;
+  require(nbk_comm_workspace(&bytes, ranks->ranks, NULL));
+  require(nbk_tensor_create(&self.workspace, NBK_U8, ranks->device, 1, &(int64_t){(int64_t)bytes},
+                            NULL));
+  require(nbk_tensor_create(&self.residual, NBK_BF16, ranks->device, 1, &count, NULL));
+  require(nbk_tensor_create(&self.out, NBK_BF16, ranks->device, 1, &count, NULL));
+  require(nbk_cast(NULL, &self.residual.view, &self.sum.view, NULL));
+  const double raw = time_calls(ranks, &self, run_nccl_all_reduce);
+  const double ordered = time_calls(ranks, &self, run_all_reduce);
+  check_sum(&self, noise.view.data);
+  nbk_tensor *all[] = {&noise,    &self.in,        &self.sum, &self.residual,
+                       &self.out, &self.workspace, NULL};
+  for (nbk_tensor **tensor = all; *tensor; ++tensor) nbk_tensor_destroy(*tensor);
+  if (ranks->rank == 0) printf("%14d %23.1f %20.1f\n", (int)tokens, raw, ordered);
+}
+
 int main(int argc, char **argv) {
   const long count = argc == 2 ? strtol(argv[1], NULL, 10) : 1;
   if (argc > 2 || count < 1 || count > 64) {
@@ -199,6 +269,11 @@ int main(int argc, char **argv) {
   }
   measure_contiguous(&ranks, 1);
   measure_contiguous(&ranks, 64);
+  if (ranks.rank == 0) {
+    printf("\n%14s %23s %20s   (us)\n", "tokens of 4096", "ncclAllReduce and cast",
+           "nbk_comm_all_reduce");
+  }
+  for (int64_t tokens = 1; tokens <= 512; tokens *= 8) measure_all_reduce(&ranks, tokens);
   if (ranks.ranks == 1) measure_packing(&ranks);
   require(nbk_comm_destroy(ranks.comm, NULL));
   return EXIT_SUCCESS;

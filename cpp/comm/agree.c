@@ -2,6 +2,17 @@
 
 #include <stdlib.h>
 
+nbk_status nbk_collective_open(nbk_collective *self, const char *op, const nbk_exec *exec,
+                               ncclComm_t comm, const nbk_comm_options *options) {
+  const nbk_status of_exec = nbk_read_exec(op, exec, &self->exec);
+  self->status = nbk_read_comm_options(op, options, &self->options);
+  if (self->status == NBK_OK) self->status = of_exec;
+  self->is_checked = !(self->options.flags & NBK_COMM_UNCHECKED);
+  NBK_TRY(nbk_link_open(&self->link, op, comm, self->exec.stream, self->options.timeout_ms));
+  if (!self->is_checked) return NBK_OK;
+  return nbk_runtime_check_not_capturing(self->link.queue, "a checked transfer blocks");
+}
+
 // A copy of unpinned memory may wait for the stream with no deadline, so the stream is idle first.
 static nbk_status copy_when_idle(const nbk_link *link, void *out, const void *in, size_t bytes) {
   NBK_TRY(nbk_link_drain(link));

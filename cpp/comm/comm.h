@@ -1,5 +1,6 @@
 // Scatters a tensor among the ranks of an NCCL communicator, and gathers it back. Each rank is a
-// process or a thread with a GPU of its own. docs/multi-gpu.md has examples.
+// process or a thread with a GPU of its own. The all-reduce, at the end, has its own rules for
+// tensors and the workspace. docs/multi-gpu.md has examples.
 //
 // Every rank makes the same calls in the same order, outside any NCCL group, and with the same
 // split, root, options, formats and whole shape. Strides, workspace and where `in` lies may differ.
@@ -37,7 +38,7 @@ NBK_BEGIN_C
 struct ncclComm;  // An ncclComm_t points to one.
 
 enum {
-  NBK_COMM_UNCHECKED = 1,  // For the three transfers.
+  NBK_COMM_UNCHECKED = 1,  // For the three transfers and the all-reduce.
   NBK_COMM_BLOCKING = 2,   // For nbk_comm_create.
 };
 
@@ -74,12 +75,12 @@ NBK_API void nbk_comm_abort(struct ncclComm *comm);
 NBK_API nbk_status nbk_comm_wait(struct ncclComm *comm, void *stream,
                                  const nbk_comm_options *options);
 
-// After a call of your own to NCCL on a non-blocking communicator, such as ncclAllReduce: blocks
+// After a call of your own to NCCL on a non-blocking communicator, such as ncclBroadcast: blocks
 // until its work is on the stream, NCCL reports an error, or the deadline passes. Until then later
 // launches could overtake it. This is allowed during a capture.
 NBK_API nbk_status nbk_comm_settle(struct ncclComm *comm, const nbk_comm_options *options);
 
-// Enough for any transfer with these options, whatever the size of its tensors.
+// Enough for any transfer or all-reduce with these options, whatever the size of its tensors.
 NBK_API nbk_status nbk_comm_workspace(uint64_t *bytes, int32_t ranks,
                                       const nbk_comm_options *options);
 
@@ -96,6 +97,21 @@ NBK_API nbk_status nbk_comm_gather(const nbk_exec *exec, const nbk_quantized *ou
 // A gather to every rank.
 NBK_API nbk_status nbk_comm_all_gather(const nbk_exec *exec, const nbk_quantized *out,
                                        const nbk_quantized *in, const nbk_split *split,
+                                       struct ncclComm *comm, const nbk_comm_options *options);
+
+// Every rank's `out` gets ((in of rank 0 + in of rank 1) + ...) + residual, as nbk_ordered_sum
+// computes it: in f32, rounded once. An element's bits depend on those values alone, and not on its
+// place, the tensor's size, the options or the links. It is checked or unchecked as a transfer is,
+// but has its own rules for the rest:
+//
+// Tensors    Of one shape, contiguous, and on the communicator's GPU. Each is f32, f16 or bf16.
+//            `out` may be exactly `in` or `residual`, and otherwise is apart from them.
+// residual   NULL on every rank, or the same values on every rank, as an earlier `out` has. No call
+//            compares them, and where they differ the result may have any rank's.
+// Workspace  Always nbk_comm_workspace's bytes.
+// PDL        The call uses none. It ends in a kernel, so the next op may have NBK_EXEC_OVERLAP.
+NBK_API nbk_status nbk_comm_all_reduce(const nbk_exec *exec, const nbk_view *out,
+                                       const nbk_view *in, const nbk_view *residual,
                                        struct ncclComm *comm, const nbk_comm_options *options);
 
 NBK_END_C

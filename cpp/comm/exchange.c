@@ -100,12 +100,6 @@ static nbk_status post(const exchange *self) {
   return NBK_OK;
 }
 
-// A group is closed even after a failure, or it would swallow the thread's later NCCL calls.
-static nbk_status end_group(const nbk_link *link, nbk_status posted) {
-  const ncclResult_t result = ncclGroupEnd();
-  return posted == NBK_OK ? nbk_link_settle(link, result) : posted;
-}
-
 // With nothing to do between rounds, many share a launch. Other ranks may group theirs differently:
 // messages between two ranks keep their order, and with one root no waits can form a cycle.
 static nbk_status run_merged(exchange *self) {
@@ -116,7 +110,7 @@ static nbk_status run_merged(exchange *self) {
       status = post(self);
       more = nbk_next_round(self->plan, &self->round);
     }
-    NBK_TRY(end_group(self->link, status));
+    NBK_TRY(nbk_link_end_group(self->link, status));
   }
   return NBK_OK;
 }
@@ -129,7 +123,7 @@ static nbk_status run_rounds(exchange *self) {
     // The round before was sent during this one's uploads. Once it is done, its half is free.
     if (self->plan->reads_host) NBK_TRY(nbk_link_drain(self->link));
     NBK_TRY(nbk_nccl_status(self->link->queue.op, ncclGroupStart()));
-    NBK_TRY(end_group(self->link, post(self)));
+    NBK_TRY(nbk_link_end_group(self->link, post(self)));
     NBK_TRY(unpack(self));
     if (self->plan->reads_host) self->half ^= 1;
   }

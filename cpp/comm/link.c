@@ -82,6 +82,11 @@ nbk_status nbk_link_settle(const nbk_link *link, ncclResult_t result) {
   return poll_until_done(link, false);
 }
 
+nbk_status nbk_link_end_group(const nbk_link *link, nbk_status posted) {
+  const ncclResult_t result = ncclGroupEnd();
+  return posted == NBK_OK ? nbk_link_settle(link, result) : posted;
+}
+
 nbk_status nbk_link_drain(const nbk_link *link) { return poll_until_done(link, true); }
 
 nbk_status nbk_link_open(nbk_link *link, const char *op, ncclComm_t comm, void *stream,

@@ -31,6 +31,10 @@ nbk_status nbk_nccl_status(const char *op, ncclResult_t result);
 // non-blocking communicator has put nothing on the stream, and accepts no other call.
 nbk_status nbk_link_settle(const nbk_link *link, ncclResult_t result);
 
+// Ends an NCCL group and settles it, given how posting its messages went. It is closed even after a
+// failure, or it would swallow the thread's later NCCL calls.
+nbk_status nbk_link_end_group(const nbk_link *link, nbk_status posted);
+
 // Waits for the stream. cudaStreamSynchronize would never return if a peer had died.
 nbk_status nbk_link_drain(const nbk_link *link);
 

@@ -11,33 +11,24 @@ static nbk_status run_checked(const nbk_link *link, const nbk_exec *exec, const 
   return nbk_link_drain(link);
 }
 
-static nbk_status transfer(nbk_direction direction, const nbk_exec *given_exec,
-                           const nbk_quantized *out, const nbk_quantized *in,
-                           const nbk_split *split, int32_t root, ncclComm_t comm,
-                           const nbk_comm_options *given_options) {
-  const char *op = nbk_direction_op(direction);
-  // A bad argument does not end the call yet, since the other ranks may be waiting to hear of it.
-  nbk_comm_options options;
-  nbk_exec exec;
-  const nbk_status of_exec = nbk_read_exec(op, given_exec, &exec);
-  nbk_status status = nbk_read_comm_options(op, given_options, &options);
-  if (status == NBK_OK) status = of_exec;
-  const bool checked = !(options.flags & NBK_COMM_UNCHECKED);
-  nbk_link link;
-  NBK_TRY(nbk_link_open(&link, op, comm, exec.stream, options.timeout_ms));
-  if (checked) NBK_TRY(nbk_runtime_check_not_capturing(link.queue, "a checked transfer blocks"));
-
-  const nbk_comm_call call = {direction,          root, link.rank, link.ranks, link.queue.device,
-                              options.chunk_bytes};
+static nbk_status transfer(nbk_direction direction, const nbk_exec *exec, const nbk_quantized *out,
+                           const nbk_quantized *in, const nbk_split *split, int32_t root,
+                           ncclComm_t comm, const nbk_comm_options *options) {
+  nbk_collective self;
+  NBK_TRY(nbk_collective_open(&self, nbk_direction_op(direction), exec, comm, options));
+  const nbk_link *link = &self.link;
+  const nbk_comm_call call = {
+      direction, root, link->rank, link->ranks, link->queue.device, self.options.chunk_bytes};
   nbk_comm_plan plan;
   nbk_uploader uploader = {0};
-  if (status == NBK_OK) status = nbk_plan_transfer(&call, &exec, out, in, split, &plan);
+  nbk_status status = self.status;
+  if (status == NBK_OK) status = nbk_plan_transfer(&call, &self.exec, out, in, split, &plan);
   if (status == NBK_OK && plan.reads_host)
-    status = nbk_uploader_open(&uploader, &link, options.chunk_bytes);
-  if (checked) {
-    status = run_checked(&link, &exec, &plan, &uploader, status);
+    status = nbk_uploader_open(&uploader, link, call.chunk_bytes);
+  if (self.is_checked) {
+    status = run_checked(link, &self.exec, &plan, &uploader, status);
   } else if (status == NBK_OK) {
-    status = nbk_exchange(&link, &exec, &plan, &uploader);
+    status = nbk_exchange(link, &self.exec, &plan, &uploader);
   }
   nbk_uploader_close(&uploader);
   return status;

@@ -15,6 +15,7 @@
 #include <nibkern/kernels/convert/unpack/unpack.h>
 #include <nibkern/kernels/layers/embed/embed.h>
 #include <nibkern/kernels/layers/gate/gate.h>
+#include <nibkern/kernels/layers/ordered_sum/ordered_sum.h>
 #include <nibkern/kernels/layers/rms_norm/rms_norm.h>
 #include <nibkern/kernels/matmul/matmul.h>
 #include <nibkern/kernels/matmul/pack/pack.h>

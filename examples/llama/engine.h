@@ -1,6 +1,6 @@
 // Generates tokens from a model, for requests that join and leave a running batch.
 // A request's logits have the same bits however its prompt is cut and whatever else is in the
-// batch, with up to two ranks. One thread uses an engine.
+// batch, with any number of ranks. One thread uses an engine.
 #ifndef EXAMPLES_LLAMA_ENGINE_H
 #define EXAMPLES_LLAMA_ENGINE_H
 

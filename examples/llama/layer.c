@@ -39,7 +39,7 @@ bool llama_rows_of(llama_rows *out, const llama_model *model, llama_pass pass, i
   return true;
 }
 
-// Only one rank may add what the sum of the ranks' terms needs once, such as the residual.
+// Only one rank may add what the sum of the ranks' terms needs once, such as a bias.
 static bool is_first_rank(const llama_model *model) {
   return !model->options.team || model->options.team->rank == 0;
 }
@@ -50,7 +50,7 @@ nbk_view llama_term_of(const llama_model *model, const llama_branch *branch) {
 }
 
 const nbk_view *llama_term_residual(const llama_model *model, const llama_branch *branch) {
-  return is_first_rank(model) && !branch->norm ? branch->residual : NULL;
+  return !model->options.team && !branch->norm ? branch->residual : NULL;
 }
 
 bool llama_normalize(const llama_model *model, const nbk_exec *exec, const llama_branch *branch,
@@ -66,12 +66,11 @@ bool llama_normalize(const llama_model *model, const nbk_exec *exec, const llama
 bool llama_end_branch(const llama_model *model, const llama_branch *branch) {
   const llama_team *team = model->options.team;
   const nbk_view term = llama_term_of(model, branch);
-  if (!team) return !branch->norm || llama_normalize(model, &model->exec, branch, &term);
-  TRY(team->sum(team->context, model->exec.stream, term.data, nbk_view_count(&term)));
-  // No overlap: the sum is not nibkern's work, and need not even end in a kernel.
-  const nbk_exec in_turn = nbk_exec_on(model->exec.stream);
-  return branch->norm ? llama_normalize(model, &in_turn, branch, &term)
-                      : succeeded(nbk_cast(&in_turn, &branch->out, &term, NULL));
+  void *stream = model->exec.stream;
+  if (!branch->norm)
+    return !team || team->sum(team->context, stream, &branch->out, &term, branch->residual);
+  if (team) TRY(team->sum(team->context, stream, &term, &term, NULL));
+  return llama_normalize(model, &model->exec, branch, &term);
 }
 
 nbk_matmul_options llama_linear_options(const llama_model *model, const llama_linear *linear,

@@ -17,10 +17,11 @@ typedef struct llama_team {
   // As nbk_comm_scatter from rank 0. It blocks.
   bool (*scatter)(void *context, void *stream, const nbk_quantized *out, const nbk_quantized *in,
                   const nbk_split *split);
-  // These two work in place on contiguous device memory, only queue their work, and can be
-  // captured. One gives every rank the bytes of rank 0, and the other the sum of their f32 values.
+  // These two take contiguous device memory, only queue their work, and can be captured. One gives
+  // every rank the bytes of rank 0, and the other is as nbk_comm_all_reduce.
   bool (*broadcast)(void *context, void *stream, void *data, int64_t bytes);
-  bool (*sum)(void *context, void *stream, float *values, int64_t count);
+  bool (*sum)(void *context, void *stream, const nbk_view *out, const nbk_view *in,
+              const nbk_view *residual);
   // Waits for the stream, but not for ever.
   bool (*wait)(void *context, void *stream);
   // Stops the queued work after a failure, so that the stream can finish.

@@ -13,7 +13,7 @@ typedef struct nccl_team {
   ncclComm_t comm;  // NULL once abandoned.
   nbk_comm_options options;
   nbk_tensor workspace;
-  int queued;  // Collectives since the last wait.
+  int64_t queued;  // Rounds of collectives since the last wait.
 } nccl_team;
 
 static bool nccl_ok(ncclResult_t result) {
@@ -21,12 +21,17 @@ static bool nccl_ok(ncclResult_t result) {
          FAIL("NCCL: %s. %s", ncclGetErrorString(result), ncclGetLastError(NULL));
 }
 
-static bool scatter(void *context, void *stream, const nbk_quantized *out, const nbk_quantized *in,
-                    const nbk_split *split) {
-  const nccl_team *self = context;
+static nbk_exec exec_on(const nccl_team *self, void *stream) {
   nbk_exec exec = nbk_exec_on(stream);
   exec.workspace = self->workspace.view.data;
   exec.workspace_bytes = (uint64_t)nbk_view_bytes(&self->workspace.view);
+  return exec;
+}
+
+static bool scatter(void *context, void *stream, const nbk_quantized *out, const nbk_quantized *in,
+                    const nbk_split *split) {
+  const nccl_team *self = context;
+  const nbk_exec exec = exec_on(self, stream);
   return succeeded(nbk_comm_scatter(&exec, out, in, split, 0, self->comm, &self->options));
 }
 
@@ -36,28 +41,33 @@ static bool wait_for(void *context, void *stream) {
   return succeeded(nbk_comm_wait(self->comm, stream, &self->options));
 }
 
-// Whatever goes on the stream after this follows the collective that gave `result`.
-static bool settle(nccl_team *self, void *stream, ncclResult_t result) {
+// Counts rounds that were just queued, and waits once they are many.
+static bool limit_queue(nccl_team *self, void *stream, int64_t rounds) {
   enum cudaStreamCaptureStatus capture;
-  TRY(nccl_ok(result));
-  TRY_NBK(nbk_comm_settle(self->comm, &self->options));
   const cudaError_t error = cudaStreamIsCapturing(stream, &capture);
   if (error != cudaSuccess) return FAIL("cannot query the stream: %s", cudaGetErrorString(error));
-  return capture != cudaStreamCaptureStatusNone || ++self->queued < MOST_QUEUED ||
-         wait_for(self, stream);
+  if (capture != cudaStreamCaptureStatusNone) return true;
+  self->queued += rounds;
+  return self->queued < MOST_QUEUED || wait_for(self, stream);
 }
 
 static bool broadcast(void *context, void *stream, void *data, int64_t bytes) {
   nccl_team *self = context;
-  return settle(self, stream,
-                ncclBroadcast(data, data, (size_t)bytes, ncclUint8, 0, self->comm, stream));
+  TRY(nccl_ok(ncclBroadcast(data, data, (size_t)bytes, ncclUint8, 0, self->comm, stream)));
+  // Whatever goes on the stream after this follows the broadcast.
+  TRY_NBK(nbk_comm_settle(self->comm, &self->options));
+  return limit_queue(self, stream, 1);
 }
 
-static bool sum(void *context, void *stream, float *values, int64_t count) {
+static bool sum(void *context, void *stream, const nbk_view *out, const nbk_view *in,
+                const nbk_view *residual) {
   nccl_team *self = context;
-  return settle(
-      self, stream,
-      ncclAllReduce(values, values, (size_t)count, ncclFloat, ncclSum, self->comm, stream));
+  const nbk_exec exec = exec_on(self, stream);
+  nbk_comm_options options = self->options;
+  options.flags |= NBK_COMM_UNCHECKED;
+  TRY_NBK(nbk_comm_all_reduce(&exec, out, in, residual, self->comm, &options));
+  // A round has a chunk for each rank, which is half the workspace.
+  return limit_queue(self, stream, 1 + 2 * nbk_view_bytes(in) / (int64_t)exec.workspace_bytes);
 }
 
 static void abandon(void *context) {

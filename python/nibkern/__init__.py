@@ -18,7 +18,7 @@ from ._fill import fill_bits, fill_constant, fill_integers, fill_normal, fill_un
 from ._formats import NF4_LEVELS, Dtype
 from ._matmul import Activation, matmul, matmul_workspace
 from ._model import Model, ModelEntry
-from ._model_ops import embed, gate, rms_norm
+from ._model_ops import embed, gate, ordered_sum, rms_norm
 from ._moe import moe, moe_workspace
 from ._quantize import Quantized, ScaleRule, dequantize, quantize, quantize_workspace
 from ._recurrent import Conv, StateBatch, causal_conv, delta_rule
@@ -84,6 +84,7 @@ __all__ = [
     "matmul_workspace",
     "moe",
     "moe_workspace",
+    "ordered_sum",
     "quantize",
     "quantize_workspace",
     "rms_norm",

@@ -385,5 +385,9 @@ class nbk_gate_options(Structure):
     _fields_ = [*_HEADER, ("limit", c_float)]
 
 
+class nbk_ordered_sum_options(Structure):
+    _fields_ = [*_HEADER, ("residual", _view)]
+
+
 class nbk_argmax_options(Structure):
     _fields_ = _HEADER

@@ -124,3 +124,26 @@ def gate(
         choice("activation", activation, "NBK_ACTIVATION"),
         abi.sized(abi.nbk_gate_options, limit=0 if limit is None else single("limit", limit)),
     )
+
+
+@op("out")
+def ordered_sum(
+    out: Tensor,
+    terms: Tensor,
+    /,
+    *,
+    residual: Tensor | None = None,
+    stream: Stream | None = None,
+    overlap: bool = False,
+) -> None:
+    """out = terms[0] + terms[1] + ... + residual, added in f32 in that order and rounded once.
+
+    `terms` is [count, rows, columns], and the others [rows, columns]. `out` may be the residual.
+    """
+    call = Call(stream, overlap)
+    call.run(
+        lib.nbk_ordered_sum,
+        call.view("out", out, written=True),
+        call.view("terms", terms),
+        abi.sized(abi.nbk_ordered_sum_options, residual=call.optional("residual", residual)),
+    )

@@ -134,6 +134,7 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
         POINTER(abi.nbk_gate_options),
     ),
     "nbk_gate": (_status, _exec, _view, _view, _view, c_int32, POINTER(abi.nbk_gate_options)),
+    "nbk_ordered_sum": (_status, _exec, _view, _view, POINTER(abi.nbk_ordered_sum_options)),
     "nbk_argmax": (_status, _exec, _view, _view, _argmax),
     "nbk_argmax_workspace": (_status, _bytes, c_int64, c_int64, _argmax),
     "nbk_sample": (_status, _exec, _view, _view, _view, _view, POINTER(abi.nbk_sample_options)),

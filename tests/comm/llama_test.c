@@ -52,6 +52,18 @@ Test(comm_llama, two_ranks_agree_with_one) { expect_agreement(2); }
 Test(comm_llama, three_ranks_agree_with_one) { expect_agreement(3); }
 Test(comm_llama, four_ranks_agree_with_one) { expect_agreement(4); }
 
+static void expect_the_same_bits(int32_t ranks) {
+  member self;
+  llama_team team;
+  if (!become_rank(&self, ranks, false)) return;
+  join_team(&team, &self, 0);
+  REQUIRE_TRUE(keeps_bits_in_any_batch(self.device, &team));
+  REQUIRE_TRUE(llama_nccl_close(&team));
+}
+
+Test(comm_llama, three_ranks_keep_bits_in_any_batch) { expect_the_same_bits(3); }
+Test(comm_llama, four_ranks_keep_bits_in_any_batch) { expect_the_same_bits(4); }
+
 // The other rank stalls and then dies, while this one's graph waits for it.
 Test(comm_llama, a_lost_rank_fails_the_step) {
   enum { DEADLINE_SECONDS = 3 };

@@ -1,5 +1,7 @@
 #include "tests/models/llama_agreement.h"
 
+#include <string.h>
+
 #include "tests/support/tolerances.h"
 
 enum { REQUESTS = 3, STEPS = 4, LONGEST_PROMPT = 19 };
@@ -46,17 +48,9 @@ typedef struct transcript {
   float logits[REQUESTS][STEPS][RANDOM_VOCABULARY];
 } transcript;
 
-// The last request samples. With `forced`, each goes on from those tokens instead of its own.
-static bool serve(transcript *out, llama_engine *engine, int64_t seed, const transcript *forced) {
-  int32_t prompt[LONGEST_PROMPT + REQUESTS];
+// With `forced`, each request goes on from those tokens instead of its own.
+static bool finish_requests(transcript *out, llama_engine *engine, const transcript *forced) {
   int steps[REQUESTS] = {0};
-  for (int i = 0; i < LONGEST_PROMPT + REQUESTS; ++i) prompt[i] = i * 29 % RANDOM_VOCABULARY;
-  for (int i = 0; i < REQUESTS; ++i) {
-    const llama_request request = {prompt + i, LONGEST_PROMPT - 9 * i, STEPS,
-                                   .temperature = i == REQUESTS - 1 ? 2 : 0, .seed = seed};
-    int64_t id;
-    TRY(llama_submit(engine, &request, &id));
-  }
   while (llama_active(engine) > 0) {
     llama_output outputs[REQUESTS];
     int64_t count;
@@ -71,6 +65,19 @@ static bool serve(transcript *out, llama_engine *engine, int64_t seed, const tra
     }
   }
   return true;
+}
+
+// The last request samples.
+static bool serve(transcript *out, llama_engine *engine, int64_t seed, const transcript *forced) {
+  int32_t prompt[LONGEST_PROMPT + REQUESTS];
+  for (int i = 0; i < LONGEST_PROMPT + REQUESTS; ++i) prompt[i] = i * 29 % RANDOM_VOCABULARY;
+  for (int i = 0; i < REQUESTS; ++i) {
+    const llama_request request = {prompt + i, LONGEST_PROMPT - 9 * i, STEPS,
+                                   .temperature = i == REQUESTS - 1 ? 2 : 0, .seed = seed};
+    int64_t id;
+    TRY(llama_submit(engine, &request, &id));
+  }
+  return finish_requests(out, engine, forced);
 }
 
 static bool run_case(transcript *out, const ranks_case *which, nbk_device device,
@@ -102,6 +109,53 @@ bool agrees_with_one_rank(const ranks_case *which, nbk_device device, const llam
       if (compare_step(together.logits[id][step], alone.logits[id][step], greedy_token)) continue;
       return FAIL("request %d, step %d: %s", id, step, llama_error());
     }
+  }
+  return true;
+}
+
+// Together, the prompts are long enough for the all-reduce to slice them at any chunk_bytes.
+enum { BATCH_WIDTH = 832, BATCH_PROMPT = 59, BATCH_TOKENS = REQUESTS * BATCH_PROMPT };
+
+static bool serve_batches(transcript *out, llama_engine *engine, bool together) {
+  int32_t prompts[BATCH_TOKENS];
+  for (int i = 0; i < BATCH_TOKENS; ++i) prompts[i] = i * 29 % RANDOM_VOCABULARY;
+  for (int64_t i = 0; i < REQUESTS; ++i) {
+    int64_t id;
+    const llama_request request = {prompts + i * BATCH_PROMPT, BATCH_PROMPT - i, .steps = STEPS};
+    TRY(llama_submit(engine, &request, &id));
+    if (i + 1 == REQUESTS || !together) TRY(finish_requests(out, engine, NULL));
+  }
+  return true;
+}
+
+static bool run_batches(transcript *out, nbk_device device, const llama_team *team, bool together) {
+  // f16 rounds away less of a difference between two sums than bf16 does.
+  llama_config config = random_llama_config(BATCH_WIDTH, 4, 4, 64);
+  config.dtype = NBK_F16;
+  const random_storage storage = {0};
+  const llama_source source = random_llama_source(&storage);
+  const llama_options options = {.device = device,
+                                 .max_batch = together ? REQUESTS : 1,
+                                 .max_length = BATCH_PROMPT + STEPS,
+                                 .chunk = together ? BATCH_TOKENS : 13,
+                                 .team = team};
+  llama_engine *engine;
+  TRY(llama_open(&engine, &config, team->rank == 0 ? &source : NULL, &options));
+  const bool ok = serve_batches(out, engine, together);
+  llama_close(engine);
+  return ok;
+}
+
+bool keeps_bits_in_any_batch(nbk_device device, const llama_team *team) {
+  transcript together = {0};
+  transcript alone = {0};
+  TRY(run_batches(&together, device, team, true));
+  TRY(run_batches(&alone, device, team, false));
+  for (int i = 0; i < REQUESTS * STEPS; ++i) {
+    const void *logits = together.logits[i / STEPS][i % STEPS];
+    if (memcmp(logits, (const void *)alone.logits[i / STEPS][i % STEPS], sizeof **alone.logits) !=
+        0)
+      return FAIL("request %d, step %d has other logits in a batch", i / STEPS, i % STEPS);
   }
   return true;
 }

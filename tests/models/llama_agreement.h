@@ -25,4 +25,8 @@ bool open_ranks_case(llama_engine **out, const ranks_case *which, nbk_device dev
 // Every rank calls this. It serves a few requests with the team, and then the same tokens alone.
 bool agrees_with_one_rank(const ranks_case *which, nbk_device device, const llama_team *team);
 
+// Every rank calls this. Requests' logits must have the same bits when all their prompts share a
+// step, as when each is served alone and in small chunks. It takes up to four ranks.
+bool keeps_bits_in_any_batch(nbk_device device, const llama_team *team);
+
 #endif  // TESTS_MODELS_LLAMA_AGREEMENT_H

@@ -3,11 +3,12 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "cpp/comm/reduce.h"
 #include "tests/models/llama_agreement.h"
 #include "tests/models/llama_families.h"
 #include "tests/support/expect.h"
 
-enum { MOST_RANKS = 8, ERROR_BYTES = 512 };
+enum { MOST_RANKS = 8, ERROR_BYTES = 512, CHUNK_BYTES = 4096 };
 
 typedef struct meeting {
   pthread_mutex_t lock;
@@ -21,7 +22,7 @@ typedef struct meeting {
 typedef struct member {
   llama_team team;
   meeting *meeting;
-  const ranks_case *which;
+  const ranks_case *which;    // With no name and no family, the check is of bits in any batch.
   const family_case *family;  // If not NULL, `which` has only the count of ranks.
   int64_t meetings_left;      // Until this rank fails. Negative for never.
   char error[ERROR_BYTES];
@@ -95,14 +96,35 @@ static bool broadcast(void *context, void *stream, void *data, int64_t bytes) {
   return meet(self);
 }
 
-static bool sum(void *context, void *stream, float *values, int64_t count) {
-  member *self = context;
-  TRY(offer(self, values));
-  for (int32_t peer = 1; self->team.rank == 0 && peer < self->team.ranks; ++peer) {
-    for (int64_t i = 0; i < count; ++i)
-      values[i] += ((const float *)self->meeting->offers[peer])[i];
+// Takes `bytes` from `offset` on, of what each rank offers. A failure has the engine's message.
+static nbk_status exchange(member *self, uint8_t *out, const void *in, int64_t offset,
+                           int64_t bytes) {
+  if (!offer(self, in)) return NBK_TIMEOUT;
+  for (int32_t peer = 0; peer < self->team.ranks; ++peer) {
+    const uint8_t *from = (const uint8_t *)self->meeting->offers[peer] + offset;
+    if (out + peer * bytes != from) memcpy(out + peer * bytes, from, (size_t)bytes);
   }
-  return meet(self) && broadcast(self, stream, values, count * (int64_t)sizeof *values);
+  return meet(self) ? NBK_OK : NBK_TIMEOUT;
+}
+
+static nbk_status all_gather(void *context, void *out, const void *in, int64_t bytes) {
+  return exchange(context, out, in, 0, bytes);
+}
+
+static nbk_status all_to_all(void *context, void *out, const void *in, int64_t bytes) {
+  return exchange(context, out, in, ((member *)context)->team.rank * bytes, bytes);
+}
+
+static bool sum(void *context, void *stream, const nbk_view *out, const nbk_view *in,
+                const nbk_view *residual) {
+  member *self = context;
+  uint8_t workspace[2 * MOST_RANKS * CHUNK_BYTES];
+  const nbk_exec exec = {sizeof exec, .workspace = workspace, .workspace_bytes = sizeof workspace};
+  const nbk_reduce_call call = {self->team.rank, self->team.ranks, nbk_cpu(), CHUNK_BYTES};
+  nbk_reduce_plan plan;
+  TRY_NBK(nbk_plan_reduce(&call, &exec, out, in, residual, &plan));
+  const nbk_status status = nbk_reduce(&plan, &(nbk_transport){self, all_gather, all_to_all});
+  return status != NBK_TIMEOUT && succeeded(status);
 }
 
 static bool wait_for(void *context, void *stream) { return true; }
@@ -119,7 +141,8 @@ static void *run_rank(void *context) {
   member *self = context;
   const llama_options options = {nbk_cpu(), .team = &self->team};
   const bool ok = self->family ? agrees_with_transformers(self->family, ".", NULL, options, NULL)
-                               : agrees_with_one_rank(self->which, nbk_cpu(), &self->team);
+                  : !self->which->name ? keeps_bits_in_any_batch(nbk_cpu(), &self->team)
+                                       : agrees_with_one_rank(self->which, nbk_cpu(), &self->team);
   if (!ok) snprintf(self->error, sizeof self->error, "%s", llama_error());
   return NULL;
 }
@@ -150,6 +173,15 @@ Test(llama_ranks, agree_with_one) {
     for (int32_t rank = 0; rank < which->ranks; ++rank) {
       cr_expect(!*members[rank].error, "%s, rank %d: %s", which->name, rank, members[rank].error);
     }
+  }
+}
+
+Test(llama_ranks, keep_bits_in_any_batch) {
+  member members[MOST_RANKS];
+  for (int32_t ranks = 3; ranks <= 4; ++ranks) {
+    run_ranks(members, &(ranks_case){.ranks = ranks}, NULL, -1);
+    for (int32_t rank = 0; rank < ranks; ++rank)
+      cr_expect(!*members[rank].error, "rank %d of %d: %s", rank, ranks, members[rank].error);
   }
 }
 
@@ -197,7 +229,7 @@ Test(llama_ranks, more_than_a_delta_net_has_k_heads) {
 Test(llama_ranks, a_rank_that_fails_ends_the_others) {
   int in_steps = 0;
   // From the first weight to the first decode steps.
-  for (int64_t meetings = 0; meetings < 110; meetings += 7) {
+  for (int64_t meetings = 0; meetings < 96; meetings += 7) {
     member members[MOST_RANKS];
     run_ranks(members, &agreement_cases[0], NULL, meetings);
     cr_expect(strstr(members[0].error, "a rank has left"), "%s", members[0].error);

@@ -247,6 +247,11 @@ BUILDERS = {
         [t.out("out", 1, 16), t.read("gate", 1, 16), t.read("up", 1, 16), "silu"],
         {},
     ),
+    "ordered_sum": lambda t: (
+        nk.ordered_sum,
+        [t.out("out", 1, 16), t.read("terms", 3, 1, 16)],
+        {"residual": t.read("residual", 1, 16)},
+    ),
     "argmax": lambda t: (
         nk.argmax,
         [t.out("out", like=ints(0)), t.read("logits", 1, 16)],

@@ -120,3 +120,13 @@ def test_multimodal_positions(device, family, config, rotary, sections):
     nk.rope_apply(rotation)
     assert_close(q_out, want[0][0], bits=9)
     assert_close(appended(k, None, rope=rotation)[0], want[1][0], bits=9)
+
+
+def test_ordered_sum_adds_in_order_and_rounds_once():
+    terms, residual = torch.randn(4, 3, 40), torch.randn(3, 40).bfloat16()
+    wanted = terms[0] + terms[1] + terms[2] + terms[3]
+    nk.ordered_sum(out := nans(3, 40, dtype=torch.float), terms)
+    assert torch.equal(out, wanted)
+    wanted = (wanted + residual).bfloat16()
+    nk.ordered_sum(residual, terms, residual=residual)
+    assert torch.equal(residual, wanted)

@@ -744,6 +744,22 @@ extern "C" {
         options: *const nbk_gate_options,
     ) -> nbk_status;
 }
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct nbk_ordered_sum_options {
+    pub struct_size: u32,
+    pub flags: u32,
+    pub residual: *const nbk_view,
+}
+sized_default!(nbk_ordered_sum_options);
+extern "C" {
+    pub fn nbk_ordered_sum(
+        exec: *const nbk_exec,
+        out: *const nbk_view,
+        terms: *const nbk_view,
+        options: *const nbk_ordered_sum_options,
+    ) -> nbk_status;
+}
 pub const NBK_NORM_WEIGHT_PLUS_ONE: u32 = 1;
 pub const NBK_NORM_BEFORE_RESIDUAL: u32 = 2;
 pub const NBK_NORM_SUBTRACT_MEAN: u32 = 4;
@@ -1481,6 +1497,16 @@ extern "C" {
         out: *const nbk_quantized,
         in_: *const nbk_quantized,
         split: *const nbk_split,
+        comm: *mut ncclComm,
+        options: *const nbk_comm_options,
+    ) -> nbk_status;
+}
+extern "C" {
+    pub fn nbk_comm_all_reduce(
+        exec: *const nbk_exec,
+        out: *const nbk_view,
+        in_: *const nbk_view,
+        residual: *const nbk_view,
         comm: *mut ncclComm,
         options: *const nbk_comm_options,
     ) -> nbk_status;
