@@ -3,6 +3,7 @@
 #ifndef NIBKERN_KERNELS_OPS_H
 #define NIBKERN_KERNELS_OPS_H
 
+#include <nibkern/kernels/attention/append_attention/append_attention.h>
 #include <nibkern/kernels/attention/attention.h>
 #include <nibkern/kernels/attention/kv_cache/append/append.h>
 #include <nibkern/kernels/attention/kv_cache/copy_pages/copy_pages.h>

@@ -1,25 +1,19 @@
 #include <inttypes.h>
 #include <nibkern/kernels/attention/attention.h>
 
+#include "cpp/kernels/attention/call.h"
 #include "cpp/kernels/attention/split.h"
 #include "cpp/kernels/common/cpu/float_mode.h"
 
 enum {
   FIRST_OPTIONS_SIZE = 64,
-  KNOWN_FLAGS = NBK_ATTENTION_LSE_BASE_2 | NBK_ATTENTION_NOT_CAUSAL | NBK_ATTENTION_CONSTANT_TABLE,
+  KNOWN_FLAGS = NBK_ATTENTION_LSE_BASE_2 | NBK_ATTENTION_NOT_CAUSAL | NBK_ATTENTION_CONSTANT_TABLE |
+                NBK_ATTENTION_CONSTANT_CACHE,
   HEAD_UNIT = 8,
   MOST_MASK_WORDS = NBK_MOST_ATTENDED / 32,
 };
 
-// A call's own copies of its structs, which `operands` points into.
-typedef struct call {
-  nbk_operands operands;
-  nbk_cache k;
-  nbk_cache v;
-  nbk_page_table table;
-  nbk_attention_options options;
-  nbk_attention_plan plan;
-} call;
+typedef nbk_attention_call call;
 
 static nbk_status check_limit(const char *op, const char *what, int64_t count, int64_t limit) {
   if (count <= limit) return NBK_OK;
@@ -225,37 +219,44 @@ static nbk_status check_indices(const char *op, const nbk_attention_plan *plan) 
 }
 
 // Any size will do. The kernels get no more than they ask for, since the rest may hold operands.
-static nbk_status take_workspace(const call *self, nbk_launch_context *context) {
+static nbk_status take_workspace(call *self) {
+  nbk_launch_context *context = &self->context;
   const uint64_t wanted = nbk_attention_workspace_bytes(&self->plan);
   if (context->workspace_bytes > wanted) context->workspace_bytes = wanted;
   return nbk_check_workspace(&self->operands, context, context->workspace_bytes);
 }
 
-static nbk_status attend(const char *op, const nbk_exec *exec, const nbk_view *out,
-                         const nbk_view *q, const nbk_cache *k_cache, const nbk_cache *v_cache,
-                         const nbk_page_table *table, const nbk_attention_options *options) {
-  call self = {.operands.op = op};
-  NBK_TRY(read_inputs(&self, q, k_cache, v_cache, table, options));
-  NBK_TRY(read_outputs(&self, out));
-  nbk_launch_context context;
-  NBK_TRY(nbk_validate_operands(&self.operands, exec, &context));
-  if (self.plan.tokens == 0) return NBK_OK;
+nbk_status nbk_plan_attention(call *self, const nbk_exec *exec, const nbk_view *out,
+                              const nbk_view *q, const nbk_cache *k_cache, const nbk_cache *v_cache,
+                              const nbk_page_table *table, const nbk_attention_options *options) {
+  NBK_TRY(read_inputs(self, q, k_cache, v_cache, table, options));
+  NBK_TRY(read_outputs(self, out));
+  return nbk_validate_operands(&self->operands, exec, &self->context);
+}
 
-  if (context.on_gpu) NBK_TRY(take_workspace(&self, &context));
-  NBK_TRY(nbk_find_faults(&context, &self.plan.table.faults));
-  if (context.on_gpu) return nbk_attention_cuda(&self.plan, &context);
-  if (!self.plan.table.faults.word) NBK_TRY(check_indices(op, &self.plan));
-  nbk_attention_cpu(&self.plan);
+nbk_status nbk_prepare_attention(call *self) {
+  if (self->plan.tokens == 0) return NBK_OK;
+  if (self->context.on_gpu) NBK_TRY(take_workspace(self));
+  NBK_TRY(nbk_find_faults(&self->context, &self->plan.table.faults));
+  if (self->context.on_gpu || self->plan.table.faults.word) return NBK_OK;
+  return check_indices(self->operands.op, &self->plan);
+}
+
+nbk_status nbk_run_attention(const call *self) {
+  if (self->plan.tokens == 0) return NBK_OK;
+  if (self->context.on_gpu) return nbk_attention_cuda(&self->plan, &self->context);
+  nbk_attention_cpu(&self->plan);
   return NBK_OK;
 }
 
-// The scales are worked out on the host, so the caller's rounding mode could reach a GPU's bits
-// too.
 nbk_status nbk_attention(const nbk_exec *exec, const nbk_view *out, const nbk_view *q,
                          const nbk_cache *k_cache, const nbk_cache *v_cache,
                          const nbk_page_table *table, const nbk_attention_options *options) {
+  call self = {.operands.op = __func__};
   const fenv_t callers = nbk_enter_default_mode();
-  const nbk_status status = attend(__func__, exec, out, q, k_cache, v_cache, table, options);
+  nbk_status status = nbk_plan_attention(&self, exec, out, q, k_cache, v_cache, table, options);
+  if (status == NBK_OK) status = nbk_prepare_attention(&self);
+  if (status == NBK_OK) status = nbk_run_attention(&self);
   fesetenv(&callers);
   return status;
 }

@@ -66,6 +66,12 @@ enum {
   // query_starts, or clears the status word. With NBK_EXEC_OVERLAP they are then used while earlier
   // kernels are running.
   NBK_ATTENTION_CONSTANT_TABLE = 4,
+  // For nbk_append_attention, a promise that no kernel still in flight writes the cached tokens
+  // that
+  // the call reads, cos, sin, the norms' weights or the sinks. With NBK_EXEC_OVERLAP they may then
+  // be
+  // fetched while earlier kernels are running. nbk_attention accepts it, and makes no use of it.
+  NBK_ATTENTION_CONSTANT_CACHE = 8,
 };
 
 // NULL pointers and zeros are absent.

@@ -410,6 +410,7 @@ sized_default!(nbk_page_table);
 pub const NBK_ATTENTION_LSE_BASE_2: u32 = 1;
 pub const NBK_ATTENTION_NOT_CAUSAL: u32 = 2;
 pub const NBK_ATTENTION_CONSTANT_TABLE: u32 = 4;
+pub const NBK_ATTENTION_CONSTANT_CACHE: u32 = 8;
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
 pub struct nbk_attention_options {
@@ -505,6 +506,21 @@ extern "C" {
         exec: *const nbk_exec,
         rope: *const nbk_rope,
         options: *const nbk_rope_apply_options,
+    ) -> nbk_status;
+}
+extern "C" {
+    pub fn nbk_append_attention(
+        exec: *const nbk_exec,
+        out: *const nbk_view,
+        q: *const nbk_view,
+        k_cache: *const nbk_cache,
+        v_cache: *const nbk_cache,
+        k: *const nbk_view,
+        v: *const nbk_view,
+        slots: *const nbk_view,
+        table: *const nbk_page_table,
+        append_options: *const nbk_cache_append_options,
+        attention_options: *const nbk_attention_options,
     ) -> nbk_status;
 }
 #[repr(C)]

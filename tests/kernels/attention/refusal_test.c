@@ -117,7 +117,7 @@ static void refuse_inputs(void) {
 
 static void refuse_options(void) {
   AFTER(a.options.struct_size = 8, NBK_INVALID, "options");
-  AFTER(a.options.flags = 8, NBK_UNSUPPORTED, "options->flags is 0x8");
+  AFTER(a.options.flags = 16, NBK_UNSUPPORTED, "options->flags is 0x10");
   AFTER(a.options.window = -1, NBK_INVALID, "options->window is -1");
   AFTER(a.options.max_length = -1, NBK_INVALID, "options->max_length is -1");
   AFTER(a.options.max_length = (1 << 30) + 1, NBK_TOO_LARGE, "options->max_length is 1073741825");

@@ -2,7 +2,7 @@
 #include <nibkern/kernels/attention/kv_cache/append/append.h>
 #include <nibkern/types/arithmetic.h>
 
-#include "cpp/kernels/attention/kv_cache/append/plan.h"
+#include "cpp/kernels/attention/kv_cache/append/call.h"
 
 enum { FIRST_OPTIONS_SIZE = 16, FIRST_ROPE_SIZE = 808, FIRST_APPLY_OPTIONS_SIZE = 24 };
 enum { MOST_MULTIMODAL_PAIRS = 1 << 30 };
@@ -212,61 +212,73 @@ static nbk_status check_indices(const char *op, const nbk_append_plan *plan, boo
   return NBK_OK;
 }
 
-static nbk_status run(const nbk_launch_context *context, uint32_t flags, bool has_slots,
-                      nbk_append_plan *plan) {
-  plan->has_constant_indices = flags & NBK_APPEND_CONSTANT_INDICES;
-  NBK_TRY(nbk_find_faults(context, &plan->faults));
-  if (context->on_gpu) return nbk_append_cuda(plan, context);
-  if (!plan->faults.word) NBK_TRY(check_indices(context->queue.op, plan, has_slots));
-  nbk_append_cpu(plan);
+nbk_status nbk_plan_append(nbk_append_call *self, const nbk_exec *exec, const nbk_cache *k_cache,
+                           const nbk_cache *v_cache, const nbk_view *k, const nbk_view *v,
+                           const nbk_view *slots, const nbk_cache_append_options *options) {
+  nbk_operands *operands = &self->operands;
+  const char *op = operands->op;
+  nbk_cache_append_options known_options;
+  NBK_TRY(nbk_read_flagged(
+      op, "options", options, FIRST_OPTIONS_SIZE, &known_options, sizeof known_options,
+      NBK_APPEND_CONSTANT_INDICES | NBK_APPEND_WEIGHT_PLUS_ONE | NBK_APPEND_V_NORM));
+  nbk_append_plan *plan = &self->plan;
+  nbk_append_side *keys = &plan->sides[NBK_SIDE_K];
+  nbk_append_side *values = &plan->sides[NBK_SIDE_V];
+  nbk_cache *known = self->caches;
+  NBK_TRY(nbk_read_cache(operands, "k_cache", k_cache, true, &known[NBK_SIDE_K], &keys->cache));
+  if (!v_cache != !v) {
+    return NBK_FAIL(NBK_INVALID, op, "%s is NULL; v_cache and v must be given together",
+                    v ? "v_cache" : "v");
+  }
+  if (v)
+    NBK_TRY(
+        nbk_read_v_cache(operands, "v_cache", v_cache, true, &known[NBK_SIDE_V], &values->cache));
+  if (v && (keys->cache.pages != values->cache.pages ||
+            keys->cache.page_size != values->cache.page_size)) {
+    return NBK_FAIL(NBK_INVALID, op,
+                    "k_cache has shape %s and v_cache %s; they must agree in pages and page size",
+                    nbk_list_text(known[NBK_SIDE_K].data.shape, 4).text,
+                    nbk_list_text(known[NBK_SIDE_V].data.shape, 4).text);
+  }
+  NBK_TRY(nbk_add_operand(operands, slots,
+                          (nbk_role){NULL, "slots", NBK_HOLDS_INDICES, 1, {-1}, false}));
+  plan->tokens = slots->shape[0];
+  NBK_TRY(read_input(operands, "k", k, plan->tokens, keys));
+  if (v) NBK_TRY(read_input(operands, "v", v, plan->tokens, values));
+  if (v) NBK_TRY(check_same_format(op, "v", v, "k", k->dtype));
+  const nbk_rope *rope = known_options.rope;
+  if (rope) NBK_TRY(read_rope(op, rope, &self->rope));
+  if (rope) NBK_TRY(read_rotation(operands, &self->rope, k, &plan->rope));
+  NBK_TRY(read_norms(operands, &known_options, v != NULL, plan));
+  plan->slots = nbk_strided_of(slots);
+  plan->capacity = keys->cache.pages * keys->cache.page_size;
+  plan->has_constant_indices = known_options.flags & NBK_APPEND_CONSTANT_INDICES;
+  return nbk_validate_operands(operands, exec, &self->context);
+}
+
+static nbk_status prepare(nbk_append_call *self, bool has_slots) {
+  if (self->plan.tokens == 0) return NBK_OK;
+  NBK_TRY(nbk_find_faults(&self->context, &self->plan.faults));
+  if (self->context.on_gpu || self->plan.faults.word) return NBK_OK;
+  return check_indices(self->operands.op, &self->plan, has_slots);
+}
+
+nbk_status nbk_prepare_append(nbk_append_call *self) { return prepare(self, true); }
+
+nbk_status nbk_run_append(const nbk_append_call *self) {
+  if (self->plan.tokens == 0) return NBK_OK;
+  if (self->context.on_gpu) return nbk_append_cuda(&self->plan, &self->context);
+  nbk_append_cpu(&self->plan);
   return NBK_OK;
 }
 
 nbk_status nbk_cache_append(const nbk_exec *exec, const nbk_cache *k_cache,
                             const nbk_cache *v_cache, const nbk_view *k, const nbk_view *v,
                             const nbk_view *slots, const nbk_cache_append_options *options) {
-  nbk_cache_append_options known_options;
-  NBK_TRY(nbk_read_flagged(
-      __func__, "options", options, FIRST_OPTIONS_SIZE, &known_options, sizeof known_options,
-      NBK_APPEND_CONSTANT_INDICES | NBK_APPEND_WEIGHT_PLUS_ONE | NBK_APPEND_V_NORM));
-  nbk_operands operands = {.op = __func__};
-  nbk_append_plan plan = {0};
-  nbk_append_side *keys = &plan.sides[NBK_SIDE_K];
-  nbk_append_side *values = &plan.sides[NBK_SIDE_V];
-  nbk_cache known[NBK_SIDES];
-  NBK_TRY(nbk_read_cache(&operands, "k_cache", k_cache, true, &known[NBK_SIDE_K], &keys->cache));
-  if (!v_cache != !v) {
-    return NBK_FAIL(NBK_INVALID, __func__, "%s is NULL; v_cache and v must be given together",
-                    v ? "v_cache" : "v");
-  }
-  if (v)
-    NBK_TRY(
-        nbk_read_v_cache(&operands, "v_cache", v_cache, true, &known[NBK_SIDE_V], &values->cache));
-  if (v && (keys->cache.pages != values->cache.pages ||
-            keys->cache.page_size != values->cache.page_size)) {
-    return NBK_FAIL(NBK_INVALID, __func__,
-                    "k_cache has shape %s and v_cache %s; they must agree in pages and page size",
-                    nbk_list_text(known[NBK_SIDE_K].data.shape, 4).text,
-                    nbk_list_text(known[NBK_SIDE_V].data.shape, 4).text);
-  }
-  NBK_TRY(nbk_add_operand(&operands, slots,
-                          (nbk_role){NULL, "slots", NBK_HOLDS_INDICES, 1, {-1}, false}));
-  plan.tokens = slots->shape[0];
-  NBK_TRY(read_input(&operands, "k", k, plan.tokens, keys));
-  if (v) NBK_TRY(read_input(&operands, "v", v, plan.tokens, values));
-  if (v) NBK_TRY(check_same_format(__func__, "v", v, "k", k->dtype));
-  const nbk_rope *rope = known_options.rope;
-  nbk_rope known_rope;
-  if (rope) NBK_TRY(read_rope(__func__, rope, &known_rope));
-  if (rope) NBK_TRY(read_rotation(&operands, &known_rope, k, &plan.rope));
-  NBK_TRY(read_norms(&operands, &known_options, v != NULL, &plan));
-  nbk_launch_context context;
-  NBK_TRY(nbk_validate_operands(&operands, exec, &context));
-  if (plan.tokens == 0) return NBK_OK;
-
-  plan.slots = nbk_strided_of(slots);
-  plan.capacity = keys->cache.pages * keys->cache.page_size;
-  return run(&context, known_options.flags, true, &plan);
+  nbk_append_call self = {.operands.op = __func__};
+  NBK_TRY(nbk_plan_append(&self, exec, k_cache, v_cache, k, v, slots, options));
+  NBK_TRY(nbk_prepare_append(&self));
+  return nbk_run_append(&self);
 }
 
 nbk_status nbk_rope_apply(const nbk_exec *exec, const nbk_rope *rope,
@@ -277,23 +289,26 @@ nbk_status nbk_rope_apply(const nbk_exec *exec, const nbk_rope *rope,
   const norm_settings settings = {known.flags, known.epsilon, known.reserved};
   NBK_TRY(check_settings(__func__, settings, known.norm != NULL));
   NBK_REQUIRE_POINTER(__func__, rope);
-  nbk_rope known_rope;
-  NBK_TRY(read_rope(__func__, rope, &known_rope));
-  const nbk_view *q = &known_rope.q;
+  nbk_append_call self = {.operands.op = __func__};
+  NBK_TRY(read_rope(__func__, rope, &self.rope));
+  const nbk_view *q = &self.rope.q;
   if (!nbk_if_present(q)) return NBK_FAIL(NBK_INVALID, __func__, "rope->q is absent");
   // The rotation is checked against q's shape, so q is checked first, and listed later.
   NBK_TRY(nbk_add_operand(&(nbk_operands){.op = __func__}, q,
                           (nbk_role){"rope", "q", NBK_HOLDS_FLOATS, 3, {-1, -1, -1}, false}));
-  nbk_operands operands = {.op = __func__};
-  nbk_append_plan plan = {.tokens = q->shape[0], .capacity = INT64_MAX};
-  NBK_TRY(read_rotation(&operands, &known_rope, q, &plan.rope));
-  NBK_TRY(read_norm(&operands, "norm", known.norm, plan.rope.q_size, settings, &plan.q_norm));
-  nbk_launch_context context;
-  NBK_TRY(nbk_validate_operands(&operands, exec, &context));
+  nbk_append_plan *plan = &self.plan;
+  NBK_TRY(read_rotation(&self.operands, &self.rope, q, &plan->rope));
+  NBK_TRY(
+      read_norm(&self.operands, "norm", known.norm, plan->rope.q_size, settings, &plan->q_norm));
+  NBK_TRY(nbk_validate_operands(&self.operands, exec, &self.context));
   if (nbk_view_count(q) == 0) return NBK_OK;
 
   // An append of no heads in q's format. With positions for slots, a negative one is padding.
-  plan.sides[NBK_SIDE_K].in.part.format = plan.rope.q.part.format;
-  plan.slots = plan.rope.positions;
-  return run(&context, known.flags, false, &plan);
+  plan->tokens = q->shape[0];
+  plan->capacity = INT64_MAX;
+  plan->has_constant_indices = known.flags & NBK_APPEND_CONSTANT_INDICES;
+  plan->sides[NBK_SIDE_K].in.part.format = plan->rope.q.part.format;
+  plan->slots = plan->rope.positions;
+  NBK_TRY(prepare(&self, false));
+  return nbk_run_append(&self);
 }
