@@ -24,6 +24,19 @@ typedef struct bench_job {
   double (*time)(void *state, uint32_t exec_flags);
 } bench_job;
 
+// A model's step, as its timeline needs it.
+typedef struct bench_step {
+  const void *engine;
+  // Calls `mark` before each layer and after the last.
+  void (*enqueue)(const void *engine, void *stream, void (*mark)(void *stream));
+  int64_t layers;
+  struct {
+    int64_t layer;
+    const char *kind;  // NULL if there is no such layer.
+  } shown[2];
+  double host_us;
+} bench_step;
+
 typedef struct bench_case {
   const char *name;
   nbk_device_kind device;
@@ -89,6 +102,11 @@ bench_job prepare_cpu_copy(const bench_case *self);
 double time_on_gpu(const bench_job *job, uint32_t exec_flags);
 bench_job prepare_gpu_read(const bench_case *self);
 bench_job prepare_gpu_copy(const bench_case *self);
+
+bool is_decode_step(const bench_case *which);
+// Returns whether the steps passed their checks.
+bool print_step_timeline(const bench_case *which);
+void print_gpu_timeline(const bench_step *step);
 
 NBK_END_C
 

@@ -6,8 +6,9 @@
 #include "bench/bench.h"
 
 static const char usage[] =
-    "Usage: bench [--json] [--list] [PREFIX...]\n"
-    "Times the cases whose names start with a PREFIX, or all. See docs/performance.md.\n";
+    "Usage: bench [--json | --timeline] [--list] [PREFIX...]\n"
+    "Times the cases whose names start with a PREFIX, or all. See docs/performance.md.\n"
+    "--timeline times each kernel of a layer instead, in the cases that are decode steps.\n";
 
 static const bench_case gpu_read = {"ceiling/read", NBK_DEVICE_CUDA, prepare_gpu_read, NULL};
 static const bench_case gpu_copy = {"ceiling/copy", NBK_DEVICE_CUDA, prepare_gpu_copy, NULL};
@@ -98,6 +99,22 @@ static void measure_all(const selection *chosen, nbk_device_kind device, bool js
   }
 }
 
+static int print_timelines(const selection *chosen) {
+  for (int i = 0; i < chosen->count; ++i) {
+    if (is_decode_step(chosen->cases[i])) continue;
+    fprintf(stderr, "bench: %s has no timeline, as it is not a decode step\n",
+            chosen->cases[i]->name);
+    return 2;
+  }
+  nbk_cuda_info gpu = {.struct_size = sizeof gpu};
+  require(nbk_cuda_describe(&gpu, 0));
+  for (int i = 0; i < chosen->count; ++i) {
+    printf("%s on %s\n", chosen->cases[i]->name, gpu.name);
+    if (!print_step_timeline(chosen->cases[i])) return EXIT_FAILURE;
+  }
+  return EXIT_SUCCESS;
+}
+
 // Returns whether any case has the prefix.
 static bool select_cases(selection *chosen, const char *prefix) {
   bool found = false;
@@ -116,11 +133,14 @@ static bool select_cases(selection *chosen, const char *prefix) {
 static int run(int argc, char **argv, selection chosen) {
   bool json = false;
   bool list = false;
+  bool timeline = false;
   for (int i = 1; i < argc; ++i) {
     if (strcmp(argv[i], "--json") == 0) {
       json = true;
     } else if (strcmp(argv[i], "--list") == 0) {
       list = true;
+    } else if (strcmp(argv[i], "--timeline") == 0) {
+      timeline = true;
     } else if (strcmp(argv[i], "--help") == 0) {
       fputs(usage, stdout);
       return EXIT_SUCCESS;
@@ -129,10 +149,15 @@ static int run(int argc, char **argv, selection chosen) {
       return 2;
     }
   }
+  if (json && timeline) {
+    fprintf(stderr, "bench: a timeline has no JSON form\n%s", usage);
+    return 2;
+  }
   const bool wants_all = chosen.count == 0;
-  if (wants_all) select_cases(&chosen, "");
+  if (wants_all) select_cases(&chosen, timeline ? "step/" : "");
   for (int i = 0; list && i < chosen.count; ++i) puts(chosen.cases[i]->name);
   if (list) return EXIT_SUCCESS;
+  if (timeline) return print_timelines(&chosen);
 
   int32_t gpus;
   if (count_on(&chosen, NBK_DEVICE_CUDA) == 0 || nbk_cuda_count(&gpus) == NBK_OK) {

@@ -214,11 +214,8 @@ static bool routing_varies(const llama_config *config, const int32_t *ids) {
   return false;
 }
 
-static double time_steps(void *context, uint32_t exec_flags) {
-  state *self = context;
+static double run_steps(state *self, llama_engine *engine, llama_output *outputs) {
   const parameters *which = &self->which;
-  llama_engine *engine = open_engine(which, exec_flags);
-  llama_output *outputs = allocate((size_t)which->batch * sizeof *outputs);
   const int64_t choices = which->config->layers * which->config->experts.top_k;
   int32_t *experts = choices > 0 ? allocate((size_t)(REPEATS * choices) * sizeof *experts) : NULL;
   double times[REPEATS];
@@ -241,12 +238,20 @@ static double time_steps(void *context, uint32_t exec_flags) {
     for (int64_t i = 0; i < count && left > 0; ++i)
       require_engine(llama_replace_token(engine, outputs[i].request, self->tokens[length]));
   }
-  check_last_step(self, engine, outputs, which->context);
   if (experts) self->is_correct &= routing_varies(which->config, experts);
-  llama_close(engine);
   free(experts);
-  free(outputs);
   return median(times, REPEATS);
+}
+
+static double time_steps(void *context, uint32_t exec_flags) {
+  state *self = context;
+  llama_engine *engine = open_engine(&self->which, exec_flags);
+  llama_output *outputs = allocate((size_t)self->which.batch * sizeof *outputs);
+  const double us = run_steps(self, engine, outputs);
+  check_last_step(self, engine, outputs, self->which.context);
+  llama_close(engine);
+  free(outputs);
+  return us;
 }
 
 // Each prompt has other tokens than the one before, so that a stale cache would show.
@@ -334,6 +339,42 @@ static bench_job prepare_prompt(const bench_case *which) {
   job.bytes = bytes_read(prompt, prompt->config->experts.count);
   job.time = time_prompts;
   return job;
+}
+
+bool is_decode_step(const bench_case *which) { return which->prepare == prepare; }
+
+static void requeue(const void *engine, void *stream, void (*mark)(void *stream)) {
+  require_engine(llama_requeue(engine, stream, mark));
+}
+
+static const char *kind_of(const llama_config *config, int64_t layer) {
+  if (config->delta.layers[layer]) return "recurrent";
+  return config->window && !config->full_attention[layer] ? "sliding window" : "attention";
+}
+
+// Of the middle layer, and of the next one of another kind.
+bool print_step_timeline(const bench_case *which) {
+  state *self = prepare(which).state;
+  const llama_config *config = self->which.config;
+  llama_engine *engine = open_engine(&self->which, NBK_EXEC_OVERLAP);
+  llama_output *outputs = allocate((size_t)self->which.batch * sizeof *outputs);
+  const int64_t middle = config->layers / 2;
+  bench_step step = {engine,
+                     requeue,
+                     config->layers,
+                     {{middle, kind_of(config, middle)}},
+                     run_steps(self, engine, outputs)};
+  for (int64_t i = middle + 1; i < config->layers && !step.shown[1].kind; ++i) {
+    if (strcmp(kind_of(config, i), step.shown[0].kind) == 0) continue;
+    step.shown[1].layer = i;
+    step.shown[1].kind = kind_of(config, i);
+  }
+  print_gpu_timeline(&step);
+  llama_close(engine);
+  free(outputs);
+  const bool passed = self->is_correct;
+  release(self);
+  return passed;
 }
 
 #define PROMPT_CASE(name, model, weights) \

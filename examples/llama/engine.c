@@ -435,3 +435,11 @@ bool llama_read_experts(const llama_engine *engine, int64_t index, int32_t *out)
   TRY(in_range("the output's index", index, 0, engine->output_count - 1));
   return llama_model_experts(&engine->model, engine->last_pass, engine->output_rows[index], out);
 }
+
+bool llama_requeue(const llama_engine *engine, void *stream, void (*mark)(void *stream)) {
+  if (engine->last_pass.outputs == 0) return FAIL("the last step gave no token");
+  llama_model model = engine->model;
+  model.exec.stream = stream;
+  model.mark = mark;
+  return llama_model_enqueue(&model, engine->last_pass);
+}

@@ -65,4 +65,8 @@ bool llama_read_logits(const llama_engine *engine, int64_t index, float *out);
 // first, and -1 in a layer that has none.
 bool llama_read_experts(const llama_engine *engine, int64_t index, int32_t *out);
 
+// For a profiler to capture: queues the last step again on `stream`, and calls `mark` before each
+// layer and after the last. Running that work advances recurrent states once more.
+bool llama_requeue(const llama_engine *engine, void *stream, void (*mark)(void *stream));
+
 #endif  // EXAMPLES_LLAMA_ENGINE_H

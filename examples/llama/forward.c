@@ -28,6 +28,7 @@ static bool gather_outputs(const llama_model *model, llama_pass pass, const llam
 }
 
 static bool choose_tokens(const llama_model *model, llama_pass pass, const nbk_view *hidden) {
+  if (model->mark) model->mark(model->exec.stream);
   const int64_t count = pass.outputs;
   const nbk_view logits = nbk_view_range(model->logits, 0, 0, count);
   const nbk_view chosen = nbk_view_range(model->results, 0, 1, count);
@@ -51,6 +52,7 @@ static bool choose_tokens(const llama_model *model, llama_pass pass, const nbk_v
 
 static bool begin_layer(const llama_model *model, llama_pass pass, const llama_rows *at,
                         int64_t layer) {
+  if (model->mark) model->mark(model->exec.stream);
   const llama_layer *weights = &model->weights.layers[layer];
   const llama_projection *input = &weights->mixer.input;
   return llama_project(model, at, model->projected, &weights->mixer_norm, input->parts,

@@ -199,6 +199,10 @@ static bool enqueue(const void *context) {
   return send_results(model);
 }
 
+bool llama_model_enqueue(const llama_model *model, llama_pass pass) {
+  return enqueue(&(work){model, pass});
+}
+
 static bool capture_graphs(llama_model *model) {
   model->graphs =
       llama_allocate_array(&model->pool, llama_max_outputs(&model->options), sizeof *model->graphs);
@@ -251,7 +255,7 @@ bool llama_model_run(const llama_model *model, llama_pass pass) {
   if (model->graphs && llama_is_decode(pass)) {
     TRY(llama_graph_launch(model->graphs[pass.requests - 1][pass.choice], model->exec.stream));
   } else {
-    TRY(enqueue(&(work){model, pass}));
+    TRY(llama_model_enqueue(model, pass));
   }
   return await_results(model);
 }

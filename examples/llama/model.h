@@ -23,6 +23,7 @@ typedef struct llama_model {
   uint8_t table_of[LLAMA_MAX_LAYERS];
   llama_pool pool;
   nbk_exec exec;
+  void (*mark)(void *stream);  // NULL but in llama_requeue.
   llama_weights weights;
   llama_memory *memories;  // For each layer.
   void *(*graphs)[2];      // By batch size less one, and by choice. NULL on the CPU.
@@ -51,6 +52,9 @@ void llama_model_close(llama_model *model);
 
 // Runs a pass on `host_inputs`, and waits until `chosen` has a token for each output.
 bool llama_model_run(const llama_model *model, llama_pass pass);
+
+// The same work, with no graph and no wait.
+bool llama_model_enqueue(const llama_model *model, llama_pass pass);
 
 // Copies to the host the [layers, top k] experts behind an output of the pass that ran last.
 bool llama_model_experts(const llama_model *model, llama_pass pass, int64_t output, int32_t *out);
