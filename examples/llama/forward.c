@@ -14,9 +14,8 @@ static bool copy_row(const llama_model *model, const nbk_view *matrix, int64_t t
   return succeeded(nbk_cast(&model->exec, &out, &in, NULL));
 }
 
-// Moves the last token of each output to that output's row. A decode's is there already.
+// Moves the last token of each output to that output's row.
 static bool gather_outputs(const llama_model *model, llama_pass pass, const llama_mixer *mixer) {
-  if (llama_is_decode(pass)) return true;
   const nbk_view *handover = (const nbk_view *)((const char *)model + mixer->handover);
   const int32_t *starts = llama_inputs_in(&model->host_inputs, pass).query_starts;
   for (int64_t i = 0; i < pass.outputs; ++i) {
@@ -50,24 +49,30 @@ static bool choose_tokens(const llama_model *model, llama_pass pass, const nbk_v
   return succeeded(nbk_sample(&model->exec, &chosen, &logits, &seeds, &positions, &options));
 }
 
-static bool begin_layer(const llama_model *model, llama_pass pass, const llama_rows *at,
-                        int64_t layer) {
+static bool begin_layer(const llama_model *model, const llama_rows *at, int64_t layer) {
   if (model->mark) model->mark(model->exec.stream);
   const llama_layer *weights = &model->weights.layers[layer];
   const llama_projection *input = &weights->mixer.input;
   return llama_project(model, at, model->projected, &weights->mixer_norm, input->parts,
-                       input->count) &&
-         mixer_of(model, layer)->store(model, pass, at, layer);
+                       input->count);
 }
 
-// The part of a layer that is not needed to fill the cache.
+static bool attend(const llama_model *model, const llama_rows *at, int64_t layer) {
+  const llama_mixer *mixer = mixer_of(model, layer);
+  return !mixer->attend || mixer->attend(model, at, layer);
+}
+
+static bool mix(const llama_model *model, llama_pass pass, const llama_rows *at, int64_t layer) {
+  const llama_mixer *mixer = mixer_of(model, layer);
+  if (mixer->store_and_attend) return mixer->store_and_attend(model, pass, at, layer);
+  return mixer->store(model, pass, at, layer) && attend(model, at, layer);
+}
+
 static bool finish_layer(const llama_model *model, const llama_rows *at, int64_t layer) {
   const llama_layer *weights = &model->weights.layers[layer];
-  const llama_mixer *mixer = mixer_of(model, layer);
   const llama_branch branch = {at->hidden, &at->hidden,
                                .norm = llama_if_present(&weights->after_mixer)};
-  return (!mixer->attend || mixer->attend(model, at, layer)) &&
-         llama_accumulate(model, at, &branch, model->mixed, &weights->mixer.output) &&
+  return llama_accumulate(model, at, &branch, model->mixed, &weights->mixer.output) &&
          llama_feed_forward(model, at, layer);
 }
 
@@ -88,14 +93,16 @@ bool llama_forward(const llama_model *model, llama_pass pass) {
   llama_rows at;
   TRY(llama_rows_of(&at, model, pass, pass.requests, pass.tokens));
   TRY(embed(model, pass, &at.hidden));
-  for (int64_t i = 0; i < last; ++i)
-    TRY(begin_layer(model, pass, &at, i) && finish_layer(model, &at, i));
-  TRY(begin_layer(model, pass, &at, last));
+  for (int64_t i = 0; i < last + llama_is_decode(pass); ++i)
+    TRY(begin_layer(model, &at, i) && mix(model, pass, &at, i) && finish_layer(model, &at, i));
+  if (llama_is_decode(pass)) return choose_tokens(model, pass, &at.hidden);
+  TRY(begin_layer(model, &at, last) && mixer_of(model, last)->store(model, pass, &at, last));
   // The rest feeds only the logits, so it runs as a decode of the tokens that give them.
   if (pass.outputs == 0) return true;
   TRY(gather_outputs(model, pass, mixer_of(model, last)));
   TRY(llama_rows_of(&at, model, pass, pass.outputs, pass.outputs));
-  return finish_layer(model, &at, last) && choose_tokens(model, pass, &at.hidden);
+  return attend(model, &at, last) && finish_layer(model, &at, last) &&
+         choose_tokens(model, pass, &at.hidden);
 }
 
 static bool fit_layer(uint64_t *most, const llama_model *model, int64_t layer) {

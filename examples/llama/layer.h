@@ -85,6 +85,9 @@ typedef struct llama_mixer {
   // The rest, and its workspace. NULL if there is none.
   bool (*attend)(const llama_model *model, const llama_rows *at, int64_t layer);
   bool (*fit)(uint64_t *most, const llama_model *model, int64_t layer);
+  // Both parts as one op, for when they have the same rows. NULL if there is none.
+  bool (*store_and_attend)(const llama_model *model, llama_pass pass, const llama_rows *at,
+                           int64_t layer);
 } llama_mixer;
 
 extern const llama_mixer llama_attention_mixer, llama_latent_mixer, llama_delta_mixer;

@@ -1,4 +1,4 @@
-// Attention, in two ops: the norms of heads, RoPE and the append; attention and its gate.
+// Attention: the norms of heads, RoPE and the append, and then attention and its gate.
 #include "examples/llama/layer.h"
 
 typedef struct projected_heads {
@@ -32,25 +32,6 @@ nbk_rope llama_rotation(const llama_model *model, llama_pass pass, int64_t layer
       .sin = nbk_view_range(table, 1, pairs, pairs)};
 }
 
-static bool store(const llama_model *model, llama_pass pass, const llama_rows *at, int64_t layer) {
-  const llama_config *config = &model->config;
-  const llama_attention *weights = &model->weights.layers[layer].mixer.attention;
-  const llama_memory *cache = &model->memories[layer];
-  const projected_heads heads = heads_of(model, at, layer);
-  const nbk_view slots = LLAMA_FIELD(tokens, slots[model->table_of[layer]], NBK_I32, pass.tokens);
-  nbk_rope rope = llama_rotation(model, pass, layer);
-  rope.q = rope.q_out = heads.q;
-  const nbk_cache_append_options options = {
-      .struct_size = sizeof options,
-      .flags = NBK_APPEND_CONSTANT_INDICES | (config->has.v_norm ? NBK_APPEND_V_NORM : 0),
-      .rope = &rope,
-      .q_norm = llama_if_present(&weights->q_norm),
-      .k_norm = llama_if_present(&weights->k_norm),
-      .epsilon = config->qk_norm || config->has.v_norm ? config->epsilon : 0};
-  return succeeded(
-      nbk_cache_append(&model->exec, &cache->k, &cache->v, &heads.k, &heads.v, &slots, &options));
-}
-
 nbk_attention_options llama_attention_options(const llama_model *model, const llama_rows *at,
                                               int64_t layer) {
   const llama_config *config = &model->config;
@@ -61,15 +42,71 @@ nbk_attention_options llama_attention_options(const llama_model *model, const ll
                                  .scale = config->softmax_scale};
 }
 
+static nbk_view slots_of(const llama_model *model, llama_pass pass, int64_t layer) {
+  return LLAMA_FIELD(tokens, slots[model->table_of[layer]], NBK_I32, pass.tokens);
+}
+
+// They point to `rope`, which this makes.
+static nbk_cache_append_options append_options(nbk_rope *rope, const llama_model *model,
+                                               llama_pass pass, nbk_view q, int64_t layer) {
+  const llama_config *config = &model->config;
+  const llama_attention *weights = &model->weights.layers[layer].mixer.attention;
+  *rope = llama_rotation(model, pass, layer);
+  rope->q = rope->q_out = q;
+  return (nbk_cache_append_options){
+      .struct_size = sizeof(nbk_cache_append_options),
+      .flags = NBK_APPEND_CONSTANT_INDICES | (config->has.v_norm ? NBK_APPEND_V_NORM : 0),
+      .rope = rope,
+      .q_norm = llama_if_present(&weights->q_norm),
+      .k_norm = llama_if_present(&weights->k_norm),
+      .epsilon = config->qk_norm || config->has.v_norm ? config->epsilon : 0};
+}
+
+static nbk_attention_options attention_options(const llama_model *model, const llama_rows *at,
+                                               const projected_heads *heads, int64_t layer) {
+  nbk_attention_options options = llama_attention_options(model, at, layer);
+  options.sinks = llama_if_present(&model->weights.layers[layer].mixer.attention.sinks);
+  options.gate = llama_if_present(&heads->gate);
+  return options;
+}
+
+static nbk_view output_of(const llama_model *model, const llama_rows *at, nbk_view q) {
+  return llama_heads_in(at, model->mixed, 0, q.shape[1], q.shape[2]);
+}
+
+static bool store(const llama_model *model, llama_pass pass, const llama_rows *at, int64_t layer) {
+  const llama_memory *cache = &model->memories[layer];
+  const projected_heads heads = heads_of(model, at, layer);
+  const nbk_view slots = slots_of(model, pass, layer);
+  nbk_rope rope;
+  const nbk_cache_append_options options = append_options(&rope, model, pass, heads.q, layer);
+  return succeeded(
+      nbk_cache_append(&model->exec, &cache->k, &cache->v, &heads.k, &heads.v, &slots, &options));
+}
+
 static bool attend(const llama_model *model, const llama_rows *at, int64_t layer) {
   const llama_memory *cache = &model->memories[layer];
   const projected_heads heads = heads_of(model, at, layer);
-  const nbk_view out = llama_heads_in(at, model->mixed, 0, heads.q.shape[1], heads.q.shape[2]);
-  nbk_attention_options options = llama_attention_options(model, at, layer);
-  options.sinks = llama_if_present(&model->weights.layers[layer].mixer.attention.sinks);
-  options.gate = llama_if_present(&heads.gate);
+  const nbk_view out = output_of(model, at, heads.q);
+  const nbk_attention_options options = attention_options(model, at, &heads, layer);
   return succeeded(nbk_attention(&model->exec, &out, &heads.q, &cache->k, &cache->v,
                                  &at->tables[model->table_of[layer]], &options));
+}
+
+static bool store_and_attend(const llama_model *model, llama_pass pass, const llama_rows *at,
+                             int64_t layer) {
+  const llama_memory *cache = &model->memories[layer];
+  const projected_heads heads = heads_of(model, at, layer);
+  const nbk_view slots = slots_of(model, pass, layer);
+  const nbk_view out = output_of(model, at, heads.q);
+  nbk_rope rope;
+  const nbk_cache_append_options append = append_options(&rope, model, pass, heads.q, layer);
+  nbk_attention_options attention = attention_options(model, at, &heads, layer);
+  // Only this call writes the layer's cache in a pass, and the embedding waits for the last pass.
+  attention.flags |= NBK_ATTENTION_CONSTANT_CACHE;
+  return succeeded(nbk_append_attention(&model->exec, &out, &heads.q, &cache->k, &cache->v,
+                                        &heads.k, &heads.v, &slots,
+                                        &at->tables[model->table_of[layer]], &append, &attention));
 }
 
 bool llama_fit_attention(uint64_t *most, const llama_model *model, int64_t layer,
@@ -98,4 +135,5 @@ static bool fit(uint64_t *most, const llama_model *model, int64_t layer) {
   return llama_fit_attention(most, model, layer, heads_of(model, &all, layer).q);
 }
 
-const llama_mixer llama_attention_mixer = {store, offsetof(llama_model, projected), attend, fit};
+const llama_mixer llama_attention_mixer = {store, offsetof(llama_model, projected), attend, fit,
+                                           store_and_attend};

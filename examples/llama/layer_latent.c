@@ -78,4 +78,5 @@ static bool fit(uint64_t *most, const llama_model *model, int64_t layer) {
   return llama_fit_attention(most, model, layer, absorbed_queries(model, &all));
 }
 
-const llama_mixer llama_latent_mixer = {store, offsetof(llama_model, absorbed), attend, fit};
+const llama_mixer llama_latent_mixer = {store, offsetof(llama_model, absorbed), .attend = attend,
+                                        .fit = fit};
