@@ -1,59 +1,94 @@
-#!/usr/bin/env python3
-"""Draws the README's chart from the --json output of bench and of peers.py."""
+"""The chart of speed over the best peer, with a dot for each case that has a peer on its card."""
 
-import argparse
-from pathlib import Path
+import math
+import re
+from html import escape
+from statistics import median
 
-import matplotlib
-from matplotlib.figure import Figure
+from results import Results, card_name
 
-from tables import compare
-
-LABELS = {
-    "matmul/int4/m1/28672x4096": "int4, 1 row, 28672 by 4096",
-    "matmul/int4/m1/4096x14336": "int4, 1 row, 4096 by 14336",
-    "matmul/int4/m16/28672x4096": "int4, 16 rows, 28672 by 4096",
-    "matmul/int4/m16/4096x14336": "int4, 16 rows, 4096 by 14336",
-    "matmul/int4/m64/28672x4096": "int4, 64 rows, 28672 by 4096",
-    "matmul/int4/m64/4096x14336": "int4, 64 rows, 4096 by 14336",
-    "matmul/int4/m4096/28672x4096": "int4, 4,096 rows, 28672 by 4096",
-    "matmul/int4/m4096/4096x14336": "int4, 4,096 rows, 4096 by 14336",
-    "matmul/bf16/m1/4096x4096": "bf16, 1 row, 4096 by 4096",
-    "matmul/bf16/m4096/28672x4096": "bf16, 4,096 rows, 28672 by 4096",
-    "matmul/f8-f8/m16/28672x4096": "fp8, 16 rows, 28672 by 4096",
-    "matmul/f8-f8/m4096/28672x4096": "fp8, 4,096 rows, 28672 by 4096",
+# A case belongs to the first row that matches its name.
+GROUPS = {
+    "Whole decode steps": r"step/",
+    "Matmul, decode: 1 to 32 rows": r"matmul/.*/m(1|16|32)/",
+    "Matmul, 64 to 256 rows": r"matmul/.*/m(64|128|256)/",
+    "Matmul, prompts": r"matmul/",
+    "Experts, decode: 1 to 64 tokens": r"moe/.*/t(1|16|64)$",
+    "Experts, prompts": r"moe/",
+    "Attention, decode: bf16 cache": r"attention/bf16/(?!.*/q\d)",
+    "Attention, decode: quantized cache": r"attention/(?!.*/q\d)",
+    "Attention, 4 to 8 query tokens": r"attention/.*/q[4-8]$",
+    "Attention, prompts": r"attention/",
+    "MLA, decode": r"mla/",
+    "Casts, fills and quantization": r"(cast|fill|quantize|dequantize)/",
+    "Other ops": r"(?!other/)",
 }
-FASTER, SLOWER = "#2f6f9f", "#c8642d"
+FASTER, SLOWER, INK, FAINT = "#2f6f9f", "#c8642d", "#222", "#666"
+WIDTH, LEFT, RIGHT, TOP, PITCH = 880, 390, 780, 62, 40
+TICKS = (0.5, 0.7, 1, 1.4, 2)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    for name in ("ours", "peers", "chart"):
-        parser.add_argument(name, type=Path)
-    arguments = parser.parse_args()
-    comparisons = compare(arguments.ours, arguments.peers, tuple(LABELS))
-    if missing := [case for case in LABELS if case not in comparisons]:
-        parser.error(f"both files must have a time for {', '.join(missing)}")
-    rows = [comparisons[case] for case in LABELS]
-
-    matplotlib.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "nibkern"})
-    figure = Figure(figsize=(8, 4.6), layout="constrained")
-    axes = figure.subplots()
-    ratios = [row.speedup for row in rows]
-    colors = [FASTER if ratio >= 1 else SLOWER for ratio in ratios]
-    axes.barh(list(LABELS.values()), ratios, color=colors)
-    for place, row in enumerate(rows):  # Right of the line at 1, which would cross a loss's note.
-        note = f"{row.speedup:.2f}, {row.peer}"
-        axes.annotate(
-            note, (max(row.speedup, 1), place), (8, 0), textcoords="offset points", va="center"
-        )
-    axes.axvline(1, color="black", linewidth=0.8)
-    caption = f"The matmul's speed over the best peer, on an {rows[0].device}"
-    axes.set(xlim=(0, 1.45 * max(1, *ratios)), xlabel=caption)
-    axes.invert_yaxis()
-    axes.spines[["top", "right"]].set_visible(False)
-    figure.savefig(arguments.chart, metadata={"Date": None, "Creator": None})
+def x_of(speedup: float) -> float:
+    """On a log scale, so that a loss is as long as the same gain."""
+    share = math.log(speedup / TICKS[0]) / math.log(TICKS[-1] / TICKS[0])
+    return round(LEFT + (RIGHT - LEFT) * min(max(share, 0), 1), 1)
 
 
-if __name__ == "__main__":
-    main()
+def text(x: float, y: float, words: str, size: int, color: str, anchor: str = "start") -> str:
+    style = f'font-size="{size}" fill="{color}" text-anchor="{anchor}"'
+    return f'<text x="{x}" y="{y}" {style}>{escape(words)}</text>'
+
+
+def dot(speedup: float, y: float) -> str:
+    x = x_of(speedup)
+    style = f'fill="{FASTER if speedup >= 1 else SLOWER}" fill-opacity="0.65"'
+    if TICKS[0] <= speedup <= TICKS[-1]:
+        return f'<circle cx="{x}" cy="{y}" r="5" {style}/>'
+    return f'<path d="M{x} {y - 6}v12l{11 if speedup > 1 else -11} -6z" {style}/>'
+
+
+def draw_row(results: Results, label: str, cases: set[str], y: int) -> list[str]:
+    """For the card with the most comparisons. Empty if none has any."""
+
+    def speedups_on(device: str) -> dict[str, float]:
+        return {case: ratio for case in sorted(cases) if (ratio := results.speedup(case, device))}
+
+    device = max(results.devices(cases), key=lambda it: len(speedups_on(it)), default="")
+    if not (speedups := speedups_on(device)):
+        return []
+    peers = {row["peer"] for case in speedups if (row := results.best_peer(case, device))}
+    names = ", ".join(sorted({re.sub("^PyTorch .*", "PyTorch", peer) for peer in peers}))
+    ratios = sorted(speedups.values())
+    return [
+        f'<path d="M{LEFT} {y}H{RIGHT}" stroke="#eee"/>',
+        text(12, y - 2, label, 14, INK),
+        text(12, y + 13, f"{card_name(device)}: {names}", 10, FAINT),
+        *(dot(ratio, y + 5 * (i % 3 - 1)) for i, ratio in enumerate(ratios)),
+        text(WIDTH - 12, y + 5, f"{median(ratios):.2f}×", 13, INK, "end"),
+    ]
+
+
+def draw(results: Results) -> str:
+    rows: list[str] = []
+    left, bottom = set(results.cases), TOP
+    for label, pattern in GROUPS.items():
+        cases = {case for case in left if re.match(pattern, case)}
+        left -= cases
+        if row := draw_row(results, label, cases, bottom + PITCH // 2):
+            rows += row
+            bottom += PITCH
+    parts = [
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{bottom + 30}" '
+        'font-family="DejaVu Sans, Helvetica, Arial, sans-serif">',
+        '<rect width="100%" height="100%" fill="white"/>',
+        text(12, 26, "nibkern's speed over the best peer on the same model of card", 16, INK),
+        text(12, TOP - 14, "A dot is a benchmark case. An arrow is off the scale.", 11, FAINT),
+        text(x_of(1) - 10, TOP - 8, "slower", 13, SLOWER, "end"),
+        text(x_of(1) + 10, TOP - 8, "faster", 13, FASTER),
+        text(WIDTH - 12, TOP - 8, "median", 13, FAINT, "end"),
+    ]
+    for tick in TICKS:
+        color = INK if tick == 1 else "#ddd"
+        parts.append(f'<path d="M{x_of(tick)} {TOP}V{bottom}" stroke="{color}"/>')
+        parts.append(text(x_of(tick), bottom + 18, f"{tick}×", 13, INK, "middle"))
+    return "\n".join([*parts, *rows, "</svg>\n"])
