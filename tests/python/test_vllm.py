@@ -10,6 +10,7 @@ import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from itertools import zip_longest
 from pathlib import Path
 
 import pytest
@@ -118,8 +119,9 @@ def answers(requests):
 def reference(engine, dtype):
     """transformers' log-probabilities of the prompts, and of the five best at each step."""
     scores, best, shortfalls = [], [], []
-    for prompt, request in zip(engine.model.prompts, engine["alone"], strict=False):
-        tokens = prompt + request["tokens"]
+    # All prompts are scored: in a trained model a few tokens have most of the error.
+    for prompt, request in zip_longest(engine.model.prompts, engine["alone"]):
+        tokens = prompt + (request["tokens"] if request else [])
         rows = engine.model.logprobs(tokens[:-1], dtype)
         taken, new = rows[range(len(rows)), tokens[1:]], slice(len(prompt) - 1, None)
         scores.append(taken[: new.start])

@@ -90,7 +90,7 @@ def run(options, prompts, attempts_loss):
         with tempfile.TemporaryDirectory() as folder:
             result["refusals"] = refusals(llm, folder)
     result["again"] = generate(llm, prompts)
-    result["scores"] = [score(llm, prompt) for prompt in prompts[:ALONE]]
+    result["scores"] = [score(llm, prompt) for prompt in prompts]
     result["faults"] = None if status is None else status.item()
     return result
 
