@@ -31,37 +31,34 @@ nbk_page_table table_of_set(const attention_state *self, int set) {
                           of_set(&self->lengths, set), of_set(&self->indptr, set)};
 }
 
-typedef struct inputs {
-  nbk_view q;
-  nbk_cache k;
-  nbk_cache v;
-  nbk_page_table table;
-  nbk_attention_options options;
-} inputs;
-
-static inputs inputs_of_set(const attention_state *self, int set) {
+attention_inputs inputs_of_set(const attention_state *self, int set) {
   const attention_parameters *which = &self->which;
-  return (inputs){of_set(&self->q, set),
-                  cache_of_set(self, 0, set),
-                  cache_of_set(self, 1, set),
-                  table_of_set(self, set),
-                  {.struct_size = sizeof(nbk_attention_options),
-                   .flags = which->has_late_table ? 0 : NBK_ATTENTION_CONSTANT_TABLE,
-                   .query_starts = which->decodes ? &self->query_starts.view : NULL,
-                   .sinks = which->has_sinks ? &self->sinks.view : NULL,
-                   .window = which->window,
-                   .max_length = which->length,
-                   .soft_cap = which->soft_cap,
-                   .mask = which->has_tree ? &self->mask.view : NULL}};
+  return (attention_inputs){of_set(&self->q, set),
+                            cache_of_set(self, 0, set),
+                            cache_of_set(self, 1, set),
+                            table_of_set(self, set),
+                            {.struct_size = sizeof(nbk_attention_options),
+                             .flags = which->has_late_table ? 0 : NBK_ATTENTION_CONSTANT_TABLE,
+                             .query_starts = which->decodes ? &self->query_starts.view : NULL,
+                             .sinks = which->has_sinks ? &self->sinks.view : NULL,
+                             .window = which->window,
+                             .max_length = which->length,
+                             .soft_cap = which->soft_cap,
+                             .mask = which->has_tree ? &self->mask.view : NULL}};
 }
 
-static void run(void *given, const nbk_exec *exec, int set) {
-  const attention_state *self = given;
+nbk_exec attention_exec(const attention_state *self, const nbk_exec *exec) {
   nbk_exec whole = exec ? *exec : nbk_exec_on(NULL);
   whole.workspace = self->workspace.view.data;
   whole.workspace_bytes = (uint64_t)self->workspace.view.shape[0];
   whole.device_status = self->status.view.data;
-  const inputs in = inputs_of_set(self, set);
+  return whole;
+}
+
+static void run(void *given, const nbk_exec *exec, int set) {
+  const attention_state *self = given;
+  const nbk_exec whole = attention_exec(self, exec);
+  const attention_inputs in = inputs_of_set(self, set);
   const nbk_view out = of_set(&self->out, set);
   require(nbk_attention(&whole, &out, &in.q, &in.k, &in.v, &in.table, &in.options));
 }
@@ -190,7 +187,7 @@ bench_job prepare_attention(const bench_case *given) {
   if (self->which.decodes) create_query_starts(self);
   if (self->which.has_tree) create_tree(self);
 
-  const inputs in = inputs_of_set(self, 0);
+  const attention_inputs in = inputs_of_set(self, 0);
   uint64_t workspace;
   require(nbk_attention_workspace(&workspace, &in.q, &in.k, &in.v, &in.table, &in.options));
   self->workspace = create_on_device(self, NBK_U8, 1, (int64_t[]){(int64_t)workspace});

@@ -57,6 +57,14 @@ typedef struct attention_state {
   nbk_tensor status;
 } attention_state;
 
+typedef struct attention_inputs {
+  nbk_view q;
+  nbk_cache k;
+  nbk_cache v;
+  nbk_page_table table;
+  nbk_attention_options options;
+} attention_inputs;
+
 // Absent if the tensor is.
 nbk_view of_set(const nbk_tensor *tensor, int set);
 nbk_tensor create_on_device(const attention_state *self, nbk_dtype dtype, int32_t rank,
@@ -70,6 +78,9 @@ int64_t first_query(const attention_parameters *which, int64_t request);
 bool is_on_path(int64_t query, int64_t other);
 nbk_cache cache_of_set(const attention_state *self, int k_or_v, int set);
 nbk_page_table table_of_set(const attention_state *self, int set);
+attention_inputs inputs_of_set(const attention_state *self, int set);
+// `exec`, or the defaults for NULL, with the case's workspace and status word.
+nbk_exec attention_exec(const attention_state *self, const nbk_exec *exec);
 
 // Makes the caches of every set, and fills them with random values.
 void create_caches(attention_state *self);
