@@ -1,5 +1,6 @@
-// Times nbk_moe from given ids and weights, and nbk_stack_pack. Each set has its own routing and
-// output, and takes the next copy of the stacks. All share x, as in the matmul's cases.
+// Times nbk_moe from given ids and weights, nbk_routed_moe and its two ops from logits, and
+// nbk_stack_pack. Each set has its own routing and output, and takes the next copy of the stacks.
+// All share x, as in the matmul's cases.
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -8,16 +9,19 @@
 #include "bench/moe/experts.h"
 
 enum { FEWEST_SETS = 8, SAMPLES = 12 };
-enum { X, IDS, WEIGHTS, OUT, WORKSPACE, TENSORS };
+enum { X, IDS, WEIGHTS, OUT, LOGITS, WORKSPACE, TENSORS };
 
 // Of a row's norm. Rounding it to bf16 costs up to half of that, and so may rounding h.
 static const double tolerance = 0x1p-7;
+
+typedef enum routing { GIVEN, APART, FUSED } routing;
 
 typedef struct parameters {
   const expert_sizes *sizes;
   const matrix_scheme *scheme;
   int64_t tokens;
   bool has_hot_expert;  // Every token chooses it.
+  routing routing;
 } parameters;
 
 typedef struct state {
@@ -25,6 +29,7 @@ typedef struct state {
   int sets;
   experts experts;
   nbk_tensor tensors[TENSORS];
+  nbk_tensor drawn_ids;  // On the host, as f32.
 } state;
 
 static nbk_moe_options options_of(const expert_sizes *sizes) {
@@ -47,8 +52,19 @@ static void run(void *given, const nbk_exec *exec, int set) {
   const nbk_view ids = of_set(self, IDS, set);
   const nbk_view weights = of_set(self, WEIGHTS, set);
   const nbk_moe_options options = options_of(self->which.sizes);
-  require(nbk_moe(&with_workspace, &out, &self->tensors[X].view, &ids, &weights, &stacks->up,
-                  &stacks->down, &options));
+  const nbk_view *x = &self->tensors[X].view;
+  if (self->which.routing != GIVEN) {
+    const nbk_view logits = of_set(self, LOGITS, set);
+    const nbk_route_options softmax = {.struct_size = sizeof softmax,
+                                       .flags = NBK_ROUTE_RENORMALIZE};
+    if (self->which.routing == FUSED) {
+      require(nbk_routed_moe(&with_workspace, &out, x, &ids, &weights, &logits, &stacks->up,
+                             &stacks->down, &softmax, &options));
+      return;
+    }
+    require(nbk_route(exec, &ids, &weights, &logits, &softmax));
+  }
+  require(nbk_moe(&with_workspace, &out, x, &ids, &weights, &stacks->up, &stacks->down, &options));
 }
 
 // `host` has the ids, the weights and the output, as f32.
@@ -71,11 +87,32 @@ static bool is_row_correct(const state *self, const nbk_tensor *host, int set, i
   return false;
 }
 
+// A drawn id's logit. All others are 0.
+static float logit_of(const expert_sizes *sizes, int64_t choice) {
+  return (float)(sizes->choices - choice) / 4;
+}
+
+static bool is_routing_correct(const state *self, const nbk_tensor *host) {
+  const expert_sizes *sizes = self->which.sizes;
+  double sum = 0;
+  for (int i = 0; i < sizes->choices; ++i) sum += exp(logit_of(sizes, i));
+  for (int64_t i = 0; i < nbk_view_count(&host[IDS].view); ++i) {
+    const double share = exp(logit_of(sizes, i % sizes->choices)) / sum;
+    if (((const float *)host[IDS].view.data)[i] == ((const float *)self->drawn_ids.view.data)[i] &&
+        fabs(((const float *)host[WEIGHTS].view.data)[i] - share) <= 0x1p-16)
+      continue;
+    fprintf(stderr, "bench: choice %d of all sets' has the wrong id or weight\n", (int)i);
+    return false;
+  }
+  return true;
+}
+
 static bool is_correct(void *given) {
   const state *self = given;
   nbk_tensor host[TENSORS] = {0};
   for (int i = IDS; i <= OUT; ++i) host[i] = floats_on_host(&self->tensors[i].view);
-  bool correct = is_finite(&host[OUT].view);
+  bool correct = is_finite(&host[OUT].view) &&
+                 (self->which.routing == GIVEN || is_routing_correct(self, host));
   for (int i = 0; correct && i < SAMPLES; ++i) {
     correct = is_row_correct(self, host, i * (self->sets - 1) / (SAMPLES - 1),
                              i * (self->which.tokens - 1) / (SAMPLES - 1));
@@ -88,6 +125,7 @@ static void release(void *given) {
   state *self = given;
   destroy_experts(&self->experts);
   for (int i = 0; i < TENSORS; ++i) nbk_tensor_destroy(&self->tensors[i]);
+  nbk_tensor_destroy(&self->drawn_ids);
   free(self);
 }
 
@@ -138,6 +176,25 @@ static const nbk_view *create(state *self, int tensor, nbk_dtype dtype, int32_t 
   return &self->tensors[tensor].view;
 }
 
+// Logits that lead to the drawn ids, which are then wiped.
+static void create_logits(state *self) {
+  const expert_sizes *sizes = self->which.sizes;
+  const nbk_view *ids = &self->tensors[IDS].view;
+  self->drawn_ids = floats_on_host(ids);
+  nbk_tensor host;
+  require(nbk_tensor_create(&host, NBK_F32, nbk_cpu(), 3,
+                            (int64_t[]){self->sets, self->which.tokens, sizes->routed}, NULL));
+  require(nbk_fill_constant(NULL, &host.view, 0));
+  for (int64_t i = 0; i < nbk_view_count(ids); ++i) {
+    const int64_t id = (int64_t)((const float *)self->drawn_ids.view.data)[i];
+    ((float *)host.view.data)[i / sizes->choices * sizes->routed + id] =
+        logit_of(sizes, i % sizes->choices);
+  }
+  self->tensors[LOGITS] = copy_to(ids->device, &host.view);
+  nbk_tensor_destroy(&host);
+  require(nbk_fill_constant(NULL, ids, -1));
+}
+
 static bench_job prepare_unpacked(const bench_case *given) {
   state *self = allocate(sizeof *self);
   const parameters which = self->which = *(const parameters *)given->parameters;
@@ -155,6 +212,7 @@ static bench_job prepare_unpacked(const bench_case *given) {
   require(nbk_fill_constant(NULL, create(self, OUT, NBK_BF16, 3, shape), NAN));
   require(nbk_fill_uniform(NULL, create(self, WEIGHTS, NBK_F32, 3, self->tensors[IDS].view.shape),
                            0.1, 0.4, &seed));
+  if (which.routing != GIVEN) create_logits(self);
   const nbk_moe_options options = options_of(sizes);
   const expert_stacks *stacks = self->experts.stacks;
   uint64_t workspace;
@@ -187,6 +245,7 @@ static bench_job prepare_pack(const bench_case *given) {
 }
 
 static const expert_sizes qwen3 = {128, 0, 8, 2048, 768, NBK_ACTIVATION_SILU};
+static const expert_sizes qwen3_5 = {256, 1, 8, 2048, 512, NBK_ACTIVATION_SILU};
 static const expert_sizes gpt_oss = {32, 0, 4, 2880, 2880, NBK_ACTIVATION_SWIGLU_OAI};
 static const expert_sizes mixtral = {8, 0, 2, 4096, 14336, NBK_ACTIVATION_SILU};
 // DeepSeek-V3's, but an eighth as many.
@@ -199,10 +258,10 @@ static const matrix_scheme mxfp4 = {NBK_F4_E2M1, NBK_F8_E8M0, .group = {1, 32}};
 static const matrix_scheme e4m3_blocks = {NBK_F8_E4M3, NBK_F32, .group = {128, 128}};
 
 // clang-format off
-#define CASE(name, how, sizes, scheme, tokens, is_hot) \
-  {name, NBK_DEVICE_CUDA, how, &(const parameters){&(sizes), &(scheme), tokens, is_hot}}
-#define EVEN(name, t, ...) CASE(name "/t" #t, prepare, __VA_ARGS__, t, false)
-#define HOT(name, t, ...) CASE("other/" name "/t" #t "/hot", prepare, __VA_ARGS__, t, true)
+#define CASE(name, how, sizes, scheme, tokens, is_hot, routing) \
+  {name, NBK_DEVICE_CUDA, how, &(const parameters){&(sizes), &(scheme), tokens, is_hot, routing}}
+#define EVEN(name, t, ...) CASE(name "/t" #t, prepare, __VA_ARGS__, t, false, GIVEN)
+#define HOT(name, t, ...) CASE("other/" name "/t" #t "/hot", prepare, __VA_ARGS__, t, true, GIVEN)
 #define FROM_16(kind, name, ...)                                \
   kind(name, 16, __VA_ARGS__), kind(name, 64, __VA_ARGS__),     \
   kind(name, 256, __VA_ARGS__), kind(name, 2048, __VA_ARGS__)
@@ -212,7 +271,10 @@ static const matrix_scheme e4m3_blocks = {NBK_F8_E4M3, NBK_F32, .group = {128, 1
 #define OTHERS(name, ...)                                                         \
   EVEN("other/moe/" name, 1, __VA_ARGS__), EVEN("other/moe/" name, 64, __VA_ARGS__), \
   EVEN("other/moe/" name, 2048, __VA_ARGS__)
-#define PACK(name, ...) CASE("other/stack_pack/" name, prepare_pack, __VA_ARGS__, 1, false)
+#define TWINS(name, t, ...)                                                          \
+  CASE("other/routed_moe/" name "/t" #t, prepare, __VA_ARGS__, t, false, FUSED),     \
+  CASE("other/routed_moe/" name "/t" #t "/apart", prepare, __VA_ARGS__, t, false, APART)
+#define PACK(name, ...) CASE("other/stack_pack/" name, prepare_pack, __VA_ARGS__, 1, false, GIVEN)
 // clang-format on
 
 static const bench_case cases[] = {
@@ -222,6 +284,14 @@ static const bench_case cases[] = {
     OTHERS("mixtral/int4", mixtral, int4),
     OTHERS("deepseek/f8_e4m3", deepseek, e4m3_blocks),
     OTHERS("qwen3/int4-g32", qwen3, int4_g32),
+    TWINS("qwen3/int4", 1, qwen3, int4),
+    TWINS("qwen3/int4", 2, qwen3, int4),
+    TWINS("qwen3/int4", 4, qwen3, int4),
+    TWINS("qwen3/int4", 6, qwen3, int4),
+    TWINS("qwen3/bf16", 1, qwen3, bf16),
+    TWINS("qwen3.5/f8_e4m3", 1, qwen3_5, e4m3_blocks),
+    TWINS("qwen3.5/f8_e4m3", 4, qwen3_5, e4m3_blocks),
+    TWINS("gpt-oss/mxfp4", 1, gpt_oss, mxfp4),
     PACK("qwen3/int4", qwen3, int4),
     PACK("gpt-oss/mxfp4", gpt_oss, mxfp4),
     {0},

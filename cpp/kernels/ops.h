@@ -22,6 +22,7 @@
 #include <nibkern/kernels/matmul/pack/pack.h>
 #include <nibkern/kernels/moe/moe.h>
 #include <nibkern/kernels/moe/route/route.h>
+#include <nibkern/kernels/moe/routed_moe/routed_moe.h>
 #include <nibkern/kernels/moe/stack/stack.h>
 #include <nibkern/kernels/recurrent/conv/conv.h>
 #include <nibkern/kernels/recurrent/delta/delta.h>

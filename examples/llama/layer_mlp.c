@@ -1,5 +1,5 @@
-// A layer's second branch. An MLP is two ops: norm and the gated pair; down. Experts are three:
-// norm and the router; routing; the experts, which normalise again so that no op has to store that.
+// A layer's second branch. An MLP is two ops: norm and the gated pair; down. So are experts: norm
+// and the router; the routed experts, which normalise again so that no op has to store that.
 #include "examples/llama/layer.h"
 #include "examples/llama/slice.h"
 
@@ -58,13 +58,10 @@ static nbk_moe_options routed_options(const llama_model *model, const llama_laye
   return options;
 }
 
-static bool route(const llama_model *model, const llama_rows *at, const llama_layer *layer,
-                  const nbk_view *ids, const nbk_view *weights) {
-  const llama_expert_config *config = &model->config.experts;
-  const llama_experts *experts = &layer->experts;
-  const nbk_view logits = llama_columns(at, model->router_logits, 0, config->count);
-  const nbk_route_options options = {
-      .struct_size = sizeof options,
+static nbk_route_options route_options(const llama_expert_config *config,
+                                       const llama_experts *experts) {
+  return (nbk_route_options){
+      .struct_size = sizeof(nbk_route_options),
       .flags = (config->renormalizes ? NBK_ROUTE_RENORMALIZE : 0) |
                (config->groups && config->has_selection_bias ? NBK_ROUTE_GROUP_BEST_TWO : 0),
       .selection_bias = llama_if_present(&experts->selection_bias),
@@ -73,9 +70,6 @@ static bool route(const llama_model *model, const llama_rows *at, const llama_la
       .scale = config->scale,
       .groups = config->groups,
       .kept_groups = config->kept_groups};
-  TRY(llama_project(model, at, model->router_logits, own_or_mlp_norm(&experts->router_norm, layer),
-                    experts->router.parts, experts->router.count));
-  return succeeded(nbk_route(&model->exec, ids, weights, &logits, &options));
 }
 
 static bool run_experts(const llama_model *model, const llama_rows *at, int64_t index,
@@ -85,7 +79,8 @@ static bool run_experts(const llama_model *model, const llama_rows *at, int64_t 
   const llama_experts *experts = &layer->experts;
   const nbk_view weights = nbk_view_range(model->expert_weights, 0, 0, at->count);
   const nbk_view ids = nbk_view_range(llama_view_at(model->expert_ids, index), 0, 0, at->count);
-  TRY(route(model, at, layer, &ids, &weights));
+  TRY(llama_project(model, at, model->router_logits, own_or_mlp_norm(&experts->router_norm, layer),
+                    experts->router.parts, experts->router.count));
 
   nbk_view gate = llama_columns(at, model->router_logits, config->count, config->has_shared_gate);
   gate.rank = 1;
@@ -104,8 +99,10 @@ static bool run_experts(const llama_model *model, const llama_rows *at, int64_t 
     options.residual = &with_shared;
   }
   const nbk_view term = llama_term_of(model, branch);
-  TRY_NBK(nbk_moe(&model->exec, &term, &at->hidden, &ids, &weights, &experts->stacks.up,
-                  &experts->stacks.down, &options));
+  const nbk_view logits = llama_columns(at, model->router_logits, 0, config->count);
+  const nbk_route_options routing = route_options(config, experts);
+  TRY_NBK(nbk_routed_moe(&model->exec, &term, &at->hidden, &ids, &weights, &logits,
+                         &experts->stacks.up, &experts->stacks.down, &routing, &options));
   return llama_end_branch(model, branch);
 }
 

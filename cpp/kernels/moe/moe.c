@@ -5,14 +5,9 @@
 #include "cpp/kernels/common/host/activation_check.h"
 #include "cpp/kernels/matmul/plan.h"
 #include "cpp/kernels/moe/cpu/experts.h"
+#include "cpp/kernels/moe/request.h"
 
 enum { FIRST_OPTIONS_SIZE = 80, MOST_CHOICES = 64, MOST_SHARED = 64 };
-
-typedef struct request {
-  nbk_moe_options options;
-  nbk_stack_desc up;
-  nbk_stack_desc down;
-} request;
 
 static nbk_status check_stacks(const char *op, const nbk_stack_desc *up,
                                const nbk_stack_desc *down) {
@@ -62,7 +57,7 @@ static nbk_status check_ranges(const char *op, int32_t experts, nbk_moe_options 
 }
 
 static nbk_status read_request(const char *op, const nbk_stack *up, const nbk_stack *down,
-                               const nbk_moe_options *options, request *self) {
+                               const nbk_moe_options *options, nbk_moe_request *self) {
   nbk_moe_options *known = &self->options;
   NBK_TRY(nbk_read_flagged(op, "options", options, FIRST_OPTIONS_SIZE, known, sizeof *known, 0));
   NBK_TRY(nbk_open_stack(op, "up", up, &self->up));
@@ -78,8 +73,8 @@ static nbk_status read_request(const char *op, const nbk_stack *up, const nbk_st
 }
 
 // All but the views and the faults.
-static nbk_status begin_plan(const char *op, const request *self, int64_t tokens, int64_t choices,
-                             nbk_moe_plan *plan) {
+static nbk_status begin_plan(const char *op, const nbk_moe_request *self, int64_t tokens,
+                             int64_t choices, nbk_moe_plan *plan) {
   if (choices > MOST_CHOICES) {
     return NBK_FAIL(NBK_TOO_LARGE, op, "a token has %" PRId64 " choices; the limit is %d", choices,
                     MOST_CHOICES);
@@ -100,7 +95,7 @@ static nbk_status begin_plan(const char *op, const request *self, int64_t tokens
   return NBK_OK;
 }
 
-static uint64_t workspace_of(const request *self, const nbk_moe_plan *plan) {
+static uint64_t workspace_of(const nbk_moe_request *self, const nbk_moe_plan *plan) {
   if (plan->tokens == 0) return 0;
   return nbk_is_for_gpu(&self->up) ? nbk_moe_workspace_bytes(plan)
                                    : nbk_moe_cpu_workspace_bytes(plan, &self->up, &self->down);
@@ -109,7 +104,7 @@ static uint64_t workspace_of(const request *self, const nbk_moe_plan *plan) {
 nbk_status nbk_moe_workspace(uint64_t *bytes, int64_t tokens, int64_t choices, const nbk_stack *up,
                              const nbk_stack *down, const nbk_moe_options *options) {
   NBK_REQUIRE_POINTER(__func__, bytes);
-  request self;
+  nbk_moe_request self;
   NBK_TRY(read_request(__func__, up, down, options, &self));
   if (tokens < 0 || choices < 0) {
     return NBK_FAIL(NBK_INVALID, __func__, "%s is %" PRId64 ", below 0",
@@ -122,7 +117,7 @@ nbk_status nbk_moe_workspace(uint64_t *bytes, int64_t tokens, int64_t choices, c
   return NBK_OK;
 }
 
-static nbk_status add_options(nbk_operands *operands, const request *self, int64_t tokens) {
+static nbk_status add_options(nbk_operands *operands, const nbk_moe_request *self, int64_t tokens) {
   const nbk_moe_options *options = &self->options;
   const int64_t experts = self->up.experts;
   const struct {
@@ -164,42 +159,64 @@ static nbk_status add_stack(nbk_operands *operands, const char *name, const nbk_
   return nbk_add_view(operands, name, &stack->like.buffer, false);
 }
 
-nbk_status nbk_moe(const nbk_exec *exec, const nbk_view *out, const nbk_view *x,
-                   const nbk_view *ids, const nbk_view *weights, const nbk_stack *up,
-                   const nbk_stack *down, const nbk_moe_options *options) {
-  request self;
-  NBK_TRY(read_request(__func__, up, down, options, &self));
-  nbk_operands operands = {.op = __func__, .needs_disjoint_ranges = true};
-  NBK_TRY(nbk_add_operand(&operands, x,
+nbk_status nbk_add_moe_operands(nbk_operands *operands, const nbk_view *out, const nbk_view *x,
+                                const nbk_stack *up, const nbk_stack *down,
+                                const nbk_moe_options *options, nbk_moe_request *request) {
+  NBK_TRY(read_request(operands->op, up, down, options, request));
+  request->out = out;
+  request->x = x;
+  operands->needs_disjoint_ranges = true;
+  NBK_TRY(nbk_add_operand(operands, x,
                           (nbk_role){NULL, "x", NBK_HOLDS_HALVES, 2, {-1, up->columns}, false}));
   const int64_t tokens = x->shape[0];
   NBK_TRY(nbk_add_operand(
-      &operands, out, (nbk_role){NULL, "out", NBK_HOLDS_FLOATS, 2, {tokens, down->rows}, true}));
-  NBK_TRY(add_routing(&operands, ids, weights, tokens));
-  NBK_TRY(add_options(&operands, &self, tokens));
-  NBK_TRY(add_stack(&operands, "up", &self.up, x->dtype));
-  NBK_TRY(add_stack(&operands, "down", &self.down, x->dtype));
-  nbk_moe_plan plan;
-  NBK_TRY(begin_plan(__func__, &self, tokens, ids ? ids->shape[1] : 0, &plan));
-  nbk_allow_in_place(&operands, "out", "options->residual");
-  if (up->columns == down->rows) nbk_allow_in_place(&operands, "out", "x");
-  nbk_launch_context context;
-  NBK_TRY(nbk_validate_operands(&operands, exec, &context));
-  NBK_TRY(nbk_check_stack_home(&context, "up", &self.up));
-  if (tokens == 0) return NBK_OK;
-  NBK_TRY(nbk_check_workspace(&operands, &context, workspace_of(&self, &plan)));
+      operands, out, (nbk_role){NULL, "out", NBK_HOLDS_FLOATS, 2, {tokens, down->rows}, true}));
+  NBK_TRY(add_options(operands, request, tokens));
+  NBK_TRY(add_stack(operands, "up", &request->up, x->dtype));
+  NBK_TRY(add_stack(operands, "down", &request->down, x->dtype));
+  nbk_allow_in_place(operands, "out", "options->residual");
+  if (up->columns == down->rows) nbk_allow_in_place(operands, "out", "x");
+  return NBK_OK;
+}
 
-  plan.out = nbk_rows_of(out);
-  plan.x = nbk_rows_of(x);
-  plan.ids = nbk_rows_of(ids);
-  plan.weights = nbk_rows_of(weights);
-  plan.residual = nbk_rows_of(self.options.residual);
-  plan.norm = nbk_rows_of(self.options.norm);
-  plan.shared_gate = nbk_rows_of(self.options.shared_gate);
-  plan.gate_bias = nbk_rows_of(self.options.gate_bias);
-  plan.up_bias = nbk_rows_of(self.options.up_bias);
-  plan.down_bias = nbk_rows_of(self.options.down_bias);
-  NBK_TRY(nbk_find_faults(&context, &plan.faults));
-  return context.on_gpu ? nbk_moe_cuda(&plan, &context)
-                        : nbk_moe_cpu(&plan, &self.up, &self.down, &context);
+nbk_status nbk_plan_moe(const nbk_operands *operands, const nbk_exec *exec,
+                        const nbk_moe_request *request, const nbk_view *ids,
+                        const nbk_view *weights, nbk_launch_context *context, nbk_moe_plan *plan) {
+  NBK_TRY(begin_plan(operands->op, request, request->x->shape[0], ids ? ids->shape[1] : 0, plan));
+  NBK_TRY(nbk_validate_operands(operands, exec, context));
+  NBK_TRY(nbk_check_stack_home(context, "up", &request->up));
+  if (plan->tokens == 0) return NBK_OK;
+  NBK_TRY(nbk_check_workspace(operands, context, workspace_of(request, plan)));
+
+  const nbk_moe_options *options = &request->options;
+  plan->out = nbk_rows_of(request->out);
+  plan->x = nbk_rows_of(request->x);
+  plan->ids = nbk_rows_of(ids);
+  plan->weights = nbk_rows_of(weights);
+  plan->residual = nbk_rows_of(options->residual);
+  plan->norm = nbk_rows_of(options->norm);
+  plan->shared_gate = nbk_rows_of(options->shared_gate);
+  plan->gate_bias = nbk_rows_of(options->gate_bias);
+  plan->up_bias = nbk_rows_of(options->up_bias);
+  plan->down_bias = nbk_rows_of(options->down_bias);
+  return nbk_find_faults(context, &plan->faults);
+}
+
+nbk_status nbk_run_moe(const nbk_moe_request *request, const nbk_moe_plan *plan,
+                       const nbk_launch_context *context) {
+  return context->on_gpu ? nbk_moe_cuda(plan, context)
+                         : nbk_moe_cpu(plan, &request->up, &request->down, context);
+}
+
+nbk_status nbk_moe(const nbk_exec *exec, const nbk_view *out, const nbk_view *x,
+                   const nbk_view *ids, const nbk_view *weights, const nbk_stack *up,
+                   const nbk_stack *down, const nbk_moe_options *options) {
+  nbk_moe_request request;
+  nbk_operands operands = {.op = __func__};
+  NBK_TRY(nbk_add_moe_operands(&operands, out, x, up, down, options, &request));
+  NBK_TRY(add_routing(&operands, ids, weights, x->shape[0]));
+  nbk_launch_context context;
+  nbk_moe_plan plan;
+  NBK_TRY(nbk_plan_moe(&operands, exec, &request, ids, weights, &context, &plan));
+  return plan.tokens == 0 ? NBK_OK : nbk_run_moe(&request, &plan, &context);
 }

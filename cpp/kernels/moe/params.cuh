@@ -4,6 +4,7 @@
 
 #include "cpp/kernels/matmul/tiled/params.cuh"
 #include "cpp/kernels/moe/config.h"
+#include "cpp/kernels/moe/route/plan.h"
 
 namespace nbk::moe {
 
@@ -58,7 +59,11 @@ __device__ __forceinline__ const int32_t *column_map(const nbk_gpu_stack &stack,
 
 namespace direct {
 extern const Variant<nbk_moe_plan> kVariant;
-}
+
+// Launches nothing unless the plan suits these kernels. If `route` has choices, they also do that.
+nbk_status try_launch(const nbk_moe_plan &plan, const nbk_route_plan &route,
+                      const nbk_launch_context &context, bool *is_taken);
+}  // namespace direct
 namespace decode {
 extern const Variant<nbk_moe_plan> kVariant;
 }

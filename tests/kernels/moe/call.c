@@ -59,17 +59,20 @@ static void fill(const test_call *call, uint64_t *unused) {
 
 static void predict(const test_call *call) { oracle_moe(call->parameters); }
 
-static nbk_status run(const test_call *call, const nbk_exec *given) {
-  const moe_call *self = call->parameters;
+const nbk_view *moe_call_start(const moe_call *self, void *stream) {
   const unsigned flags = self->which.flags;
-  const nbk_exec exec = exec_with_workspace(given, &self->workspace);
   if (flags & (OVER_X | OVER_RESIDUAL) && self->which.tokens > 0) {
     const nbk_view *first = flags & OVER_X ? &self->x.buffer.view : &self->residual.buffer.view;
-    test_copy_late(exec.stream, self->out.buffer.view.data, first->data, first->shape[0]);
+    test_copy_late(stream, self->out.buffer.view.data, first->data, first->shape[0]);
   }
-  return nbk_moe(&exec, &self->out.view, flags & OVER_X ? &self->out.view : &self->x.view,
-                 &self->ids.view, &self->weights.view, &self->up.stack, &self->down.stack,
-                 &self->options);
+  return flags & OVER_X ? &self->out.view : &self->x.view;
+}
+
+static nbk_status run(const test_call *call, const nbk_exec *given) {
+  const moe_call *self = call->parameters;
+  const nbk_exec exec = exec_with_workspace(given, &self->workspace);
+  return nbk_moe(&exec, &self->out.view, moe_call_start(self, exec.stream), &self->ids.view,
+                 &self->weights.view, &self->up.stack, &self->down.stack, &self->options);
 }
 
 static void write_label(moe_call *self) {

@@ -92,6 +92,9 @@ struct moe_call {
 void moe_call_init(moe_call *self, moe_case which);
 void moe_call_destroy(moe_call *self);
 
+// Puts any input that is `out` itself in its place, and returns the view to pass as x.
+const nbk_view *moe_call_start(const moe_call *self, void *stream);
+
 enum { SKIPPED_CHOICE = -1, BAD_CHOICE = -2 };
 
 // The place in the stacks of a token's choice, or one of the above. Shared experts come last.

@@ -94,9 +94,13 @@ static bool are_equal(const nbk_view *a, const nbk_view *b) {
   return !a->dtype || memcmp(a->data, b->data, (size_t)a->shape[0] * 4) == 0;
 }
 
+bool nbk_can_experts_differ(const nbk_stack_desc *stack) {
+  return stack->like.views.table.dtype || stack->like.views.group_index.dtype;
+}
+
 static nbk_status check_expert(const char *op, const char *name, const nbk_stack_desc *stack,
                                int32_t expert) {
-  if (!stack->like.views.table.dtype && !stack->like.views.group_index.dtype) return NBK_OK;
+  if (!nbk_can_experts_differ(stack)) return NBK_OK;
   const nbk_quantized first = nbk_cpu_matrix_of(stack, 0, 0).views;
   const nbk_quantized gate = nbk_cpu_matrix_of(stack, expert, 0).views;
   const nbk_quantized up = nbk_cpu_matrix_of(stack, expert, stack->matrices - 1).views;
@@ -111,14 +115,13 @@ static nbk_status check_expert(const char *op, const char *name, const nbk_stack
                   expert);
 }
 
-// Everything that can fail, before anything is written.
-static nbk_status check_choices(const mixture *self) {
-  const nbk_moe_plan *plan = self->plan;
-  const char *op = self->context->queue.op;
+nbk_status nbk_moe_cpu_check(const nbk_moe_plan *plan, const nbk_stack_desc *up,
+                             const nbk_stack_desc *down, const nbk_launch_context *context) {
+  const char *op = context->queue.op;
   bool is_checked[NBK_MOST_EXPERTS] = {false};
   bool has_bad_id = false;
   for (int64_t token = 0; token < plan->tokens; ++token) {
-    for (int32_t choice = 0; choice < self->each; ++choice) {
+    for (int32_t choice = 0; choice < plan->choices + plan->shared; ++choice) {
       const int32_t expert = expert_of(plan, token, choice);
       if (expert == NBK_BAD_ID && !plan->faults.word) {
         return NBK_FAIL(NBK_INVALID, op,
@@ -128,8 +131,8 @@ static nbk_status check_choices(const mixture *self) {
       has_bad_id |= expert == NBK_BAD_ID;
       if (expert < 0 || is_checked[expert]) continue;
       is_checked[expert] = true;
-      NBK_TRY(check_expert(op, "up", self->up, expert));
-      NBK_TRY(check_expert(op, "down", self->down, expert));
+      NBK_TRY(check_expert(op, "up", up, expert));
+      NBK_TRY(check_expert(op, "down", down, expert));
     }
   }
   if (has_bad_id) nbk_report_fault(plan->faults, NBK_BAD_EXPERT);
@@ -249,7 +252,7 @@ nbk_status nbk_moe_cpu(const nbk_moe_plan *plan, const nbk_stack_desc *up,
                   .down = down,
                   .context = context,
                   .each = plan->choices + plan->shared};
-  NBK_TRY(check_choices(&self));
+  NBK_TRY(nbk_moe_cpu_check(plan, up, down, context));
   if (self.each > 0) take_workspace(&self);
   const int64_t most = PAIRS / nbk_max(self.each, 1);
   const fenv_t callers = nbk_enter_default_mode();

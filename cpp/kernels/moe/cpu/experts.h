@@ -9,7 +9,14 @@
 uint64_t nbk_moe_cpu_workspace_bytes(const nbk_moe_plan *plan, const nbk_stack_desc *up,
                                      const nbk_stack_desc *down);
 
+// Whether they have tables or group indices, which must agree.
+bool nbk_can_experts_differ(const nbk_stack_desc *stack);
+
 // Refuses a bad id unless there is a status word, and experts whose tables or group indices differ.
+nbk_status nbk_moe_cpu_check(const nbk_moe_plan *plan, const nbk_stack_desc *up,
+                             const nbk_stack_desc *down, const nbk_launch_context *context);
+
+// It starts with that check.
 nbk_status nbk_moe_cpu(const nbk_moe_plan *plan, const nbk_stack_desc *up,
                        const nbk_stack_desc *down, const nbk_launch_context *context);
 

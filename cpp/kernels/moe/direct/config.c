@@ -1,7 +1,10 @@
 #include "cpp/kernels/moe/direct/config.h"
 
+#include <nibkern/kernels/moe/route/route.h>
+
 enum {
   MOST_TOKENS = 8,
+  MOST_ROUTED_TOKENS = 8,  // More tokens are more waves of blocks, and each repeats the routing.
   // Tokens that share an expert each read it. Past this that costs more than the sort does.
   MOST_BYTES = 128 << 20,
   MOST_COLUMNS = 1 << 15,
@@ -72,4 +75,14 @@ bool nbk_choose_direct_configs(const nbk_moe_plan *plan, const nbk_resources *re
     return false;
   down->ring.shared_bytes = less;
   return true;
+}
+
+// Groups take a warp longer than a launch does. The rarer scores and layouts would double the code.
+bool nbk_suits_direct_blocks(const nbk_route_plan *route) {
+  const nbk_rows *bias = &route->selection_bias;
+  if (bias->data && (route->score != NBK_ROUTE_SIGMOID || !nbk_has_whole_packets(route, bias)))
+    return false;
+  return route->tokens <= MOST_ROUTED_TOKENS && route->experts <= NBK_DIRECT_ROUTED_EXPERTS &&
+         route->groups == 0 && !route->has_given_ids &&
+         nbk_has_whole_packets(route, &route->logits);
 }

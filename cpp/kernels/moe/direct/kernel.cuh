@@ -1,5 +1,5 @@
 // The direct kernel, which runs as up and then as down. With a few tokens the time is that of the
-// launches, so its blocks read the routing themselves, and down adds a token's terms too.
+// launches, so its blocks find the routing themselves, and down adds a token's terms too.
 #ifndef CPP_KERNELS_MOE_DIRECT_KERNEL_CUH
 #define CPP_KERNELS_MOE_DIRECT_KERNEL_CUH
 
@@ -86,11 +86,14 @@ class Output {
                                         bool is_live) const {
     if (!exists_) return;
     const Exchange &terms = exchange();
+    // A dry run must not wait for the weights, and so reads something else.
+    if (is_live) weights_barrier().wait(0);
+    const float *weights = is_live ? terms.weights : terms.y[0];
     float sum = 0;
 #pragma unroll 4
     for (int choice = 0; choice < block.choices; ++choice)
       sum =
-          fmaf(terms.weights[choice],
+          fmaf(weights[choice],
                terms.y[choice * block.tiles + threadIdx.x / NBK_TILE][threadIdx.x % NBK_TILE], sum);
     sum = __fadd_rn(sum, residual_);
     const nbk_rows &out = params.plan.out;
@@ -130,7 +133,7 @@ __device__ __forceinline__ void open_inputs(const Params &params, const Block &b
   __threadfence();
   const nbk_moe_plan &plan = params.plan;
   const auto thread = static_cast<int>(threadIdx.x);
-  if (thread < plan.choices) {
+  if (thread < plan.choices && params.route.choices == 0) {
     prefetch_to_l1(nbk_address_in(&plan.ids, block.token, thread));
     prefetch_to_l1(nbk_address_in(&plan.weights, block.token, thread));
   }
@@ -139,11 +142,18 @@ __device__ __forceinline__ void open_inputs(const Params &params, const Block &b
     prefetch_to_l1(nbk_address_in(&plan.residual, block.token, column));
 }
 
-__device__ __forceinline__ void prefetch_biases(const Params &params, int expert, int index) {
+// The warp's place in the stacks, or a negative number. It prefetches what Affine will read.
+__device__ __forceinline__ int await_expert(const Params &params, const Share &share) {
+  experts_barrier().wait(0);
+  const int expert = uniform(exchange().experts[share.choice]);
+  if (expert < 0) return expert;
+  const nbk_gpu_stack &stack = params.stack;
   const int half = lane_index() % 2;
-  if (expert >= 0 && params.bias[half].data &&
-      row_of(params.stack, index, half) < params.stack.rows)
-    prefetch_to_l1(nbk_address_in(&params.bias[half], expert, index));
+  if (params.bias[half].data && row_of(stack, share.index, half) < stack.rows)
+    prefetch_to_l1(nbk_address_in(&params.bias[half], expert, share.index));
+  if (stack.has_tensor_scale)
+    prefetch_to_l1(nbk_expert_header(&stack, expert, half) + stack.header.tensor_scale);
+  return expert;
 }
 
 template <nbk_dtype kX, bool kIsNarrow>
@@ -151,17 +161,9 @@ __device__ __forceinline__ void consume(const Params &params, const Block &block
   const nbk_direct_config &config = params.own;
   const Share share(block, warp);
   const uint32_t x = shared_memory() + config.x_at + share.choice * config.x_pitch;
-  const Pair pair(params.plan, block.token, block.first_choice + share.choice);
   if (nbk_uses_table(params.layout.codec)) matmul::build_table<kX>(params, config.warps);
   const Output output(params, block);
-  int expert = NBK_SKIPPED;
-  if (!params.is_up) {
-    expert = uniform(pair.expert(pair.id()));
-    prefetch_biases(params, expert, share.index);
-    if (share.has_rows && share.tile == 0 && lane_index() == 0)
-      exchange().weights[share.choice] =
-          expert >= 0 ? pair.weight() : skipped_weight(params.plan, expert);
-  }
+  int expert = params.is_up ? NBK_SKIPPED : await_expert(params, share);
 
   Sums sums;
   Affine affine;
@@ -169,8 +171,6 @@ __device__ __forceinline__ void consume(const Params &params, const Block &block
     wait_for_earlier_kernels();
     if (params.is_up) {
       start_x(params, block);
-      expert = uniform(pair.expert(pair.id()));
-      prefetch_biases(params, expert, share.index);
     } else if (share.has_rows && expert >= 0) {
       start_row(x, nbk_address_in(&params.h_rows, block.first_pair(params) + share.choice, 0),
                 params.stack.columns * 2, config.x_pitch, share.tile * kWarp + lane_index(),
@@ -180,6 +180,7 @@ __device__ __forceinline__ void consume(const Params &params, const Block &block
     if (params.input.norm.data) normalise_x<kX>(params, warp);
     sync_first_warps(config.warps);
     if (!share.has_rows) return;
+    if (params.is_up) expert = await_expert(params, share);
     // A skipped choice multiplies whatever its stages hold, which keeps the ring moving.
     sums = {};
     with_codec<kX, kIsNarrow>(params, [&](auto codec, auto reader) NBK_INLINE_LAMBDA {
@@ -212,6 +213,12 @@ __global__ void __launch_bounds__((NBK_DIRECT_WARPS + 1) * kWarp, 2)
     const Stage stage = SharedStorage::stage(static_cast<int>(threadIdx.x));
     stage.full().init(1);
     stage.empty().init(block.warps());
+  }
+  if (threadIdx.x == kWarp) {
+    spare_stage().full().init(1);
+    spare_stage().empty().init(1);
+    experts_barrier().init(1);
+    weights_barrier().init(1);
   }
   __syncthreads();
   const int warp = warp_index();

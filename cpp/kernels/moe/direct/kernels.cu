@@ -21,29 +21,10 @@ bool supports(const nbk_moe_plan &plan, const nbk_gpu &gpu) {
 }
 
 nbk_status run(const nbk_moe_plan &plan, const nbk_launch_context &context) {
-  nbk_resources resources;
-  NBK_TRY(find_resources(context.queue, kernel_of(plan, NBK_UP), NBK_FAVOUR_SHARED, &resources));
-  NBK_TRY(find_resources(context.queue, kernel_of(plan, NBK_DOWN), NBK_FAVOUR_SHARED, &resources));
-  nbk_direct_config configs[2];
+  bool is_taken;
+  NBK_TRY(try_launch(plan, {}, context, &is_taken));
   // The kernels may have been compiled for an older card, whose codecs need more room.
-  if (!nbk_choose_direct_configs(&plan, &resources, configs))
-    return decode::kVariant.launch(plan, context);
-  // The sort's layout of the workspace has more than this for h.
-  auto *h = static_cast<uint8_t *>(context.workspace);
-  h += -reinterpret_cast<uintptr_t>(h) % 128;
-  for (const int which : {NBK_UP, NBK_DOWN}) {
-    const nbk_direct_config &own = configs[which];
-    Params params = {params_of(plan, which, resources.architecture),
-                     own,
-                     {h, configs[NBK_DOWN].x_pitch, 2, plan.x.dtype, true},
-                     plan};
-    params.config = own.ring;
-    if (which == NBK_UP)
-      params.input = RmsInput::of(plan.x, plan.norm, plan.up.columns, plan.epsilon);
-    NBK_TRY(launch(context, kernel_of(plan, which), plan.tokens * own.token_blocks,
-                   (own.warps + 1) * kWarp, params, own.ring.shared_bytes));
-  }
-  return NBK_OK;
+  return is_taken ? NBK_OK : decode::kVariant.launch(plan, context);
 }
 
 nbk_status load(nbk_queue queue) {
@@ -56,6 +37,33 @@ nbk_status load(nbk_queue queue) {
 }
 
 }  // namespace
+
+nbk_status try_launch(const nbk_moe_plan &plan, const nbk_route_plan &route,
+                      const nbk_launch_context &context, bool *is_taken) {
+  nbk_resources resources;
+  NBK_TRY(find_resources(context.queue, kernel_of(plan, NBK_UP), NBK_FAVOUR_SHARED, &resources));
+  NBK_TRY(find_resources(context.queue, kernel_of(plan, NBK_DOWN), NBK_FAVOUR_SHARED, &resources));
+  nbk_direct_config configs[2];
+  *is_taken = nbk_choose_direct_configs(&plan, &resources, configs);
+  if (!*is_taken) return NBK_OK;
+  // The sort's layout of the workspace has more than this for h.
+  auto *h = static_cast<uint8_t *>(context.workspace);
+  h += -reinterpret_cast<uintptr_t>(h) % 128;
+  for (const int which : {NBK_UP, NBK_DOWN}) {
+    const nbk_direct_config &own = configs[which];
+    Params params = {params_of(plan, which, resources.architecture),
+                     own,
+                     {h, configs[NBK_DOWN].x_pitch, 2, plan.x.dtype, true},
+                     plan,
+                     route};
+    params.config = own.ring;
+    if (which == NBK_UP)
+      params.input = RmsInput::of(plan.x, plan.norm, plan.up.columns, plan.epsilon);
+    NBK_TRY(launch(context, kernel_of(plan, which), plan.tokens * own.token_blocks,
+                   (own.warps + 1) * kWarp, params, own.ring.shared_bytes));
+  }
+  return NBK_OK;
+}
 
 constexpr Variant<nbk_moe_plan> kVariant = {supports, run, load};
 

@@ -3,10 +3,22 @@
 #define CPP_KERNELS_MOE_DIRECT_LOADS_CUH
 
 #include "cpp/kernels/common/device/row_copy.cuh"
-#include "cpp/kernels/moe/direct/params.cuh"
-#include "cpp/kernels/moe/pair.cuh"
+#include "cpp/kernels/moe/direct/routing.cuh"
 
 namespace nbk::moe::direct {
+
+// Whether the producer's dry run takes in the loop that starts the copies.
+constexpr bool kWarmsCopies = true;
+
+// Whether down, while up runs, also asks L2 for the K tiles of its ring's second pass.
+constexpr bool kPrefetchesDown = false;
+
+__device__ __forceinline__ void prefetch_bulk([[maybe_unused]] const void *from,
+                                              [[maybe_unused]] int bytes) {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes));
+#endif
+}
 
 // For the producer warp: a lane for each choice, which is held if the lane is in `held`.
 __device__ __forceinline__ void start_stage(uint32_t to, const uint8_t *stack, int64_t from,
@@ -30,25 +42,32 @@ __device__ __forceinline__ void copy_weights(const Params &params, const Block &
   const nbk_weight_layout &layout = params.layout;
   const int bytes = block.tiles * layout.packed_tile_bytes;
   const int64_t step = int64_t{layout.tiles} * layout.packed_tile_bytes;
-  const Pair pair(params.plan, block.token,
-                  block.first_choice + nbk_min(lane_index(), block.choices - 1));
+  const int stages = params.config.stages;
+  Routing routing(params, block);
   const auto wait = [&] {
     if (params.is_up) wait_for_earlier_kernels();
     allow_next_kernel();
   };
   warm_icache_and_run<kCanOverlap>(wait, [&](bool is_live) NBK_INLINE_LAMBDA {
-    const int expert = pair.expert(is_live ? pair.id() : -1);
+    const int expert = routing.choose(is_live);
     const uint32_t held =
         __ballot_sync(~0U, is_live && expert >= 0 && lane_index() < block.choices);
     int64_t from = nbk_expert_tiles(&params.stack, nbk_max(expert, 0)) - params.stack.data +
                    int64_t{block.first_tile} * layout.packed_tile_bytes;
-    PipelineProducer pipeline(SharedStorage::stage(0), params.config.stages);
-    pipeline.until(is_live ? layout.k_tiles : 0,
-                   [&](int, int stage, Mbarrier full) NBK_INLINE_LAMBDA {
-                     start_stage(stage_address(params, stage), params.stack.data, from, bytes, held,
-                                 params.plan.tokens == 1, full);
-                     from += step;
-                   });
+    const auto start = [&](int k_tile, int stage, Mbarrier full) NBK_INLINE_LAMBDA {
+      start_stage(stage_address(params, stage), params.stack.data, from, bytes, held,
+                  params.plan.tokens == 1, full);
+      if (kPrefetchesDown && !params.is_up && k_tile < nbk_min(stages, layout.k_tiles - stages) &&
+          held >> lane_index() & 1)
+        prefetch_bulk(params.stack.data + from + stages * step, bytes);
+      from += step;
+    };
+    PipelineProducer pipeline(is_live ? SharedStorage::stage(0) : spare_stage(), stages);
+    const int before_weighing = params.is_up ? layout.k_tiles : nbk_min(layout.k_tiles, stages);
+    pipeline.until(is_live ? before_weighing : int{kWarmsCopies}, start);
+    if (!is_live || params.is_up) return;
+    routing.weigh();
+    pipeline.until(layout.k_tiles, start);
   });
   cp_async_wait_all();
 }

@@ -13,11 +13,14 @@ struct Params : moe::Params {
   nbk_direct_config own;
   nbk_rows h_rows;  // One for each pair.
   nbk_moe_plan plan;
+  nbk_route_plan route;  // It has no choices if the routing is given.
 };
 
 // It takes the place of the matmul's affines.
 struct Exchange {
   float rms_partials[NBK_RMS_PARTIALS];
+  uint64_t barriers[2];  // The producer has written `experts`; and `weights`.
+  int32_t experts[NBK_DIRECT_WARPS + 1];
   float weights[NBK_DIRECT_WARPS + 1];
   float y[NBK_DIRECT_WARPS][NBK_TILE];
 };
@@ -26,6 +29,16 @@ static_assert(sizeof(Exchange) <= sizeof(nbk_matmul_shared::affines));
 __device__ __forceinline__ Exchange &exchange() {
   return shared<Exchange>(SharedStorage::affines());
 }
+
+__device__ __forceinline__ Mbarrier experts_barrier() {
+  return {SharedStorage::affines() + static_cast<uint32_t>(offsetof(Exchange, barriers))};
+}
+
+__device__ __forceinline__ Mbarrier weights_barrier() { return {experts_barrier().address + 8}; }
+
+// Barriers that no consumer waits at, for the producer's dry run.
+__device__ __forceinline__ Stage spare_stage() { return SharedStorage::stage(NBK_MOST_STAGES); }
+static_assert(offsetof(nbk_matmul_shared, extra_barriers) == NBK_MOST_STAGES * Stage::kBytes);
 
 // Some row tiles, for one choice of a token or for all. Warp w has tile w % tiles of choice
 // w / tiles.

@@ -1,13 +1,9 @@
-// A warp routes a token. Each lane keeps the keys of a few neighbouring experts in registers, and a
-// choice takes two warp reductions: the greatest key, and the lowest id that has it. Lane j then
-// works out the weight of choice j.
+// The routing's own kernel, in which a warp has a token.
 #include <nibkern/types/arithmetic.h>
 
 #include "cpp/kernels/common/device/index.cuh"
 #include "cpp/kernels/common/device/launch.cuh"
-#include "cpp/kernels/common/device/rows.cuh"
-#include "cpp/kernels/common/device/shared.cuh"
-#include "cpp/kernels/moe/route/steps.h"
+#include "cpp/kernels/moe/route/warp.cuh"
 
 namespace nbk::route {
 namespace {
@@ -29,74 +25,6 @@ struct GroupMemory {
 
   __device__ float &merit(int expert) { return merits[expert + expert / kWarp]; }
 };
-
-// One lane's view of a token. A pass that is not live touches no global memory.
-struct Token {
-  int64_t index;
-  bool is_live;
-  bool has_nan;
-  bool has_bad_id;
-  float peak;
-  float divisor;  // Of a softmax over the row, or else 1.
-};
-
-// A lane's experts. Those past the last are -infinity.
-template <int kOwned>
-__device__ __forceinline__ Floats<kOwned> read_tamed(const nbk_route_plan &plan,
-                                                     const nbk_rows &rows, int64_t row,
-                                                     Token &token) {
-  const int first = lane_index() * kOwned;
-  const int count = plan.experts - first;
-  Floats<kOwned> values = {};
-  if (token.is_live && count > 0)
-    values = read_floats<kOwned>(rows, nbk_address_in(&rows, row, first), count);
-#pragma unroll
-  for (int i = 0; i < kOwned; ++i) {
-    token.has_nan |= isnan(values.of[i]);
-    values.of[i] = i < count ? nbk_tamed(values.of[i]) : -INFINITY;
-  }
-  return values;
-}
-
-template <int kCount>
-__device__ __forceinline__ float warp_peak(const Floats<kCount> &logits) {
-  float peak = logits.of[0];
-#pragma unroll
-  for (int i = 1; i < kCount; ++i) peak = fmaxf(peak, logits.of[i]);
-  return nbk_logit_of(__reduce_max_sync(~0U, nbk_key_of(peak)));
-}
-
-template <int kCount>
-__device__ __forceinline__ Floats<kCount> scores_of(nbk_route_score score, Floats<kCount> logits,
-                                                    float peak) {
-#pragma unroll
-  for (float &value : logits.of) value = nbk_route_score_of(score, value, peak);
-  return logits;
-}
-
-template <int kCount>
-__device__ __forceinline__ float warp_divisor(const Floats<kCount> &scores) {
-  float sum = 0;
-#pragma unroll
-  for (const float score : scores.of) sum += score;
-  return nbk_route_divisor(warp_sum(sum));
-}
-
-// What a lane's experts bring to the choice.
-template <int kOwned>
-__device__ __forceinline__ Floats<kOwned> merits_of(const nbk_route_plan &plan,
-                                                    const Floats<kOwned> &logits, Token &token) {
-  Floats<kOwned> merits = {};
-  if (plan.selection_bias.data) merits = read_tamed<kOwned>(plan, plan.selection_bias, 0, token);
-  const Floats<kOwned> scores = scores_of(plan.score, logits, token.peak);
-  const float reciprocal = 1 / token.divisor;
-#pragma unroll
-  for (int i = 0; i < kOwned; ++i) {
-    const float merit = fmaf(scores.of[i], reciprocal, merits.of[i]);
-    merits.of[i] = logits.of[i] == -INFINITY ? -INFINITY : merit;
-  }
-  return merits;
-}
 
 // A group may lie across lanes in any way, so a lane scores whole groups from shared memory.
 template <int kOwned>
@@ -130,53 +58,21 @@ __device__ __forceinline__ void drop_groups(const Params &params, const Floats<k
   }
 }
 
-// The id of the warp's greatest key, which is then cleared.
-template <int kOwned>
-__device__ __forceinline__ int take_best(uint32_t (&keys)[kOwned]) {
-  const int first = lane_index() * kOwned;
-  uint32_t own = keys[0];
-#pragma unroll
-  for (int i = 1; i < kOwned; ++i) own = max(own, keys[i]);
-  const uint32_t best = __reduce_max_sync(~0U, own);
-  int place = kOwned - 1;
-#pragma unroll
-  for (int i = kOwned - 2; i >= 0; --i) place = keys[i] == own ? i : place;
-  const int id = __reduce_min_sync(~0U, own == best ? first + place : INT32_MAX);
-#pragma unroll
-  for (int i = 0; i < kOwned; ++i) keys[i] = id == first + i ? uint32_t{NBK_NO_KEY} : keys[i];
-  return id;
-}
-
 template <int kOwned, int kSlots>
 __device__ __forceinline__ void choose_ids(const Params &params, const Floats<kOwned> &logits,
                                            Token &token, int (&ids)[kSlots]) {
   const nbk_route_plan &plan = params.plan;
   Floats<kOwned> merits = logits;
-  if (__builtin_expect(nbk_chooses_by_scores(&plan), 0)) merits = merits_of(plan, logits, token);
-  // Places past the last expert tie with masked experts at best, and have higher ids.
+  if (__builtin_expect(nbk_chooses_by_scores(&plan), 0)) {
+    Floats<kOwned> biases = {};
+    if (plan.selection_bias.data) biases = read_tamed<kOwned>(plan, plan.selection_bias, 0, token);
+    merits = merits_of(plan.score, logits, biases, token);
+  }
   uint32_t keys[kOwned];
-#pragma unroll
-  for (int i = 0; i < kOwned; ++i)
-    keys[i] = nbk_key_of(plan.selection_bias.data ? merits.of[i] : logits.of[i]);
+  find_keys(plan.selection_bias.data ? Floats<kOwned>{merits} : logits, keys);
   if (__builtin_expect(plan.groups > 0, 0)) drop_groups(params, merits, keys);
-  const int choices = token.is_live ? plan.choices : 1;
-#pragma unroll 1
-  for (int choice = 0; choice < choices; ++choice) {
-    const int id = take_best(keys);
-#pragma unroll
-    for (int slot = 0; slot < kSlots; ++slot)
-      ids[slot] = choice == slot * kWarp + lane_index() ? id : ids[slot];
-  }
-#pragma unroll
-  for (int slot = 0; slot < kSlots; ++slot) {
-    if (!token.is_live || ids[slot] < 0) continue;
-    uint8_t *address = nbk_address_in(&plan.ids, token.index, slot * kWarp + lane_index());
-    if (plan.ids.has_packets && plan.ids.dtype == NBK_I32) {
-      *reinterpret_cast<int32_t *>(address) = ids[slot];
-    } else {
-      write_element(address, 0, nbk_id_bits(&plan), static_cast<uint64_t>(ids[slot]));
-    }
-  }
+  take_ids(keys, token.is_live ? plan.choices : 1, ids);
+  write_ids(plan, token, ids);
 }
 
 template <int kSlots>
@@ -189,51 +85,6 @@ __device__ __forceinline__ void read_ids(const nbk_route_plan &plan, Token &toke
     const int64_t id = nbk_given_id(&plan, token.index, choice);
     token.has_bad_id |= id >= plan.experts;
     if (id >= 0 && id < plan.experts) ids[slot] = static_cast<int>(id);
-  }
-}
-
-// Returns whether the token's weights are to be NaN.
-__device__ __forceinline__ bool report_faults(const nbk_route_plan &plan, const Token &token) {
-  const bool is_masked = token.peak == -INFINITY;
-  if (__builtin_expect(!__any_sync(~0U, token.has_nan || token.has_bad_id || is_masked), 1))
-    return false;
-  if (token.has_nan) nbk_report_fault(plan.faults, NBK_NAN_LOGIT);
-  if (token.has_bad_id) nbk_report_fault(plan.faults, NBK_BAD_EXPERT);
-  if (is_masked && lane_index() == 0) nbk_report_fault(plan.faults, NBK_NO_LOGIT);
-  return plan.faults.poisons;
-}
-
-__device__ __forceinline__ float read_one(const nbk_rows &rows, int64_t row, int column) {
-  return read_floats<1>(rows, nbk_address_in(&rows, row, column), 1).of[0];
-}
-
-template <int kSlots>
-__device__ __forceinline__ void write_weights(const nbk_route_plan &plan, const Token &token,
-                                              const int (&ids)[kSlots]) {
-  Floats<kSlots> logits;
-  Floats<kSlots> factors;
-#pragma unroll
-  for (int slot = 0; slot < kSlots; ++slot) {
-    const bool is_expert = token.is_live && ids[slot] >= 0;
-    // L1 still has the row, which is quicker than picking from other lanes' registers.
-    logits.of[slot] =
-        is_expert ? nbk_tamed(read_one(plan.logits, token.index, ids[slot])) : -INFINITY;
-    factors.of[slot] = 1;
-    if (__builtin_expect(is_expert && plan.expert_scales.data, 0))
-      factors.of[slot] = read_one(plan.expert_scales, 0, ids[slot]);
-  }
-  const float scale = report_faults(plan, token) ? NAN : plan.scale;
-  const Floats<kSlots> scores =
-      scores_of(plan.score, logits, plan.renormalises ? warp_peak(logits) : token.peak);
-  const float divisor = plan.renormalises ? warp_divisor(scores) : token.divisor;
-#pragma unroll
-  for (int slot = 0; slot < kSlots; ++slot) {
-    const int choice = slot * kWarp + lane_index();
-    // An idle lane's score is 0, which would send the whole warp down a division's slow path.
-    const Floats<1> weight = {__fdividef(scores.of[slot], divisor) * scale * factors.of[slot]};
-    if (!token.is_live || choice >= plan.choices) continue;
-    write_floats(plan.weights, nbk_address_in(&plan.weights, token.index, choice), 1, weight,
-                 NBK_OVERFLOW_NONFINITE);
   }
 }
 
@@ -274,17 +125,12 @@ __global__ void __launch_bounds__(kMostWarps *kWarp)
   allow_next_kernel();
   const int64_t index = params.first_token + int64_t{blockIdx.x} * kMostWarps + warp_index();
   if (index >= plan.tokens) return;
-  const int first = min(lane_index() * kOwned, plan.experts - 1);
-  prefetch(nbk_address_in(&plan.logits, index, first));
-  if (plan.selection_bias.data) prefetch(nbk_address_in(&plan.selection_bias, 0, first));
-  if (plan.expert_scales.data) prefetch(nbk_address_in(&plan.expert_scales, 0, first));
+  prefetch_inputs(plan, index, kOwned);
 
   warm_icache_and_run<kCanOverlap>(wait_for_earlier_kernels, [&](bool is_live) NBK_INLINE_LAMBDA {
     Token token = {index, is_live, false, false, 0, 1};
     const Floats<kOwned> logits = read_tamed<kOwned>(plan, plan.logits, index, token);
-    token.peak = warp_peak(logits);
-    if (__builtin_expect(nbk_needs_row_sum(&plan), 0))
-      token.divisor = warp_divisor(scores_of(NBK_ROUTE_SOFTMAX, logits, token.peak));
+    measure_row(plan, logits, token);
     int ids[kSlots];
 #pragma unroll
     for (int &id : ids) id = -1;
@@ -293,7 +139,7 @@ __global__ void __launch_bounds__(kMostWarps *kWarp)
     } else {
       choose_ids(params, logits, token, ids);
     }
-    write_weights(plan, token, ids);
+    write_weights(plan, token, weights_of(plan, token, ids));
   });
 }
 
@@ -330,7 +176,8 @@ nbk_status nbk_route_cuda(const nbk_route_plan *plan, const nbk_launch_context *
   using namespace nbk;
   using namespace nbk::route;
   const Config *config = kConfigs;
-  while (config->experts < plan->experts || config->choices < plan->choices) ++config;
+  const int places = nbk_owned_experts(plan->experts) * kWarp;
+  while (config->experts < places || config->choices < plan->choices) ++config;
   const int warps = static_cast<int>(nbk_min(plan->tokens, kMostWarps));
   const int shared_bytes = plan->groups > 0 ? warps * config->group_bytes : 0;
   const Divisor group_size(plan->experts / nbk_max(plan->groups, 1));

@@ -28,6 +28,16 @@ typedef struct nbk_route_plan {
   nbk_faults faults;
 } nbk_route_plan;
 
+// The experts that each lane of a warp has. It sets the order of a row's sum.
+NBK_CONSTEXPR int32_t nbk_owned_experts(int32_t experts) {
+  return experts <= 32 ? 1 : experts <= 128 ? 4 : experts <= 256 ? 8 : experts <= 512 ? 16 : 32;
+}
+
+// Whether a lane's experts are one packet of these rows, or none.
+static inline bool nbk_has_whole_packets(const nbk_route_plan *plan, const nbk_rows *rows) {
+  return rows->has_packets && plan->experts % nbk_owned_experts(plan->experts) == 0;
+}
+
 NBK_INLINE int32_t nbk_id_bits(const nbk_route_plan *plan) {
   return plan->ids.dtype == NBK_I32 ? 32 : 64;
 }

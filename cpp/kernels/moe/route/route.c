@@ -3,32 +3,31 @@
 #include <nibkern/kernels/moe/route/route.h>
 
 #include "cpp/kernels/common/host/logits_check.h"
-#include "cpp/kernels/common/host/operands.h"
-#include "cpp/kernels/moe/route/plan.h"
+#include "cpp/kernels/moe/route/request.h"
 
 enum {
   FIRST_OPTIONS_SIZE = 40,
   KNOWN_FLAGS = NBK_ROUTE_RENORMALIZE | NBK_ROUTE_GROUP_BEST_TWO | NBK_ROUTE_GIVEN_IDS
 };
 
-static nbk_status check_options(const char *op, const nbk_route_options *options) {
+static nbk_status check_options(const char *op, const char *name,
+                                const nbk_route_options *options) {
   if (options->score < NBK_ROUTE_SOFTMAX || options->score > NBK_ROUTE_SQRT_SOFTPLUS)
-    return NBK_FAIL(NBK_INVALID, op, "options->score is %d, which is no score", options->score);
+    return NBK_FAIL(NBK_INVALID, op, "%s->score is %d, which is no score", name, options->score);
   if (!isfinite(options->scale)) {
-    return NBK_FAIL(NBK_INVALID, op, "options->scale is %g; it must be finite",
+    return NBK_FAIL(NBK_INVALID, op, "%s->scale is %g; it must be finite", name,
                     (double)options->scale);
   }
   const bool has_groups = options->groups != 0 || options->kept_groups != 0;
   if (has_groups && (options->kept_groups < 1 || options->kept_groups > options->groups)) {
-    return NBK_FAIL(NBK_INVALID, op,
-                    "options->kept_groups is %d; the range is 1 to options->groups, %d",
-                    options->kept_groups, options->groups);
+    return NBK_FAIL(NBK_INVALID, op, "%s->kept_groups is %d; the range is 1 to %s->groups, %d",
+                    name, options->kept_groups, name, options->groups);
   }
   if (options->flags & NBK_ROUTE_GROUP_BEST_TWO && !has_groups)
-    return NBK_FAIL(NBK_INVALID, op, "NBK_ROUTE_GROUP_BEST_TWO needs options->groups");
+    return NBK_FAIL(NBK_INVALID, op, "NBK_ROUTE_GROUP_BEST_TWO needs %s->groups", name);
   if (options->flags & NBK_ROUTE_GIVEN_IDS && (has_groups || options->selection_bias)) {
-    return NBK_FAIL(NBK_INVALID, op, "NBK_ROUTE_GIVEN_IDS leaves no choice for options->%s to make",
-                    has_groups ? "groups" : "selection_bias");
+    return NBK_FAIL(NBK_INVALID, op, "NBK_ROUTE_GIVEN_IDS leaves no choice for %s->%s to make",
+                    name, has_groups ? "groups" : "selection_bias");
   }
   return NBK_OK;
 }
@@ -57,11 +56,11 @@ static nbk_status check_sizes(const char *op, int64_t experts, int64_t choices,
                   choices, candidates);
 }
 
-static nbk_status add_vector(nbk_operands *operands, const char *name, const nbk_view *view,
-                             int64_t experts) {
+static nbk_status add_vector(nbk_operands *operands, const char *owner, const char *name,
+                             const nbk_view *view, int64_t experts) {
   if (!view) return NBK_OK;
   return nbk_add_operand(operands, view,
-                         (nbk_role){"options", name, NBK_HOLDS_FLOATS, 1, {experts}, false});
+                         (nbk_role){owner, name, NBK_HOLDS_FLOATS, 1, {experts}, false});
 }
 
 static nbk_status check_token(const char *op, const nbk_route_plan *plan, int64_t token) {
@@ -76,59 +75,69 @@ static nbk_status check_token(const char *op, const nbk_route_plan *plan, int64_
   return NBK_OK;
 }
 
-static nbk_status refuse_faults(const char *op, const nbk_route_plan *plan) {
+nbk_status nbk_refuse_route_faults(const char *op, const char *name, const nbk_route_plan *plan) {
   for (int32_t expert = 0; plan->selection_bias.data && expert < plan->experts; ++expert) {
     if (isnan(nbk_float_in(&plan->selection_bias, 0, expert)))
-      return NBK_FAIL(NBK_INVALID, op, "options->selection_bias[%d] is NaN", expert);
+      return NBK_FAIL(NBK_INVALID, op, "%s->selection_bias[%d] is NaN", name, expert);
   }
   for (int64_t token = 0; token < plan->tokens; ++token) NBK_TRY(check_token(op, plan, token));
   return NBK_OK;
 }
 
-nbk_status nbk_route(const nbk_exec *exec, const nbk_view *ids, const nbk_view *weights,
-                     const nbk_view *logits, const nbk_route_options *options) {
+nbk_status nbk_add_route_operands(nbk_operands *operands, const nbk_view *ids,
+                                  const nbk_view *weights, const nbk_view *logits, int64_t tokens,
+                                  const char *name, const nbk_route_options *options,
+                                  nbk_route_plan *plan) {
+  const char *op = operands->op;
   nbk_route_options known;
-  NBK_TRY(nbk_read_flagged(__func__, "options", options, FIRST_OPTIONS_SIZE, &known, sizeof known,
-                           KNOWN_FLAGS));
-  NBK_TRY(check_options(__func__, &known));
+  NBK_TRY(
+      nbk_read_flagged(op, name, options, FIRST_OPTIONS_SIZE, &known, sizeof known, KNOWN_FLAGS));
+  NBK_TRY(check_options(op, name, &known));
   const bool has_given_ids = known.flags & NBK_ROUTE_GIVEN_IDS;
-  nbk_operands operands = {.op = __func__};
-  NBK_TRY(nbk_add_operand(&operands, logits,
-                          (nbk_role){NULL, "logits", NBK_HOLDS_FLOATS, 2, {-1, -1}, false}));
-  const int64_t tokens = logits->shape[0];
+  NBK_TRY(nbk_add_operand(operands, logits,
+                          (nbk_role){NULL, "logits", NBK_HOLDS_FLOATS, 2, {tokens, -1}, false}));
+  tokens = logits->shape[0];
   const int64_t experts = logits->shape[1];
   NBK_TRY(nbk_add_operand(
-      &operands, ids, (nbk_role){NULL, "ids", NBK_HOLDS_INDICES, 2, {tokens, -1}, !has_given_ids}));
+      operands, ids, (nbk_role){NULL, "ids", NBK_HOLDS_INDICES, 2, {tokens, -1}, !has_given_ids}));
   const int64_t choices = ids->shape[1];
-  NBK_TRY(check_sizes(__func__, experts, choices, &known));
+  NBK_TRY(check_sizes(op, experts, choices, &known));
   NBK_TRY(
-      nbk_add_operand(&operands, weights,
+      nbk_add_operand(operands, weights,
                       (nbk_role){NULL, "weights", NBK_HOLDS_FLOATS, 2, {tokens, choices}, true}));
-  NBK_TRY(add_vector(&operands, "selection_bias", known.selection_bias, experts));
-  NBK_TRY(add_vector(&operands, "expert_scales", known.expert_scales, experts));
+  NBK_TRY(add_vector(operands, name, "selection_bias", known.selection_bias, experts));
+  NBK_TRY(add_vector(operands, name, "expert_scales", known.expert_scales, experts));
+
+  const bool drops_groups = known.kept_groups < known.groups;
+  *plan = (nbk_route_plan){.logits = nbk_rows_of(logits),
+                           .ids = nbk_rows_of(ids),
+                           .weights = nbk_rows_of(weights),
+                           .selection_bias = nbk_rows_of(known.selection_bias),
+                           .expert_scales = nbk_rows_of(known.expert_scales),
+                           .tokens = tokens,
+                           .experts = (int32_t)experts,
+                           .choices = (int32_t)choices,
+                           .groups = drops_groups ? known.groups : 0,
+                           .kept_groups = known.kept_groups,
+                           .score = known.score,
+                           .scale = known.scale == 0 ? 1 : known.scale,
+                           .renormalises = known.flags & NBK_ROUTE_RENORMALIZE,
+                           .sums_best_two = drops_groups && known.flags & NBK_ROUTE_GROUP_BEST_TWO,
+                           .has_given_ids = has_given_ids};
+  return NBK_OK;
+}
+
+nbk_status nbk_route(const nbk_exec *exec, const nbk_view *ids, const nbk_view *weights,
+                     const nbk_view *logits, const nbk_route_options *options) {
+  nbk_operands operands = {.op = __func__};
+  nbk_route_plan plan;
+  NBK_TRY(nbk_add_route_operands(&operands, ids, weights, logits, -1, "options", options, &plan));
   nbk_launch_context context;
   NBK_TRY(nbk_validate_operands(&operands, exec, &context));
   if (nbk_view_count(weights) == 0) return NBK_OK;
-
-  const bool drops_groups = known.kept_groups < known.groups;
-  nbk_route_plan plan = {.logits = nbk_rows_of(logits),
-                         .ids = nbk_rows_of(ids),
-                         .weights = nbk_rows_of(weights),
-                         .selection_bias = nbk_rows_of(known.selection_bias),
-                         .expert_scales = nbk_rows_of(known.expert_scales),
-                         .tokens = tokens,
-                         .experts = (int32_t)experts,
-                         .choices = (int32_t)choices,
-                         .groups = drops_groups ? known.groups : 0,
-                         .kept_groups = known.kept_groups,
-                         .score = known.score,
-                         .scale = known.scale == 0 ? 1 : known.scale,
-                         .renormalises = known.flags & NBK_ROUTE_RENORMALIZE,
-                         .sums_best_two = drops_groups && known.flags & NBK_ROUTE_GROUP_BEST_TWO,
-                         .has_given_ids = has_given_ids};
   NBK_TRY(nbk_find_faults(&context, &plan.faults));
   if (context.on_gpu) return nbk_route_cuda(&plan, &context);
-  if (!plan.faults.word) NBK_TRY(refuse_faults(__func__, &plan));
+  if (!plan.faults.word) NBK_TRY(nbk_refuse_route_faults(__func__, "options", &plan));
   nbk_route_cpu(&plan);
   return NBK_OK;
 }
