@@ -24,6 +24,7 @@ _dequantize = POINTER(abi.nbk_dequantize_options)
 _matmul = POINTER(abi.nbk_matmul_options)
 _stack = POINTER(abi.nbk_stack)
 _stacking = POINTER(abi.nbk_stack_options)
+_route = POINTER(abi.nbk_route_options)
 _moe = POINTER(abi.nbk_moe_options)
 _append = POINTER(abi.nbk_cache_append_options)
 _copy_pages = POINTER(abi.nbk_cache_copy_pages_options)
@@ -74,7 +75,7 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "nbk_matmul": (_status, _exec, _view, _view, _weight, _matmul),
     "nbk_matmul_quantized": (_status, _exec, _view, _quantized, _weight, _matmul),
     "nbk_matmul_workspace": (_status, _bytes, c_int64, _weight, _matmul),
-    "nbk_route": (_status, _exec, _view, _view, _view, POINTER(abi.nbk_route_options)),
+    "nbk_route": (_status, _exec, _view, _view, _view, _route),
     "nbk_stack_size": (_status, _bytes, c_int64, _quantized, abi.nbk_device, _stacking),
     "nbk_stack_init": (_status, _stack, _view, c_int64, _quantized, _stacking),
     "nbk_stack_pack": (_status, _exec, _stack, c_int64, _quantized, _stacking),
@@ -82,6 +83,7 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "nbk_stack_attach": (_status, _stack, _view, _stack_label),
     "nbk_moe": (_status, _exec, _view, _view, _view, _view, _stack, _stack, _moe),
     "nbk_moe_workspace": (_status, _bytes, c_int64, c_int64, _stack, _stack, _moe),
+    "nbk_routed_moe": (_status, _exec, *[_view] * 5, _stack, _stack, _route, _moe),
     "nbk_cache_append": (_status, _exec, _cache, _cache, _view, _view, _view, _append),
     "nbk_rope_apply": (_status, _exec, POINTER(abi.nbk_rope), POINTER(abi.nbk_rope_apply_options)),
     "nbk_cache_gather": (

@@ -1048,6 +1048,20 @@ extern "C" {
         options: *const nbk_route_options,
     ) -> nbk_status;
 }
+extern "C" {
+    pub fn nbk_routed_moe(
+        exec: *const nbk_exec,
+        out: *const nbk_view,
+        x: *const nbk_view,
+        ids: *const nbk_view,
+        weights: *const nbk_view,
+        logits: *const nbk_view,
+        up: *const nbk_stack,
+        down: *const nbk_stack,
+        route_options: *const nbk_route_options,
+        options: *const nbk_moe_options,
+    ) -> nbk_status;
+}
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
 pub struct nbk_state_batch {
