@@ -1,7 +1,8 @@
 use super::flag;
 use crate::error::{narrow, query_bytes};
 use crate::view::{or_absent, or_null};
-use crate::{sys, Cache, Exec, Result, View, ViewMut};
+use crate::{sys, AppendOptions, Cache, Exec, Result, View, ViewMut};
+use std::ptr;
 
 /// The pages of each request, as in `<nibkern/kernels/common/cache.h>`.
 #[derive(Clone, Copy, Debug)]
@@ -55,6 +56,8 @@ pub struct AttentionOptions<'a> {
     pub not_causal: bool,
     /// The promise of `NBK_ATTENTION_CONSTANT_TABLE`.
     pub constant_table: bool,
+    /// The promise of `NBK_ATTENTION_CONSTANT_CACHE`, for [`Exec::append_attention`].
+    pub constant_cache: bool,
 }
 
 impl AttentionOptions<'_> {
@@ -62,7 +65,8 @@ impl AttentionOptions<'_> {
         Ok(sys::nbk_attention_options {
             flags: flag(self.lse_base_2, sys::NBK_ATTENTION_LSE_BASE_2)
                 | flag(self.not_causal, sys::NBK_ATTENTION_NOT_CAUSAL)
-                | flag(self.constant_table, sys::NBK_ATTENTION_CONSTANT_TABLE),
+                | flag(self.constant_table, sys::NBK_ATTENTION_CONSTANT_TABLE)
+                | flag(self.constant_cache, sys::NBK_ATTENTION_CONSTANT_CACHE),
             query_starts: or_null(&self.query_starts),
             sinks: or_null(&self.sinks),
             slopes: or_null(&self.slopes),
@@ -93,6 +97,44 @@ impl Exec<'_> {
         let raw = options.as_raw()?;
         self.run(&out, |exec| unsafe {
             sys::nbk_attention(exec, out.as_raw(), q.as_raw(), &k, &v, &table, &raw)
+        })
+    }
+
+    /// `nbk_append_attention`: [`Exec::cache_append`] and then [`Exec::attention`], with their bits.
+    /// A `q` of `None` stands for the queries that the append rotates.
+    #[allow(clippy::too_many_arguments)]
+    pub fn append_attention(
+        &mut self,
+        out: ViewMut,
+        q: Option<View>,
+        k_cache: &mut Cache<ViewMut>,
+        v_cache: &mut Cache<ViewMut>,
+        k: View,
+        v: View,
+        slots: View,
+        table: &PageTable,
+        append: AppendOptions,
+        attention: AttentionOptions,
+    ) -> Result {
+        let (raw_k, raw_v, table) = (k_cache.to_raw()?, v_cache.to_raw()?, table.to_raw());
+        let rope = append.raw_rope()?;
+        let (raw_append, raw_attention) = (append.as_raw(&rope), attention.as_raw()?);
+        let rotated = rope.as_ref().map(|rope| &rope.q_out);
+        let q = q.as_ref().map(View::as_raw).or(rotated).map_or(ptr::null(), ptr::from_ref);
+        self.run(&out, |exec| unsafe {
+            sys::nbk_append_attention(
+                exec,
+                out.as_raw(),
+                q,
+                &raw_k,
+                &raw_v,
+                k.as_raw(),
+                v.as_raw(),
+                slots.as_raw(),
+                &table,
+                &raw_append,
+                &raw_attention,
+            )
         })
     }
 }

@@ -129,6 +129,25 @@ pub struct AppendOptions<'a> {
     pub constant_indices: bool,
 }
 
+impl AppendOptions<'_> {
+    pub(super) fn raw_rope(&self) -> Result<Option<sys::nbk_rope>> {
+        self.rope.as_ref().map(Rope::to_raw).transpose()
+    }
+
+    pub(super) fn as_raw(&self, rope: &Option<sys::nbk_rope>) -> sys::nbk_cache_append_options {
+        sys::nbk_cache_append_options {
+            flags: flag(self.constant_indices, sys::NBK_APPEND_CONSTANT_INDICES)
+                | flag(self.weight_plus_one, sys::NBK_APPEND_WEIGHT_PLUS_ONE)
+                | flag(self.v_norm, sys::NBK_APPEND_V_NORM),
+            rope: rope.as_ref().map_or(ptr::null(), ptr::from_ref),
+            q_norm: or_null(&self.q_norm),
+            k_norm: or_null(&self.k_norm),
+            epsilon: self.epsilon,
+            ..Default::default()
+        }
+    }
+}
+
 impl Exec<'_> {
     /// `nbk_cache_append`: stores K and V, each [tokens, heads, head size], at `slots`.
     pub fn cache_append(
@@ -141,17 +160,8 @@ impl Exec<'_> {
         options: AppendOptions,
     ) -> Result {
         let (raw_k, raw_v) = (k_cache.to_raw()?, v_cache.to_raw()?);
-        let rope = options.rope.as_ref().map(Rope::to_raw).transpose()?;
-        let raw = sys::nbk_cache_append_options {
-            flags: flag(options.constant_indices, sys::NBK_APPEND_CONSTANT_INDICES)
-                | flag(options.weight_plus_one, sys::NBK_APPEND_WEIGHT_PLUS_ONE)
-                | flag(options.v_norm, sys::NBK_APPEND_V_NORM),
-            rope: rope.as_ref().map_or(ptr::null(), ptr::from_ref),
-            q_norm: or_null(&options.q_norm),
-            k_norm: or_null(&options.k_norm),
-            epsilon: options.epsilon,
-            ..Default::default()
-        };
+        let rope = options.raw_rope()?;
+        let raw = options.as_raw(&rope);
         self.run(&k_cache.data, |exec| unsafe {
             sys::nbk_cache_append(
                 exec,

@@ -38,7 +38,7 @@ fn oracle(qkv: &[f32], cos: &[f32], sin: &[f32], window: usize) -> (Vec<f32>, Ve
     (out, lse)
 }
 
-fn check(mut exec: Exec, window: usize) -> Result {
+fn check(mut exec: Exec, window: usize, is_one_call: bool) -> Result {
     let device = exec.device();
     // With these tables, f16 holds the rotated values exactly.
     let (qkv, cos, sin) =
@@ -63,10 +63,7 @@ fn check(mut exec: Exec, window: usize) -> Result {
     let v = qkv.view().slice(1, Q_HEADS + KV_HEADS..HEADS)?;
     let queries = Queries::Into { out: q.view_mut(), q: qkv.view().slice(1, 0..Q_HEADS)? };
     let rope = Some(Rope::new(positions.view(), cos.view(), sin.view(), queries));
-    let options = AppendOptions { rope, ..Default::default() };
-    exec.cache_append(&mut k_cache, &mut v_cache, k, v, slots.view(), options)?;
-
-    let (k_cache, v_cache) = (k_cache.view(), v_cache.view());
+    let append = AppendOptions { rope, ..Default::default() };
     let table = PageTable { pages: pages.view(), lengths: lengths.view(), indptr: None };
     let options = AttentionOptions {
         query_starts: Some(starts.view()),
@@ -74,8 +71,15 @@ fn check(mut exec: Exec, window: usize) -> Result {
         window,
         ..Default::default()
     };
-    assert!(attention_workspace(q.view(), &k_cache, &v_cache, &table, &options)? < 256 << 20);
-    exec.attention(out.view_mut(), q.view(), &k_cache, &v_cache, &table, options)?;
+    if is_one_call {
+        let (out, slots, keys, values) = (out.view_mut(), slots.view(), &mut k_cache, &mut v_cache);
+        exec.append_attention(out, None, keys, values, k, v, slots, &table, append, options)?;
+    } else {
+        exec.cache_append(&mut k_cache, &mut v_cache, k, v, slots.view(), append)?;
+        let (k_cache, v_cache) = (k_cache.view(), v_cache.view());
+        assert!(attention_workspace(q.view(), &k_cache, &v_cache, &table, &options)? < 256 << 20);
+        exec.attention(out.view_mut(), q.view(), &k_cache, &v_cache, &table, options)?;
+    }
     exec.synchronize()?;
     // A GPU rounds each probability to 11 bits.
     assert_close(&download(&out)?, &expected.0, 1e-3);
@@ -86,13 +90,14 @@ fn check(mut exec: Exec, window: usize) -> Result {
 #[test]
 fn appends_with_rope_and_attends() -> Result {
     for device in devices() {
-        check(Exec::new(device), TOKENS)?;
-        check(Exec::new(device), 3)?;
+        check(Exec::new(device), TOKENS, false)?;
+        check(Exec::new(device), 3, false)?;
+        check(Exec::new(device), 3, true)?;
         if let Device::Cuda(gpu) = device {
             // SAFETY: `check` synchronises before it reads or frees anything.
             let mut exec = unsafe { Exec::on_stream(gpu, std::ptr::null_mut()) };
             exec.set_overlap(true);
-            check(exec, TOKENS)?;
+            check(exec, TOKENS, false)?;
         }
     }
     Ok(())
