@@ -10,6 +10,7 @@ device_status   One i32 or u32, in which bits of Fault are set for a bad index, 
                 Without one, such a call raises on the CPU. On a GPU, a later call does.
 """
 
+from ._append_attention import append_attention
 from ._attention import attention, attention_merge, attention_workspace
 from ._cache import Cache, PageTable, Rope, cache_append, cache_copy_pages, cache_gather, rope_apply
 from ._cast import Overflow, Rounding, cast
@@ -58,6 +59,7 @@ __all__ = [
     "View",
     "Weight",
     "adjust_logits",
+    "append_attention",
     "argmax",
     "argmax_workspace",
     "attention",

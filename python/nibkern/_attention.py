@@ -32,6 +32,43 @@ def _causal_flag(causal: bool) -> int:
     return 0 if flag("causal", causal, 1) else abi.NBK_ATTENTION_NOT_CAUSAL
 
 
+def attention_options(
+    call: Call,
+    *,
+    query_starts: Tensor | None,
+    sinks: Tensor | None,
+    slopes: Tensor | None,
+    mask: Tensor | None,
+    gate: Tensor | None,
+    lse: Tensor | None,
+    window: int | None,
+    max_length: int | None,
+    scale: float | None,
+    soft_cap: float | None,
+    lse_base_2: bool,
+    causal: bool,
+    constant_table: bool,
+) -> abi.nbk_attention_options:
+    if base_2 := flag("lse_base_2", lse_base_2, abi.NBK_ATTENTION_LSE_BASE_2):
+        needs("lse_base_2", "lse", lse)
+    return abi.sized(
+        abi.nbk_attention_options,
+        flags=base_2
+        | _causal_flag(causal)
+        | flag("constant_table", constant_table, abi.NBK_ATTENTION_CONSTANT_TABLE),
+        query_starts=call.optional("query_starts", query_starts),
+        sinks=call.optional("sinks", sinks),
+        slopes=call.optional("slopes", slopes),
+        mask=call.optional("mask", mask),
+        gate=call.optional("gate", gate),
+        lse=call.optional("lse", lse, written=True),
+        window=_zero_if_absent("window", window, integer),
+        max_length=_zero_if_absent("max_length", max_length, integer),
+        scale=_zero_if_absent("scale", scale, single),
+        soft_cap=_zero_if_absent("soft_cap", soft_cap, single),
+    )
+
+
 @op("out", "lse")
 def attention(
     out: Tensor,
@@ -70,29 +107,27 @@ def attention(
     any size gives the same bits. `out` is multiplied by the sigmoid of `gate`, which has its shape.
     """
     call = Call(stream, overlap)
-    if base_2 := flag("lse_base_2", lse_base_2, abi.NBK_ATTENTION_LSE_BASE_2):
-        needs("lse_base_2", "lse", lse)
     target = call.view("out", out, written=True)
     inputs = (
         call.view("q", q),
         call.operand("k_cache", k_cache, Cache),
         call.operand("v_cache", v_cache, Cache),
         call.operand("table", table, PageTable),
-        abi.sized(
-            abi.nbk_attention_options,
-            flags=base_2
-            | _causal_flag(causal)
-            | flag("constant_table", constant_table, abi.NBK_ATTENTION_CONSTANT_TABLE),
-            query_starts=call.optional("query_starts", query_starts),
-            sinks=call.optional("sinks", sinks),
-            slopes=call.optional("slopes", slopes),
-            mask=call.optional("mask", mask),
-            gate=call.optional("gate", gate),
-            lse=call.optional("lse", lse, written=True),
-            window=_zero_if_absent("window", window, integer),
-            max_length=_zero_if_absent("max_length", max_length, integer),
-            scale=_zero_if_absent("scale", scale, single),
-            soft_cap=_zero_if_absent("soft_cap", soft_cap, single),
+        attention_options(
+            call,
+            query_starts=query_starts,
+            sinks=sinks,
+            slopes=slopes,
+            mask=mask,
+            gate=gate,
+            lse=lse,
+            window=window,
+            max_length=max_length,
+            scale=scale,
+            soft_cap=soft_cap,
+            lse_base_2=lse_base_2,
+            causal=causal,
+            constant_table=constant_table,
         ),
     )
     call.run(

@@ -100,7 +100,7 @@ class Rope(Operand):
         )
 
 
-def _written_cache(call: Call, name: str, cache: Cache) -> object:
+def written_cache(call: Call, name: str, cache: Cache) -> object:
     require(name, cache, Cache)
     return call.operand(name, cache, Cache, cache._written)
 
@@ -108,6 +108,33 @@ def _written_cache(call: Call, name: str, cache: Cache) -> object:
 def _shared_flags(weight_plus_one: bool, constant_indices: bool) -> int:
     flags = flag("weight_plus_one", weight_plus_one, abi.NBK_APPEND_WEIGHT_PLUS_ONE)
     return flags | flag("constant_indices", constant_indices, abi.NBK_APPEND_CONSTANT_INDICES)
+
+
+def append_options(
+    call: Call,
+    rope: Rope | None,
+    q_norm: Tensor | None,
+    k_norm: Tensor | None,
+    v_norm: bool,
+    weight_plus_one: bool,
+    epsilon: float | None,
+    constant_indices: bool,
+) -> abi.nbk_cache_append_options:
+    if q_norm is not None or k_norm is not None:
+        needs("k_norm" if q_norm is None else "q_norm", "epsilon", epsilon)
+    if flags := flag("v_norm", v_norm, abi.NBK_APPEND_V_NORM):
+        needs("v_norm", "epsilon", epsilon)
+    options = abi.sized(
+        abi.nbk_cache_append_options,
+        flags=flags | _shared_flags(weight_plus_one, constant_indices),
+        q_norm=call.optional("q_norm", q_norm),
+        k_norm=call.optional("k_norm", k_norm),
+        epsilon=0 if epsilon is None else single("epsilon", epsilon),
+    )
+    if rope is not None:
+        call.operand("rope", rope, Rope, written=("q_out",))
+        options.rope = pointer(rope._struct)
+    return options
 
 
 @op("k_cache", "v_cache", "rope.q_out")
@@ -140,24 +167,13 @@ def cache_append(
     `constant_indices` promises that no kernel in flight writes the slots, or the rope's positions,
     cos or sin.
     """
-    if q_norm is not None or k_norm is not None:
-        needs("k_norm" if q_norm is None else "q_norm", "epsilon", epsilon)
-    if flags := flag("v_norm", v_norm, abi.NBK_APPEND_V_NORM):
-        needs("v_norm", "epsilon", epsilon)
     call = Call(stream, overlap)
-    keys = _written_cache(call, "k_cache", k_cache)
-    values = None if v_cache is None else _written_cache(call, "v_cache", v_cache)
+    keys = written_cache(call, "k_cache", k_cache)
+    values = None if v_cache is None else written_cache(call, "v_cache", v_cache)
     inputs = call.view("k", k), call.optional("v", v), call.view("slots", slots)
-    options = abi.sized(
-        abi.nbk_cache_append_options,
-        flags=flags | _shared_flags(weight_plus_one, constant_indices),
-        q_norm=call.optional("q_norm", q_norm),
-        k_norm=call.optional("k_norm", k_norm),
-        epsilon=0 if epsilon is None else single("epsilon", epsilon),
+    options = append_options(
+        call, rope, q_norm, k_norm, v_norm, weight_plus_one, epsilon, constant_indices
     )
-    if rope is not None:
-        call.operand("rope", rope, Rope, written=("q_out",))
-        options.rope = pointer(rope._struct)
     call.run(lib.nbk_cache_append, keys, values, *inputs, options, device_status=device_status)
 
 
@@ -227,7 +243,7 @@ def cache_copy_pages(
     call = Call(stream, overlap)
     call.run(
         lib.nbk_cache_copy_pages,
-        _written_cache(call, "out", out),
+        written_cache(call, "out", out),
         call.operand("cache", cache, Cache),
         call.view("out_pages", out_pages),
         call.view("in_pages", in_pages),

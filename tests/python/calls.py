@@ -205,6 +205,19 @@ BUILDERS = {
         | t.status()
         | t.workspace(),
     ),
+    "append_attention": lambda t: (
+        nk.append_attention,
+        [t.out("out", 1, 1, 16), t.out("q", 1, 1, 16)]
+        + [t.cache("k_cache", t.out), t.cache("v_cache", t.out)]
+        + [t.read("k", 1, 1, 16), t.read("v", 1, 1, 16), t.indices("slots", 0), t.table()],
+        {name: t.read(name, 16) for name in ("q_norm", "k_norm")}
+        | {"rope": rope(t), "epsilon": 1e-5, "gate": t.read("gate", 1, 1, 16)}
+        | {"query_starts": t.indices("query_starts", 0, 1), "lse": t.out("lse", 1, 1, dtype=F32)}
+        | {"sinks": t.read("sinks", 1), "slopes": t.read("slopes", 1)}
+        | {"mask": t.read("mask", like=ints([1]))}
+        | t.status()
+        | t.workspace(),
+    ),
     "attention_merge": lambda t: (
         nk.attention_merge,
         [t.out("out", 1, 1, 16), t.read("parts", 2, 1, 1, 16)]
