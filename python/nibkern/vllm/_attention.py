@@ -1,10 +1,10 @@
 """Attention and its cache. All of this runs inside vLLM's own operator, and is not traced."""
 
-from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import torch
+from vllm.config import CUDAGraphMode
 from vllm.model_executor.layers.attention_layer_base import AttentionLayerBase
 from vllm.platforms import current_platform
 from vllm.v1.attention.backend import (
@@ -18,7 +18,7 @@ from vllm.v1.attention.backends.registry import AttentionBackendEnum, register_b
 
 import nibkern as nk
 
-from .._prepared import PreparedCalls, place_of
+from .._prepared import PreparedCalls, Tensors, place_of
 from ._report import Report, logger
 from ._status import status_word
 
@@ -35,6 +35,7 @@ class Batch:
     query_starts: torch.Tensor
     slots: torch.Tensor
     positions: torch.Tensor | None
+    is_decode: bool  # Token i is request i's, in this step and in any that replays it.
 
 
 @dataclass
@@ -54,6 +55,7 @@ class NibkernMetadataBuilder(AttentionMetadataBuilder):  # type: ignore[misc]
 
     def __init__(self, kv_cache_spec: Any, layer_names: Any, vllm_config: Any, device: Any) -> None:
         super().__init__(kv_cache_spec, layer_names, vllm_config, device)
+        self._compilation = vllm_config.compilation_config
 
     def build(
         self, common_prefix_len: int, common_attn_metadata: Any, fast_build: bool = False
@@ -62,6 +64,8 @@ class NibkernMetadataBuilder(AttentionMetadataBuilder):  # type: ignore[misc]
         if step.causal is not True:
             raise ValueError("nibkern's attention in vLLM is causal; choose an --attention-backend")
         tokens, requests = step.num_actual_tokens, step.num_reqs
+        # A whole graph for mixed batches may be captured from decodes. Padding has no length.
+        is_any_batch = self._compilation.cudagraph_mode.mixed_mode() == CUDAGraphMode.FULL
         return Batch(
             tokens,
             step.block_table_tensor[:requests],
@@ -69,6 +73,7 @@ class NibkernMetadataBuilder(AttentionMetadataBuilder):  # type: ignore[misc]
             step.query_start_loc[: requests + 1],
             step.slot_mapping[:tokens],
             None if step.positions is None else step.positions[..., :tokens],
+            tokens == requests and step.max_query_len == 1 and not is_any_batch,
         )
 
 
@@ -136,61 +141,44 @@ class NibkernAttentionImpl(AttentionImpl):  # type: ignore[misc]
             output.new_empty(_MOST_WORKSPACE, dtype=torch.uint8)
             return output.fill_(0)
         q, out = _first(batch.tokens, query), _first(batch.tokens, output)
-        # vLLM profiles with one pool, and serves with another.
-        place = place_of(kv_cache), layer._k_scale.data_ptr(), layer._v_scale.data_ptr()
+        tensors = {
+            "out": out,
+            "q": q,
+            "table.pages": batch.pages,
+            "table.lengths": batch.lengths,
+            # Only without them does the library know that a step can be one kernel.
+            "query_starts": None if self.rotation and batch.is_decode else batch.query_starts,
+        }
         if self._appends and key is not None and value is not None:
             k, v = _first(batch.tokens, key), _first(batch.tokens, value)
-            q = self._append(layer, kv_cache, place, batch, q, k, v)
-        self._calls.run(
-            ("attention", place),
-            {
-                "out": out,
-                "q": q,
-                "table.pages": batch.pages,
-                "table.lengths": batch.lengths,
-                "query_starts": batch.query_starts,
-            },
-            lambda: self._attend(layer, kv_cache, batch, out, q),
-        )
+            tensors |= {"k": k, "v": v, "slots": batch.slots}
+            if self.rotation:
+                rotated = tensors["q"] = q.new_empty(q.shape)
+                tensors |= {"rope.positions": batch.positions, "rope.q": q, "rope.q_out": rotated}
+        # vLLM profiles with one pool, and serves with another.
+        place = place_of(kv_cache), layer._k_scale.data_ptr(), layer._v_scale.data_ptr()
+        self._calls.run(place, tensors, lambda: self._call(layer, kv_cache, tensors))
         return output
 
-    def _execution(self) -> dict[str, Any]:
-        """A fused model's first matmul waits for whatever wrote the step's indices."""
-        return {"device_status": self._status, "overlap": self.rotation is not None}
-
-    def _append(
-        self, layer: Any, pool: Any, place: Hashable, batch: Batch, q: Any, k: Any, v: Any
-    ) -> torch.Tensor:
-        """Returns the queries for attention."""
-        tensors, rotated = {"k": k, "v": v, "slots": batch.slots}, q
+    def _call(self, layer: Any, pool: torch.Tensor, tensors: Tensors) -> None:
+        """A fused model's first matmul waits for earlier steps, and whatever wrote the indices."""
+        is_fused, (k_cache, v_cache) = self.rotation is not None, self._caches(layer, pool)
+        operands = tensors["out"], tensors["q"], k_cache, v_cache
+        table = nk.PageTable(tensors["table.pages"], tensors["table.lengths"])
+        options = self._options | {"query_starts": tensors["query_starts"]}
+        options |= {"device_status": self._status, "overlap": is_fused, "constant_table": is_fused}
+        if "k" not in tensors:
+            nk.attention(*operands, table, **options)
+            return
         if rotation := self.rotation:
-            rotated = q.new_empty(q.shape)
-            tensors |= {"rope.positions": batch.positions, "rope.q": q, "rope.q_out": rotated}
-
-        def call() -> None:
-            options, (k_cache, v_cache) = self._execution(), self._caches(layer, pool)
-            if rotation:
-                angles: Any = batch.positions, rotation.cos, rotation.sin
-                rope = nk.Rope(*angles, q=q, q_out=rotated, interleaved=rotation.interleaved)
-                options |= {"rope": rope, "constant_indices": True, **rotation.norms}
-            nk.cache_append(k_cache, v_cache, k, v, batch.slots, **options)
-
-        self._calls.run(("append", place), tensors, call)
-        return rotated
-
-    def _attend(self, layer: Any, pool: Any, batch: Batch, out: Any, q: Any) -> None:
-        k_cache, v_cache = self._caches(layer, pool)
-        nk.attention(
-            out,
-            q,
-            k_cache,
-            v_cache,
-            nk.PageTable(batch.pages, batch.lengths),
-            query_starts=batch.query_starts,
-            constant_table=self.rotation is not None,
-            **self._options,
-            **self._execution(),
-        )
+            angles = tensors["rope.positions"], rotation.cos, rotation.sin
+            q, q_out = tensors["rope.q"], tensors["rope.q_out"]
+            options["rope"] = nk.Rope(*angles, q=q, q_out=q_out, interleaved=rotation.interleaved)
+            # Layers that share a pool have their own pages, and one that shares the pages too does
+            # not append. So in a step, only this call writes the tokens that it reads.
+            options |= {"constant_indices": True, "constant_cache": True, **rotation.norms}
+        k, v, slots = tensors["k"], tensors["v"], tensors["slots"]
+        nk.append_attention(*operands, k, v, slots, table, **options)
 
 
 class NibkernAttentionBackend(AttentionBackend):  # type: ignore[misc]
