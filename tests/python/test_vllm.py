@@ -122,7 +122,7 @@ def reference(engine, dtype):
     # All prompts are scored: in a trained model a few tokens have most of the error.
     for prompt, request in zip_longest(engine.model.prompts, engine["alone"]):
         tokens = prompt + (request["tokens"] if request else [])
-        rows = engine.model.logprobs(tokens[:-1], dtype)
+        rows = engine.model.logprobs(tokens, dtype)[:-1]
         taken, new = rows[range(len(rows)), tokens[1:]], slice(len(prompt) - 1, None)
         scores.append(taken[: new.start])
         best.append(rows[new].topk(5).values)
