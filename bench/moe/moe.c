@@ -88,8 +88,8 @@ static bool is_row_correct(const state *self, const nbk_tensor *host, int set, i
 }
 
 // A drawn id's logit. All others are 0.
-static float logit_of(const expert_sizes *sizes, int64_t choice) {
-  return (float)(sizes->choices - choice) / 4;
+static double logit_of(const expert_sizes *sizes, int64_t choice) {
+  return (double)(sizes->choices - choice) / 4;
 }
 
 static bool is_routing_correct(const state *self, const nbk_tensor *host) {
@@ -188,7 +188,7 @@ static void create_logits(state *self) {
   for (int64_t i = 0; i < nbk_view_count(ids); ++i) {
     const int64_t id = (int64_t)((const float *)self->drawn_ids.view.data)[i];
     ((float *)host.view.data)[i / sizes->choices * sizes->routed + id] =
-        logit_of(sizes, i % sizes->choices);
+        (float)logit_of(sizes, i % sizes->choices);
   }
   self->tensors[LOGITS] = copy_to(ids->device, &host.view);
   nbk_tensor_destroy(&host);

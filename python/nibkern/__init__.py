@@ -20,7 +20,7 @@ from ._formats import NF4_LEVELS, Dtype
 from ._matmul import Activation, matmul, matmul_workspace
 from ._model import Model, ModelEntry
 from ._model_ops import embed, gate, ordered_sum, rms_norm
-from ._moe import moe, moe_workspace
+from ._moe import moe, moe_workspace, routed_moe
 from ._quantize import Quantized, ScaleRule, dequantize, quantize, quantize_workspace
 from ._recurrent import Conv, StateBatch, causal_conv, delta_rule
 from ._route import RouteScore, route
@@ -92,6 +92,7 @@ __all__ = [
     "rms_norm",
     "rope_apply",
     "route",
+    "routed_moe",
     "sample",
     "stack_pack",
     "stack_size",

@@ -172,6 +172,23 @@ BUILDERS = {
         | t.status()
         | t.workspace(),
     ),
+    "routed_moe": lambda t: (
+        nk.routed_moe,
+        [t.out("out", 1, 16), t.read("x", 1, 16), t.out("ids", like=ints([0]))]
+        + [t.out("weights", 1, 1), t.read("logits", 1, 1)]
+        + [stack(t.read, "up", "joined"), stack(t.read, "down")],
+        {name: t.read(name, 1) for name in ("selection_bias", "expert_scales", "shared_gate")}
+        | {name: t.read(name, 2, 16) for name in ("gate_bias", "up_bias", "down_bias")}
+        | {"residual": t.read("residual", 1, 16), "norm": t.read("norm", 16), "epsilon": 1e-5}
+        | {"shared_experts": 1, **t.status(), **t.workspace()},
+    ),
+    "routed_moe: given ids": lambda t: (
+        nk.routed_moe,
+        [t.out("out", 1, 16), t.read("x", 1, 16), t.read("ids", like=ints([0]))]
+        + [t.out("weights", 1, 1), t.read("logits", 1, 2)]
+        + [stack(t.read, "up", "joined"), stack(t.read, "down")],
+        {"given_ids": True},
+    ),
     "cache_append": lambda t: (
         nk.cache_append,
         [t.cache("k_cache", t.out), t.cache("v_cache", t.out)]

@@ -97,6 +97,26 @@ def test_every_option(device: str) -> None:
         nk.moe(out, layer.x, ids, weights, *stacks, workspace=exact[1:], **options)
 
 
+@pytest.mark.parametrize("tokens", [1, T])
+@pytest.mark.parametrize("groups", [{}, {"groups": 4, "kept_groups": 2, "group_best_two": True}])
+def test_routed_moe_is_route_and_then_moe(device: str, tokens: int, groups: dict[str, int]) -> None:
+    layer, logits = Layer(), torch.randn(tokens, 8)
+    x, stacks = layer.x[:tokens], layer.stacks()
+    router = groups | {"score": "sigmoid", "renormalize": True, "scale": 2.5}
+    router |= {"selection_bias": torch.randn(8), "expert_scales": torch.rand(8)}
+    experts = {"gate_bias": halves(E, W), "up_bias": halves(E, W), "down_bias": halves(E, N)}
+    experts |= {"norm": halves(K), "epsilon": 0.5, "residual": torch.randn(tokens, N)}
+    experts |= {"activation": "gelu", "limit": 1.5, "first_expert": 2, "all_experts": 8}
+    experts |= {"shared_experts": 1, "shared_gate": torch.randn(tokens)}
+    apart, fused = (
+        [nans(tokens, N), ints(*[[-1] * 3] * tokens), nans(tokens, 3)] for _ in range(2)
+    )
+    nk.route(*apart[1:], logits, **router)
+    nk.moe(apart[0], x, *apart[1:], *stacks, **experts)
+    nk.routed_moe(fused[0], x, *fused[1:], logits, *stacks, **router, **experts)
+    assert all(map(torch.equal, fused, apart))
+
+
 def test_a_shared_expert_of_its_own(device: str) -> None:
     layer = Layer()
     out = torch.ones(T, N)

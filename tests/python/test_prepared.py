@@ -76,6 +76,12 @@ def test_the_workspace_grows_with_the_tokens(device):
 
     assert_repeats(make, ["out"], lambda t: nk.moe(*t.values(), *stacks, activation="silu"))
 
+    def with_logits(tokens):
+        return make(tokens) | {"logits": torch.randn(tokens, 4)}
+
+    written = ["out", "ids", "weights"]
+    assert_repeats(with_logits, written, lambda t: nk.routed_moe(*t.values(), *stacks))
+
 
 def norm(calls, x, weight=None, out=None):
     out = torch.empty_like(x) if out is None else out

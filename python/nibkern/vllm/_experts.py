@@ -94,20 +94,27 @@ class NibkernMoEMethod(FusedMoEMethodBase):  # type: ignore[misc]
     ) -> torch.Tensor:
         ids = x.new_empty(len(x), self._router.top_k, dtype=torch.int32)
         weights = torch.empty_like(ids, dtype=torch.float32)
+        out = x.new_empty(x.shape)
+        up, down = self._stacks
         self._calls.run(
-            "route",
-            {"ids": ids, "weights": weights, "logits": router_logits},
-            lambda: nk.route(
+            "routed_moe",
+            {"out": out, "x": x, "ids": ids, "weights": weights, "logits": router_logits},
+            lambda: nk.routed_moe(
+                out,
+                x,
                 ids,
                 weights,
                 router_logits,
+                up,
+                down,
                 score=self._router.scoring_func,
                 renormalize=bool(self._router.renormalize),
+                activation=layer.activation.value,
                 device_status=self._status,
                 overlap=self.overlap,
             ),
         )
-        return self.apply(layer, x, weights, ids)
+        return out
 
 
 def _obstacle(experts: Any) -> str | None:

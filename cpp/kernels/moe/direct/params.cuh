@@ -38,7 +38,8 @@ __device__ __forceinline__ Mbarrier weights_barrier() { return {experts_barrier(
 
 // Barriers that no consumer waits at, for the producer's dry run.
 __device__ __forceinline__ Stage spare_stage() { return SharedStorage::stage(NBK_MOST_STAGES); }
-static_assert(offsetof(nbk_matmul_shared, extra_barriers) == NBK_MOST_STAGES * Stage::kBytes);
+static_assert(offsetof(nbk_matmul_shared, extra_barriers) ==
+              size_t{NBK_MOST_STAGES} * Stage::kBytes);
 
 // Some row tiles, for one choice of a token or for all. Warp w has tile w % tiles of choice
 // w / tiles.
