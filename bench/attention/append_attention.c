@@ -59,7 +59,7 @@ static void run(void *given, const nbk_exec *exec, int set) {
     require(nbk_cache_append(&whole, &in.k, &in.v, &step.k, &step.v, &slots, &step.options));
     require(nbk_attention(&whole, &out, &in.q, &in.k, &in.v, &in.table, &in.options));
   } else {
-    require(nbk_append_attention(&whole, &out, &in.q, &in.k, &in.v, &step.k, &step.v, &slots,
+    require(nbk_append_attention(&whole, &out, &in.k, &in.v, &step.k, &step.v, &slots, &in.q,
                                  &in.table, &step.options, &in.options));
   }
 }

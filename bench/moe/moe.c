@@ -58,7 +58,7 @@ static void run(void *given, const nbk_exec *exec, int set) {
     const nbk_route_options softmax = {.struct_size = sizeof softmax,
                                        .flags = NBK_ROUTE_RENORMALIZE};
     if (self->which.routing == FUSED) {
-      require(nbk_routed_moe(&with_workspace, &out, x, &ids, &weights, &logits, &stacks->up,
+      require(nbk_routed_moe(&with_workspace, &out, &ids, &weights, &logits, x, &stacks->up,
                              &stacks->down, &softmax, &options));
       return;
     }

@@ -86,16 +86,17 @@ void run_layer(void *sets, const nbk_exec *exec, int set) {
   const nbk_view dt_bias = is_kda ? split(of.dt_bias, 0, HEAD_SIZE) : of.dt_bias;
   // An engine wrote the states a whole step ago. Here that was two calls ago or more, and the
   // kernel that reads them early lets only the next call start beside it.
-  const nbk_delta_options options = {sizeof options,
-                                     NBK_DELTA_CONSTANT_STATES,
-                                     .a_log = &of.a_log,
-                                     .dt_bias = &dt_bias,
-                                     .conv = &conv,
-                                     .norm_weight = &of.norm_weight,
-                                     .z = &z,
-                                     .gate = is_kda ? NBK_ACTIVATION_SIGMOID : NBK_ACTIVATION_SILU,
-                                     .norm_epsilon = norm_epsilon};
-  require(nbk_delta_rule(exec, &out, &q, &k, &v, &a, &of.b, &states, &batch, &options));
+  const nbk_delta_rule_options options = {
+      sizeof options,
+      NBK_DELTA_CONSTANT_STATES,
+      .a_log = &of.a_log,
+      .dt_bias = &dt_bias,
+      .conv = &conv,
+      .norm = &of.norm_weight,
+      .z = &z,
+      .activation = is_kda ? NBK_ACTIVATION_SIGMOID : NBK_ACTIVATION_SILU,
+      .epsilon = norm_epsilon};
+  require(nbk_delta_rule(exec, &out, &states, &q, &k, &v, &a, &of.b, &batch, &options));
 }
 
 // Each request's slot, each token's, and none for each request.

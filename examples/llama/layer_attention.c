@@ -104,8 +104,8 @@ static bool store_and_attend(const llama_model *model, llama_pass pass, const ll
   nbk_attention_options attention = attention_options(model, at, &heads, layer);
   // Only this call writes the layer's cache in a pass, and the embedding waits for the last pass.
   attention.flags |= NBK_ATTENTION_CONSTANT_CACHE;
-  return succeeded(nbk_append_attention(&model->exec, &out, &heads.q, &cache->k, &cache->v,
-                                        &heads.k, &heads.v, &slots,
+  return succeeded(nbk_append_attention(&model->exec, &out, &cache->k, &cache->v, &heads.k,
+                                        &heads.v, &slots, &heads.q,
                                         &at->tables[model->table_of[layer]], &append, &attention));
 }
 

@@ -39,17 +39,17 @@ static bool store(const llama_model *model, llama_pass pass, const llama_rows *a
                          .weight = &weights->taps,
                          .states = &memory->conv_states,
                          .activation = NBK_ACTIVATION_SILU};
-  const nbk_delta_options options = {.struct_size = sizeof options,
-                                     .flags = NBK_DELTA_CONSTANT_STATES,
-                                     .a_log = &weights->a_log,
-                                     .dt_bias = &weights->dt_bias,
-                                     .conv = &conv,
-                                     .norm_weight = &weights->norm,
-                                     .z = &z,
-                                     .gate = NBK_ACTIVATION_SILU,
-                                     .norm_epsilon = model->config.epsilon};
+  const nbk_delta_rule_options options = {.struct_size = sizeof options,
+                                          .flags = NBK_DELTA_CONSTANT_STATES,
+                                          .a_log = &weights->a_log,
+                                          .dt_bias = &weights->dt_bias,
+                                          .conv = &conv,
+                                          .norm = &weights->norm,
+                                          .z = &z,
+                                          .activation = NBK_ACTIVATION_SILU,
+                                          .epsilon = model->config.epsilon};
   return succeeded(
-      nbk_delta_rule(&model->exec, &out, &q, &k, &v, &a, &b, &memory->states, &batch, &options));
+      nbk_delta_rule(&model->exec, &out, &memory->states, &q, &k, &v, &a, &b, &batch, &options));
 }
 
 const llama_mixer llama_delta_mixer = {store, .handover = offsetof(llama_model, mixed)};

@@ -101,7 +101,7 @@ static bool run_experts(const llama_model *model, const llama_rows *at, int64_t 
   const nbk_view term = llama_term_of(model, branch);
   const nbk_view logits = llama_columns(at, model->router_logits, 0, config->count);
   const nbk_route_options routing = route_options(config, experts);
-  TRY_NBK(nbk_routed_moe(&model->exec, &term, &at->hidden, &ids, &weights, &logits,
+  TRY_NBK(nbk_routed_moe(&model->exec, &term, &ids, &weights, &logits, &at->hidden,
                          &experts->stacks.up, &experts->stacks.down, &routing, &options));
   return llama_end_branch(model, branch);
 }

@@ -306,16 +306,16 @@ class nbk_conv(Structure):
     ]
 
 
-class nbk_delta_options(Structure):
+class nbk_delta_rule_options(Structure):
     _fields_ = [
         *_HEADER,
         ("a_log", _view),
         ("dt_bias", _view),
         ("conv", POINTER(nbk_conv)),
-        ("norm_weight", _view),
+        ("norm", _view),
         ("z", _view),
-        ("gate", c_int32),
-        ("norm_epsilon", c_float),
+        ("activation", c_int32),
+        ("epsilon", c_float),
         ("scale", c_float),
         ("reserved", c_uint32),
     ]

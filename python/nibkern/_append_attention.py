@@ -21,12 +21,12 @@ def _rotated_queries(options: Options) -> Sequence[str]:
 @op("out", "lse", "k_cache", "v_cache", "rope.q_out", also=_rotated_queries)
 def append_attention(
     out: Tensor,
-    q: Tensor,
     k_cache: Cache,
     v_cache: Cache,
     k: Tensor,
     v: Tensor | None,
     slots: Tensor,
+    q: Tensor,
     table: PageTable,
     /,
     *,
@@ -64,15 +64,13 @@ def append_attention(
     """
     call = Call(stream, overlap)
     target = call.view("out", out, written=True)
-    queries, keys = (
-        call.view("q", q, written=rope is not None),
-        written_cache(call, "k_cache", k_cache),
-    )
+    keys = written_cache(call, "k_cache", k_cache)
     if v is None:
         values = call.operand("v_cache", v_cache, Cache)
     else:
         values = written_cache(call, "v_cache", v_cache)
     tokens = call.view("k", k), call.optional("v", v), call.view("slots", slots)
+    queries = call.view("q", q, written=rope is not None)
     pages = call.operand("table", table, PageTable)
     append = append_options(
         call, rope, q_norm, k_norm, v_norm, weight_plus_one, epsilon, constant_indices
@@ -98,8 +96,10 @@ def append_attention(
     call.run(
         lib.nbk_append_attention,
         target,
-        *inputs,
+        keys,
+        values,
         *tokens,
+        queries,
         pages,
         append,
         attention,

@@ -133,10 +133,10 @@ def moe(
 @op("out", "weights", also=ids_unless_given)
 def routed_moe(
     out: Tensor,
-    x: Tensor,
     ids: Tensor,
     weights: Tensor,
     logits: Tensor,
+    x: Tensor,
     up: Stack,
     down: Stack,
     /,
@@ -207,10 +207,10 @@ def routed_moe(
     call.run(
         lib.nbk_routed_moe,
         target,
-        source,
         chosen,
         shares,
         scores,
+        source,
         *stacks,
         route_options,
         options,

@@ -89,12 +89,12 @@ def causal_conv(
 @op("out", "states", "conv.states")
 def delta_rule(
     out: Tensor,
+    states: Tensor,
     q: Tensor,
     k: Tensor,
     v: Tensor,
     a: Tensor,
     b: Tensor,
-    states: Tensor,
     batch: StateBatch,
     /,
     *,
@@ -102,10 +102,10 @@ def delta_rule(
     dt_bias: Tensor | None = None,
     scale: float | None = None,
     conv: Conv | None = None,
-    norm_weight: Tensor | None = None,
+    norm: Tensor | None = None,
     z: Tensor | None = None,
-    gate: Literal["silu", "sigmoid"] | None = None,
-    norm_epsilon: float | None = None,
+    activation: Literal["silu", "sigmoid"] | None = None,
+    epsilon: float | None = None,
     constant_states: bool = False,
     device_status: Tensor | None = None,
     stream: Stream | None = None,
@@ -117,29 +117,28 @@ def delta_rule(
     beta is sigmoid(b), of [tokens, V heads]. a has that shape, or for KDA [tokens, V heads, K]. The
     log of the decay is -exp(a_log) * softplus(a + dt_bias), or without `a_log` a itself.
 
-    `conv` first convolves q, k and v. `norm_weight`, `z`, `gate` and `norm_epsilon` together make
-    out an RMS norm of each head times gate(z). `constant_states` promises that no kernel in
+    `conv` first convolves q, k and v. `norm`, `z`, `activation` and `epsilon` together make
+    out an RMS norm of each head times activation(z). `constant_states` promises that no kernel in
     flight writes the states that the call starts from.
     """
     call = Call(stream, overlap)
     if scale is not None and single("scale", scale) == 0:  # C takes it for the default.
         raise Error(Status.INVALID, "scale is 0, and must be positive")
-    norm = {"norm_weight": norm_weight, "z": z, "gate": gate, "norm_epsilon": norm_epsilon}
-    if given := [name for name, value in norm.items() if value is not None]:
-        for name, value in norm.items():
+    gated_norm = {"norm": norm, "z": z, "activation": activation, "epsilon": epsilon}
+    if given := [name for name, value in gated_norm.items() if value is not None]:
+        for name, value in gated_norm.items():
             needs(given[0], name, value)
-    views = [call.view("out", out, written=True)]
+    views = [call.view("out", out, written=True), call.view("states", states, written=True)]
     views += [call.view(name, x) for name, x in zip("qkvab", (q, k, v, a, b), strict=True)]
-    views.append(call.view("states", states, written=True))
     options = abi.sized(
-        abi.nbk_delta_options,
+        abi.nbk_delta_rule_options,
         flags=flag("constant_states", constant_states, abi.NBK_DELTA_CONSTANT_STATES),
         a_log=call.optional("a_log", a_log),
         dt_bias=call.optional("dt_bias", dt_bias),
-        norm_weight=call.optional("norm_weight", norm_weight),
+        norm=call.optional("norm", norm),
         z=call.optional("z", z),
-        gate=0 if gate is None else choice("gate", gate, "NBK_ACTIVATION"),
-        norm_epsilon=0 if norm_epsilon is None else single("norm_epsilon", norm_epsilon),
+        activation=0 if activation is None else choice("activation", activation, "NBK_ACTIVATION"),
+        epsilon=0 if epsilon is None else single("epsilon", epsilon),
         scale=0 if scale is None else single("scale", scale),
     )
     if conv is not None:

@@ -174,8 +174,8 @@ BUILDERS = {
     ),
     "routed_moe": lambda t: (
         nk.routed_moe,
-        [t.out("out", 1, 16), t.read("x", 1, 16), t.out("ids", like=ints([0]))]
-        + [t.out("weights", 1, 1), t.read("logits", 1, 1)]
+        [t.out("out", 1, 16), t.out("ids", like=ints([0]))]
+        + [t.out("weights", 1, 1), t.read("logits", 1, 1), t.read("x", 1, 16)]
         + [stack(t.read, "up", "joined"), stack(t.read, "down")],
         {name: t.read(name, 1) for name in ("selection_bias", "expert_scales", "shared_gate")}
         | {name: t.read(name, 2, 16) for name in ("gate_bias", "up_bias", "down_bias")}
@@ -184,8 +184,8 @@ BUILDERS = {
     ),
     "routed_moe: given ids": lambda t: (
         nk.routed_moe,
-        [t.out("out", 1, 16), t.read("x", 1, 16), t.read("ids", like=ints([0]))]
-        + [t.out("weights", 1, 1), t.read("logits", 1, 2)]
+        [t.out("out", 1, 16), t.read("ids", like=ints([0]))]
+        + [t.out("weights", 1, 1), t.read("logits", 1, 2), t.read("x", 1, 16)]
         + [stack(t.read, "up", "joined"), stack(t.read, "down")],
         {"given_ids": True},
     ),
@@ -224,9 +224,9 @@ BUILDERS = {
     ),
     "append_attention": lambda t: (
         nk.append_attention,
-        [t.out("out", 1, 1, 16), t.out("q", 1, 1, 16)]
-        + [t.cache("k_cache", t.out), t.cache("v_cache", t.out)]
-        + [t.read("k", 1, 1, 16), t.read("v", 1, 1, 16), t.indices("slots", 0), t.table()],
+        [t.out("out", 1, 1, 16), t.cache("k_cache", t.out), t.cache("v_cache", t.out)]
+        + [t.read("k", 1, 1, 16), t.read("v", 1, 1, 16), t.indices("slots", 0)]
+        + [t.out("q", 1, 1, 16), t.table()],
         {name: t.read(name, 16) for name in ("q_norm", "k_norm")}
         | {"rope": rope(t), "epsilon": 1e-5, "gate": t.read("gate", 1, 1, 16)}
         | {"query_starts": t.indices("query_starts", 0, 1), "lse": t.out("lse", 1, 1, dtype=F32)}
@@ -248,12 +248,12 @@ BUILDERS = {
     ),
     "delta_rule": lambda t: (
         nk.delta_rule,
-        [t.out("out", 1, 1, 16), *(t.read(name, 1, 1, 16) for name in "qkv")]
-        + [t.read("a", 1, 1), t.read("b", 1, 1), t.out("states", 1, 1, 16, 16, dtype=F32)]
-        + [state_batch(t)],
+        [t.out("out", 1, 1, 16), t.out("states", 1, 1, 16, 16, dtype=F32)]
+        + [t.read(name, 1, 1, 16) for name in "qkv"]
+        + [t.read("a", 1, 1), t.read("b", 1, 1), state_batch(t)],
         {"a_log": t.read("a_log", 1), "dt_bias": t.read("dt_bias", 1), "conv": conv(t, 48)}
-        | {"norm_weight": t.read("norm_weight", 16), "z": t.read("z", 1, 1, 16)}
-        | {"gate": "silu", "norm_epsilon": 1e-6, **t.status()},
+        | {"norm": t.read("norm", 16), "z": t.read("z", 1, 1, 16)}
+        | {"activation": "silu", "epsilon": 1e-6, **t.status()},
     ),
     "embed": lambda t: (
         nk.embed,

@@ -18,7 +18,7 @@ def step(is_one_call, pool, qkv, angles, append, attention, in_place=True):
     append = {"rope": nk.Rope(indices[0], angles[0], angles[1], q=q, q_out=rotated), **append}
     if is_one_call:
         options = {"lse": lse, **append, **attention}
-        nk.append_attention(out, rotated, *caches, k, v, indices[1], table, **options)
+        nk.append_attention(out, *caches, k, v, indices[1], rotated, table, **options)
     else:
         nk.cache_append(*caches, k, v, indices[1], **append)
         nk.attention(out, rotated, *caches, table, lse=lse, **attention)
@@ -64,7 +64,7 @@ def test_each_keyword_reaches_its_part(device):
 def test_v_may_be_a_part_of_k(device):
     rows, q, k = halves(1, 8, 1, 64), halves(1, 4, 64), halves(1, 1, 64)
     caches, table = (nk.Cache(rows), nk.Cache(rows[..., :32])), nk.PageTable(ints([0]), ints(3))
-    nk.append_attention(got := nans(1, 4, 32), q, *caches, k, None, ints(2), table)
+    nk.append_attention(got := nans(1, 4, 32), *caches, k, None, ints(2), q, table)
     nk.attention(want := nans(1, 4, 32), q, *caches, table)
     assert rows[0, 2].equal(k[0]) and got.equal(want)
 

@@ -113,7 +113,7 @@ def test_routed_moe_is_route_and_then_moe(device: str, tokens: int, groups: dict
     )
     nk.route(*apart[1:], logits, **router)
     nk.moe(apart[0], x, *apart[1:], *stacks, **experts)
-    nk.routed_moe(fused[0], x, *fused[1:], logits, *stacks, **router, **experts)
+    nk.routed_moe(*fused, logits, x, *stacks, **router, **experts)
     assert all(map(torch.equal, fused, apart))
 
 

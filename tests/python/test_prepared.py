@@ -77,7 +77,8 @@ def test_the_workspace_grows_with_the_tokens(device):
     assert_repeats(make, ["out"], lambda t: nk.moe(*t.values(), *stacks, activation="silu"))
 
     def with_logits(tokens):
-        return make(tokens) | {"logits": torch.randn(tokens, 4)}
+        tensors = make(tokens) | {"logits": torch.randn(tokens, 4)}
+        return {name: tensors[name] for name in ("out", "ids", "weights", "logits", "x")}
 
     written = ["out", "ids", "weights"]
     assert_repeats(with_logits, written, lambda t: nk.routed_moe(*t.values(), *stacks))

@@ -41,8 +41,9 @@ def run_delta(layer, qkv, a, b, z, k_heads, **options):
     out, states = nans(*z.shape), nans(2, heads, size, q.shape[2])
     options = {name: x.detach() if torch.is_tensor(x) else x for name, x in options.items()}
     for first, end in CUTS:
-        pieces = (x[first:end] for x in (out, q, k, v, a, b))
-        nk.delta_rule(*pieces, states, batch_from(first), conv=conv, z=z[first:end], **options)
+        pieces = (x[first:end] for x in (q, k, v, a, b))
+        batch = batch_from(first)
+        nk.delta_rule(out[first:end], states, *pieces, batch, conv=conv, z=z[first:end], **options)
     return out.flatten(1)
 
 
@@ -58,9 +59,9 @@ def test_qwen3_5(device):
         k_heads=2,
         a_log=layer.A_log,
         dt_bias=layer.dt_bias,
-        norm_weight=layer.norm.weight,
-        gate="silu",
-        norm_epsilon=config.rms_norm_eps,
+        norm=layer.norm.weight,
+        activation="silu",
+        epsilon=config.rms_norm_eps,
     )
     assert_close(layer.out_proj(out), layer(x[None])[0], bits=14)
 
@@ -78,9 +79,9 @@ def test_kimi_linear(device):
         k_heads=3,
         a_log=forget.A_log.flatten(),
         dt_bias=forget.dt_bias.view(3, 32),
-        norm_weight=layer.o_norm.weight,
-        gate="sigmoid",
-        norm_epsilon=config.rms_norm_eps,
+        norm=layer.o_norm.weight,
+        activation="sigmoid",
+        epsilon=config.rms_norm_eps,
     )
     assert_close(layer.o_proj(out), layer(x[None])[0], bits=14)
 
@@ -110,7 +111,7 @@ def test_speculation_in_pages_that_hold_both_states(device):
     def run(x, batch):
         out = nans(len(x), heads, size)
         a, b = -x[:, 0, :, 0].abs(), x[:, 1, :, 0]
-        nk.delta_rule(out, *x.unbind(1), a, b, states, batch, conv=conv)
+        nk.delta_rule(out, states, *x.unbind(1), a, b, batch, conv=conv)
         return out
 
     x, rejected = torch.randn(6, 3, heads, size).bfloat16(), torch.randn(2, 3, heads, size)
@@ -126,11 +127,11 @@ def test_speculation_in_pages_that_hold_both_states(device):
 
 def test_options_that_would_be_ignored():
     x, gates = torch.ones(1, 1, 8), torch.ones(1, 1)
-    arguments = nans(1, 1, 8), x, x, x, gates, gates, nans(1, 1, 8, 8)
+    arguments = nans(1, 1, 8), nans(1, 1, 8, 8), x, x, x, gates, gates
     batch = nk.StateBatch(ints(-1), ints(0))
     with refused("scale is 0"):
         nk.delta_rule(*arguments, batch, scale=0)
-    with pytest.raises(TypeError, match="norm_epsilon needs norm_weight"):
-        nk.delta_rule(*arguments, batch, norm_epsilon=0)
+    with pytest.raises(TypeError, match="epsilon needs norm"):
+        nk.delta_rule(*arguments, batch, epsilon=0)
     with refused("final_slots[0] is 1, and there are 1 slots"):
         nk.delta_rule(*arguments, nk.StateBatch(ints(-1), ints(1)))

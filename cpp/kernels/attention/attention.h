@@ -67,10 +67,8 @@ enum {
   // kernels are running.
   NBK_ATTENTION_CONSTANT_TABLE = 4,
   // For nbk_append_attention, a promise that no kernel still in flight writes the cached tokens
-  // that
-  // the call reads, cos, sin, the norms' weights or the sinks. With NBK_EXEC_OVERLAP they may then
-  // be
-  // fetched while earlier kernels are running. nbk_attention accepts it, and makes no use of it.
+  // that the call reads, cos, sin, the norms' weights or the sinks. With NBK_EXEC_OVERLAP they may
+  // then be fetched while earlier kernels are running. nbk_attention accepts it and gains nothing.
   NBK_ATTENTION_CONSTANT_CACHE = 8,
 };
 

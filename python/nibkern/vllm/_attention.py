@@ -163,12 +163,12 @@ class NibkernAttentionImpl(AttentionImpl):  # type: ignore[misc]
     def _call(self, layer: Any, pool: torch.Tensor, tensors: Tensors) -> None:
         """A fused model's first matmul waits for earlier steps, and whatever wrote the indices."""
         is_fused, (k_cache, v_cache) = self.rotation is not None, self._caches(layer, pool)
-        operands = tensors["out"], tensors["q"], k_cache, v_cache
+        out, queries = tensors["out"], tensors["q"]
         table = nk.PageTable(tensors["table.pages"], tensors["table.lengths"])
         options = self._options | {"query_starts": tensors["query_starts"]}
         options |= {"device_status": self._status, "overlap": is_fused, "constant_table": is_fused}
         if "k" not in tensors:
-            nk.attention(*operands, table, **options)
+            nk.attention(out, queries, k_cache, v_cache, table, **options)
             return
         if rotation := self.rotation:
             angles = tensors["rope.positions"], rotation.cos, rotation.sin
@@ -178,7 +178,7 @@ class NibkernAttentionImpl(AttentionImpl):  # type: ignore[misc]
             # not append. So in a step, only this call writes the tokens that it reads.
             options |= {"constant_indices": True, "constant_cache": True, **rotation.norms}
         k, v, slots = tensors["k"], tensors["v"], tensors["slots"]
-        nk.append_attention(*operands, k, v, slots, table, **options)
+        nk.append_attention(out, k_cache, v_cache, k, v, slots, queries, table, **options)
 
 
 class NibkernAttentionBackend(AttentionBackend):  # type: ignore[misc]

@@ -101,10 +101,10 @@ class NibkernMoEMethod(FusedMoEMethodBase):  # type: ignore[misc]
             {"out": out, "x": x, "ids": ids, "weights": weights, "logits": router_logits},
             lambda: nk.routed_moe(
                 out,
-                x,
                 ids,
                 weights,
                 router_logits,
+                x,
                 up,
                 down,
                 score=self._router.scoring_func,

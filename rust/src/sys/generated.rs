@@ -512,12 +512,12 @@ extern "C" {
     pub fn nbk_append_attention(
         exec: *const nbk_exec,
         out: *const nbk_view,
-        q: *const nbk_view,
         k_cache: *const nbk_cache,
         v_cache: *const nbk_cache,
         k: *const nbk_view,
         v: *const nbk_view,
         slots: *const nbk_view,
+        q: *const nbk_view,
         table: *const nbk_page_table,
         append_options: *const nbk_cache_append_options,
         attention_options: *const nbk_attention_options,
@@ -1052,10 +1052,10 @@ extern "C" {
     pub fn nbk_routed_moe(
         exec: *const nbk_exec,
         out: *const nbk_view,
-        x: *const nbk_view,
         ids: *const nbk_view,
         weights: *const nbk_view,
         logits: *const nbk_view,
+        x: *const nbk_view,
         up: *const nbk_stack,
         down: *const nbk_stack,
         route_options: *const nbk_route_options,
@@ -1097,32 +1097,32 @@ extern "C" {
 pub const NBK_DELTA_CONSTANT_STATES: u32 = 1;
 #[repr(C)]
 #[derive(Debug, Copy, Clone)]
-pub struct nbk_delta_options {
+pub struct nbk_delta_rule_options {
     pub struct_size: u32,
     pub flags: u32,
     pub a_log: *const nbk_view,
     pub dt_bias: *const nbk_view,
     pub conv: *const nbk_conv,
-    pub norm_weight: *const nbk_view,
+    pub norm: *const nbk_view,
     pub z: *const nbk_view,
-    pub gate: nbk_activation,
-    pub norm_epsilon: f32,
+    pub activation: nbk_activation,
+    pub epsilon: f32,
     pub scale: f32,
     pub reserved: u32,
 }
-sized_default!(nbk_delta_options);
+sized_default!(nbk_delta_rule_options);
 extern "C" {
     pub fn nbk_delta_rule(
         exec: *const nbk_exec,
         out: *const nbk_view,
+        states: *const nbk_view,
         q: *const nbk_view,
         k: *const nbk_view,
         v: *const nbk_view,
         a: *const nbk_view,
         b: *const nbk_view,
-        states: *const nbk_view,
         batch: *const nbk_state_batch,
-        options: *const nbk_delta_options,
+        options: *const nbk_delta_rule_options,
     ) -> nbk_status;
 }
 #[repr(C)]

@@ -73,7 +73,7 @@ fn check(mut exec: Exec, window: usize, is_one_call: bool) -> Result {
     };
     if is_one_call {
         let (out, slots, keys, values) = (out.view_mut(), slots.view(), &mut k_cache, &mut v_cache);
-        exec.append_attention(out, None, keys, values, k, v, slots, &table, append, options)?;
+        exec.append_attention(out, keys, values, k, v, slots, None, &table, append, options)?;
     } else {
         exec.cache_append(&mut k_cache, &mut v_cache, k, v, slots.view(), append)?;
         let (k_cache, v_cache) = (k_cache.view(), v_cache.view());

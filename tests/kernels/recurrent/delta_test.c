@@ -167,8 +167,8 @@ Test(delta_bits, the_norm_reads_o_as_it_would_be_stored) {
   prepare_layer(self, 1);
   arguments raw;
   find_arguments(self, &raw);
-  raw.options = (nbk_delta_options){sizeof raw.options, .a_log = raw.options.a_log,
-                                    .dt_bias = raw.options.dt_bias, .conv = raw.options.conv};
+  raw.options = (nbk_delta_rule_options){sizeof raw.options, .a_log = raw.options.a_log,
+                                         .dt_bias = raw.options.dt_bias, .conv = raw.options.conv};
   REQUIRE_OK(call_delta(NULL, &raw));
   accept_tensor(&self->out);
   allocate_estimates(&self->out);

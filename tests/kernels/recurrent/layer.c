@@ -105,18 +105,18 @@ static void find_delta_arguments(const layer *self, arguments *found) {
       split_axis(self->states.view, 0, 0, self->batch.slots * which->v_heads, which->v_size), 0, 0,
       self->batch.slots, which->v_heads);
   found->options =
-      (nbk_delta_options){sizeof found->options,
-                          which->has_constant_states ? NBK_DELTA_CONSTANT_STATES : 0,
-                          .a_log = if_present(&self->a_log),
-                          .dt_bias = which->decay == WITH_DT_BIAS ? &found->dt_bias : NULL,
-                          .conv = which->width && !which->is_unfused ? &found->conv : NULL,
-                          .scale = which->scale};
+      (nbk_delta_rule_options){sizeof found->options,
+                               which->has_constant_states ? NBK_DELTA_CONSTANT_STATES : 0,
+                               .a_log = if_present(&self->a_log),
+                               .dt_bias = which->decay == WITH_DT_BIAS ? &found->dt_bias : NULL,
+                               .conv = which->width && !which->is_unfused ? &found->conv : NULL,
+                               .scale = which->scale};
   if (!which->gate) return;
   found->z = split_axis(self->z.view, 1, 0, which->v_heads, which->v_size);
-  found->options.norm_weight = &self->norm_weight.view;
+  found->options.norm = &self->norm_weight.view;
   found->options.z = &found->z;
-  found->options.gate = which->gate;
-  found->options.norm_epsilon = LAYER_EPSILON;
+  found->options.activation = which->gate;
+  found->options.epsilon = LAYER_EPSILON;
 }
 
 void find_arguments(const layer *self, arguments *found) {
@@ -141,8 +141,8 @@ nbk_status call_conv(const nbk_exec *exec, const arguments *given) {
 }
 
 nbk_status call_delta(const nbk_exec *exec, const arguments *given) {
-  return nbk_delta_rule(exec, &given->out, &given->q, &given->k, &given->v, &given->a, &given->b,
-                        &given->states, &given->batch, &given->options);
+  return nbk_delta_rule(exec, &given->out, &given->states, &given->q, &given->k, &given->v,
+                        &given->a, &given->b, &given->batch, &given->options);
 }
 
 static nbk_status run(const test_call *call, const nbk_exec *exec) {
@@ -150,6 +150,10 @@ static nbk_status run(const test_call *call, const nbk_exec *exec) {
   arguments found;
   find_arguments(self, &found);
   if (!self->which.v_heads) return call_conv(exec, &found);
+  // The promise is used only with overlap.
+  nbk_exec overlapped = exec ? *exec : nbk_exec_on(NULL);
+  overlapped.flags |= NBK_EXEC_OVERLAP;
+  if (self->which.has_constant_states) exec = &overlapped;
   const nbk_status status =
       self->which.is_unfused
           ? nbk_causal_conv(exec, &self->convolved.view, &found.x, &found.conv, &found.batch)

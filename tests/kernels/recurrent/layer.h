@@ -74,7 +74,7 @@ typedef struct arguments {
   nbk_view x, q, k, v, a, b, z, out, dt_bias, conv_states, states;
   nbk_conv conv;
   nbk_state_batch batch;
-  nbk_delta_options options;
+  nbk_delta_rule_options options;
 } arguments;
 
 void find_arguments(const layer *self, arguments *found);

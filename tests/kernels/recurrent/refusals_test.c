@@ -103,9 +103,9 @@ Test(delta_refusal, options) {
   REFUSED(given.options.a_log = NULL, NBK_INVALID, "dt_bias needs options->a_log");
   REFUSED(given.options.dt_bias = &given.b, NBK_INVALID, "must have rank 1");
   REFUSED(given.options.z = NULL, NBK_INVALID, "options->z is NULL");
-  REFUSED(given.options.norm_weight = NULL, NBK_INVALID, "options->norm_weight is NULL");
-  REFUSED(given.options.gate = 0, NBK_UNSUPPORTED, "options->gate is 0");
-  REFUSED(given.options.norm_epsilon = 0, NBK_INVALID, "norm_epsilon is 0");
+  REFUSED(given.options.norm = NULL, NBK_INVALID, "options->norm is NULL");
+  REFUSED(given.options.activation = 0, NBK_UNSUPPORTED, "options->activation is 0");
+  REFUSED(given.options.epsilon = 0, NBK_INVALID, "options->epsilon is 0");
   REFUSED(given.options.scale = -1, NBK_INVALID, "scale is -1");
   REFUSED(given.options.scale = INFINITY, NBK_INVALID, "scale is inf");
   finish();

@@ -102,9 +102,9 @@ static nbk_status run(nbk_append_call *append, nbk_attention_call *attention, co
   return nbk_append_attention_cuda(&plan, context);
 }
 
-nbk_status nbk_append_attention(const nbk_exec *exec, const nbk_view *out, const nbk_view *q,
-                                const nbk_cache *k_cache, const nbk_cache *v_cache,
-                                const nbk_view *k, const nbk_view *v, const nbk_view *slots,
+nbk_status nbk_append_attention(const nbk_exec *exec, const nbk_view *out, const nbk_cache *k_cache,
+                                const nbk_cache *v_cache, const nbk_view *k, const nbk_view *v,
+                                const nbk_view *slots, const nbk_view *q,
                                 const nbk_page_table *table,
                                 const nbk_cache_append_options *append_options,
                                 const nbk_attention_options *attention_options) {

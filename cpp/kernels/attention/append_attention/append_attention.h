@@ -1,6 +1,10 @@
-// nbk_cache_append and then nbk_attention, as one call. `out`, the caches and rope->q_out get the
-// same bits as from the two, and the faults are the same. A GPU can then run a decode step of a
-// small batch as one kernel.
+// nbk_cache_append and then nbk_attention, as one op:
+//
+//   nbk_cache_append(exec, k_cache, v_cache, k, v, slots, append_options);
+//   nbk_attention(exec, out, q, k_cache, v_cache, table, attention_options);
+//
+// Its results and faults are theirs, bit for bit, and their headers apply. A GPU can then run a
+// decode step of a small batch as one kernel.
 //
 // Arguments  Whatever the two take. To attend with the rotated queries, pass rope->q_out as `q`.
 //            With `v` NULL, only K is stored, and v_cache is just read: in MLA it is a view of K.
@@ -16,12 +20,12 @@
 
 NBK_BEGIN_C
 
-// `exec` and both options may be NULL, for the defaults.
+// It writes `out`, the caches and the options' outputs. `exec` and either options may be NULL, for
+// the defaults.
 NBK_API nbk_status nbk_append_attention(const nbk_exec *exec, const nbk_view *out,
-                                        const nbk_view *q, const nbk_cache *k_cache,
-                                        const nbk_cache *v_cache, const nbk_view *k,
-                                        const nbk_view *v, const nbk_view *slots,
-                                        const nbk_page_table *table,
+                                        const nbk_cache *k_cache, const nbk_cache *v_cache,
+                                        const nbk_view *k, const nbk_view *v, const nbk_view *slots,
+                                        const nbk_view *q, const nbk_page_table *table,
                                         const nbk_cache_append_options *append_options,
                                         const nbk_attention_options *attention_options);
 

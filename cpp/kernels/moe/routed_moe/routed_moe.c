@@ -4,8 +4,8 @@
 #include "cpp/kernels/moe/route/request.h"
 #include "cpp/kernels/moe/routed_moe/plan.h"
 
-nbk_status nbk_routed_moe(const nbk_exec *exec, const nbk_view *out, const nbk_view *x,
-                          const nbk_view *ids, const nbk_view *weights, const nbk_view *logits,
+nbk_status nbk_routed_moe(const nbk_exec *exec, const nbk_view *out, const nbk_view *ids,
+                          const nbk_view *weights, const nbk_view *logits, const nbk_view *x,
                           const nbk_stack *up, const nbk_stack *down,
                           const nbk_route_options *route_options, const nbk_moe_options *options) {
   nbk_moe_request request;

@@ -21,10 +21,10 @@ NBK_BEGIN_C
 
 // It writes `out`, `weights` and, unless they are given, `ids`. `exec` and either options may be
 // NULL, for the defaults.
-NBK_API nbk_status nbk_routed_moe(const nbk_exec *exec, const nbk_view *out, const nbk_view *x,
-                                  const nbk_view *ids, const nbk_view *weights,
-                                  const nbk_view *logits, const nbk_stack *up,
-                                  const nbk_stack *down, const nbk_route_options *route_options,
+NBK_API nbk_status nbk_routed_moe(const nbk_exec *exec, const nbk_view *out, const nbk_view *ids,
+                                  const nbk_view *weights, const nbk_view *logits,
+                                  const nbk_view *x, const nbk_stack *up, const nbk_stack *down,
+                                  const nbk_route_options *route_options,
                                   const nbk_moe_options *options);
 
 NBK_END_C

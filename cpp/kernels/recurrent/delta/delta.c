@@ -8,7 +8,7 @@ enum { FIRST_OPTIONS_SIZE = 64 };
 
 typedef struct call {
   nbk_operands operands;
-  nbk_delta_options options;
+  nbk_delta_rule_options options;
   nbk_delta_plan plan;
   int64_t tokens;
 } call;
@@ -74,7 +74,7 @@ static nbk_rows as_column(nbk_rows rows) {
 
 static nbk_status read_gates(call *self, const nbk_view *a, const nbk_view *b) {
   nbk_operands *operands = &self->operands;
-  const nbk_delta_options *options = &self->options;
+  const nbk_delta_rule_options *options = &self->options;
   nbk_delta_plan *plan = &self->plan;
   nbk_role of_head = {NULL, "b", NBK_HOLDS_FLOATS, 2, {self->tokens, plan->v_heads}, false};
   NBK_TRY(nbk_add_operand(operands, b, of_head));
@@ -139,36 +139,34 @@ static nbk_status check_positive(const char *op, const char *name, float value) 
 
 static nbk_status read_norm(call *self) {
   const char *op = self->operands.op;
-  const nbk_delta_options *options = &self->options;
+  const nbk_delta_rule_options *options = &self->options;
   nbk_delta_plan *plan = &self->plan;
-  if (!options->norm_weight && !options->z && !options->gate && options->norm_epsilon == 0)
-    return NBK_OK;
-  if (!options->norm_weight || !options->z) {
+  if (!options->norm && !options->z && !options->activation && options->epsilon == 0) return NBK_OK;
+  if (!options->norm || !options->z) {
     return NBK_FAIL(NBK_INVALID, op, "options->%s is NULL, and the gated norm needs it",
-                    options->z ? "norm_weight" : "z");
+                    options->z ? "norm" : "z");
   }
-  if (options->gate != NBK_ACTIVATION_SILU && options->gate != NBK_ACTIVATION_SIGMOID) {
+  if (options->activation != NBK_ACTIVATION_SILU && options->activation != NBK_ACTIVATION_SIGMOID) {
     return NBK_FAIL(
         NBK_UNSUPPORTED, op,
-        "options->gate is %d, and must be NBK_ACTIVATION_SILU or NBK_ACTIVATION_SIGMOID",
-        options->gate);
+        "options->activation is %d, and must be NBK_ACTIVATION_SILU or NBK_ACTIVATION_SIGMOID",
+        options->activation);
   }
-  NBK_TRY(check_positive(op, "norm_epsilon", options->norm_epsilon));
-  plan->gate = options->gate;
-  plan->norm_epsilon = options->norm_epsilon;
-  NBK_TRY(add_vector(self, "norm_weight", options->norm_weight, plan->v_size, &plan->norm_weight));
+  NBK_TRY(check_positive(op, "epsilon", options->epsilon));
+  plan->gate = options->activation;
+  plan->norm_epsilon = options->epsilon;
+  NBK_TRY(add_vector(self, "norm", options->norm, plan->v_size, &plan->norm_weight));
   return add_heads(self, "options->z", options->z, plan->v_heads, plan->v_size, false, &plan->z);
 }
 
-static nbk_status run(const char *op, const nbk_exec *exec, const nbk_view *out, const nbk_view *q,
-                      const nbk_view *k, const nbk_view *v, const nbk_view *a, const nbk_view *b,
-                      const nbk_view *states, const nbk_state_batch *batch,
-                      const nbk_delta_options *options) {
+static nbk_status run(const char *op, const nbk_exec *exec, const nbk_view *out,
+                      const nbk_view *states, const nbk_view *q, const nbk_view *k,
+                      const nbk_view *v, const nbk_view *a, const nbk_view *b,
+                      const nbk_state_batch *batch, const nbk_delta_rule_options *options) {
   call self = {.operands.op = op};
   nbk_delta_plan *plan = &self.plan;
   NBK_TRY(nbk_read_flagged(op, "options", options, FIRST_OPTIONS_SIZE, &self.options,
                            sizeof self.options, NBK_DELTA_CONSTANT_STATES));
-  plan->has_constant_states = self.options.flags & NBK_DELTA_CONSTANT_STATES;
   if (self.options.reserved) return NBK_FAIL(NBK_INVALID, op, "options->reserved must be 0");
   NBK_TRY(read_heads(&self, out, q, k, v));
   plan->scale = self.options.scale == 0 ? 1.0F / sqrtf((float)plan->k_size) : self.options.scale;
@@ -181,6 +179,8 @@ static nbk_status run(const char *op, const nbk_exec *exec, const nbk_view *out,
   NBK_TRY(nbk_validate_operands(&self.operands, exec, &context));
   if (self.tokens == 0) return NBK_OK;
 
+  // With no overlap, loading the states first only delays the other loads.
+  plan->has_constant_states = context.overlap && (self.options.flags & NBK_DELTA_CONSTANT_STATES);
   NBK_TRY(nbk_watch_batch(&context, &plan->batch));
   if (context.on_gpu) return nbk_delta_cuda(plan, &context);
   nbk_delta_cpu(plan);
@@ -188,12 +188,12 @@ static nbk_status run(const char *op, const nbk_exec *exec, const nbk_view *out,
 }
 
 // The scale is worked out on the host, so the caller's rounding mode could reach a GPU's bits too.
-nbk_status nbk_delta_rule(const nbk_exec *exec, const nbk_view *out, const nbk_view *q,
-                          const nbk_view *k, const nbk_view *v, const nbk_view *a,
-                          const nbk_view *b, const nbk_view *states, const nbk_state_batch *batch,
-                          const nbk_delta_options *options) {
+nbk_status nbk_delta_rule(const nbk_exec *exec, const nbk_view *out, const nbk_view *states,
+                          const nbk_view *q, const nbk_view *k, const nbk_view *v,
+                          const nbk_view *a, const nbk_view *b, const nbk_state_batch *batch,
+                          const nbk_delta_rule_options *options) {
   const fenv_t callers = nbk_enter_default_mode();
-  const nbk_status status = run(__func__, exec, out, q, k, v, a, b, states, batch, options);
+  const nbk_status status = run(__func__, exec, out, states, q, k, v, a, b, batch, options);
   fesetenv(&callers);
   return status;
 }

@@ -8,7 +8,7 @@
 //   S = S + sigmoid(b) * (v - S k) k^T
 //   o = S q
 //
-// `out` is o, or with the gated norm: norm_weight * o / sqrt(mean(o^2) + norm_epsilon) * gate(z).
+// `out` is o, or with the gated norm: norm * o / sqrt(mean(o^2) + epsilon) * activation(z).
 // recurrent.h has the rules for slots, padding and faults.
 //
 // Shapes     q and k are [tokens, K heads, K], and v and out [tokens, V heads, V]. b is [tokens,
@@ -41,8 +41,8 @@ enum {
 };
 
 // NULL pointers and zeros are absent. Views are of f32, f16 or bf16.
-typedef struct nbk_delta_options {
-  uint32_t struct_size;  // sizeof(nbk_delta_options)
+typedef struct nbk_delta_rule_options {
+  uint32_t struct_size;  // sizeof(nbk_delta_rule_options)
   uint32_t flags;
   const nbk_view *a_log;    // [V heads]. Without it, a is g itself.
   const nbk_view *dt_bias;  // The shape of one token of a. It needs a_log.
@@ -50,19 +50,20 @@ typedef struct nbk_delta_options {
   // format. Its channels are those of q, then k, then v, and it has as many slots as `states`.
   const nbk_conv *conv;
   // The gated norm takes all four of these, or none.
-  const nbk_view *norm_weight;  // [V]
-  const nbk_view *z;            // [tokens, V heads, V]
-  nbk_activation gate;          // NBK_ACTIVATION_SILU or NBK_ACTIVATION_SIGMOID.
-  float norm_epsilon;           // Positive and finite.
-  float scale;                  // Positive and finite. By default 1 / sqrt(K).
-  uint32_t reserved;            // 0
-} nbk_delta_options;
+  const nbk_view *norm;       // [V]
+  const nbk_view *z;          // [tokens, V heads, V]
+  nbk_activation activation;  // NBK_ACTIVATION_SILU or NBK_ACTIVATION_SIGMOID.
+  float epsilon;              // Positive and finite.
+  float scale;                // Positive and finite. By default 1 / sqrt(K).
+  uint32_t reserved;          // 0
+} nbk_delta_rule_options;
 
 // `exec` and `options` may be NULL, for the defaults.
-NBK_API nbk_status nbk_delta_rule(const nbk_exec *exec, const nbk_view *out, const nbk_view *q,
-                                  const nbk_view *k, const nbk_view *v, const nbk_view *a,
-                                  const nbk_view *b, const nbk_view *states,
-                                  const nbk_state_batch *batch, const nbk_delta_options *options);
+NBK_API nbk_status nbk_delta_rule(const nbk_exec *exec, const nbk_view *out, const nbk_view *states,
+                                  const nbk_view *q, const nbk_view *k, const nbk_view *v,
+                                  const nbk_view *a, const nbk_view *b,
+                                  const nbk_state_batch *batch,
+                                  const nbk_delta_rule_options *options);
 
 NBK_END_C
 

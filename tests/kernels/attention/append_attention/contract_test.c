@@ -72,8 +72,8 @@ static test_call create(void *state, op_case which) {
 static void destroy(void *state) { fused_destroy(state); }
 
 static nbk_status call_with(const fused_rig *rig, const void *append, const void *attention) {
-  return nbk_append_attention(NULL, &rig->out, &rig->q, &rig->k_cache, &rig->v_cache, &rig->k,
-                              &rig->v, &rig->tensors[SLOTS].view, &rig->table, append, attention);
+  return nbk_append_attention(NULL, &rig->out, &rig->k_cache, &rig->v_cache, &rig->k, &rig->v,
+                              &rig->tensors[SLOTS].view, &rig->q, &rig->table, append, attention);
 }
 
 static nbk_status with_append_options(const void *state, const void *options) {
@@ -180,8 +180,8 @@ Test(append_attention_refusal, nothing_is_written) {
   REFUSED_AFTER(rig.v_cache = rig.k_cache, NBK_INVALID, "k_cache->data and v_cache->data overlap");
   if (test_on_gpu())
     REFUSED_AFTER(rig.workspace = rig.tensors[KEYS], NBK_INVALID, "exec->workspace and k_cache");
-  EXPECT_REFUSAL(nbk_append_attention(NULL, &rig.out, &rig.q, &rig.k_cache, NULL, &rig.k, NULL,
-                                      &rig.tensors[SLOTS].view, &rig.table, NULL, NULL),
+  EXPECT_REFUSAL(nbk_append_attention(NULL, &rig.out, &rig.k_cache, NULL, &rig.k, NULL,
+                                      &rig.tensors[SLOTS].view, &rig.q, &rig.table, NULL, NULL),
                  NBK_INVALID, "v_cache is NULL");
   verify_all(&rig, "with no V cache");
   fused_destroy(&rig);

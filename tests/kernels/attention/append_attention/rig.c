@@ -219,9 +219,9 @@ static const nbk_view *values_of(const fused_rig *rig) {
 
 nbk_status fused_call(const fused_rig *rig, const nbk_exec *exec) {
   const nbk_exec whole = exec_with_workspace(exec, &rig->workspace);
-  return nbk_append_attention(&whole, &rig->out, &rig->q, &rig->k_cache, &rig->v_cache, &rig->k,
-                              values_of(rig), &rig->tensors[SLOTS].view, &rig->table, &rig->append,
-                              &rig->attention);
+  return nbk_append_attention(&whole, &rig->out, &rig->k_cache, &rig->v_cache, &rig->k,
+                              values_of(rig), &rig->tensors[SLOTS].view, &rig->q, &rig->table,
+                              &rig->append, &rig->attention);
 }
 
 nbk_status fused_call_apart(const fused_rig *rig, const nbk_exec *exec) {

@@ -130,9 +130,9 @@ static nbk_status run_with(const routed *self, const nbk_exec *given, const nbk_
                            const nbk_route_options *route_options, const nbk_moe_options *options) {
   const moe_call *moe = &self->moe;
   const nbk_exec exec = exec_with_workspace(given, &moe->workspace);
-  return nbk_routed_moe(&exec, &moe->out.view, moe_call_start(moe, exec.stream), &moe->ids.view,
-                        &moe->weights.view, logits, &moe->up.stack, &moe->down.stack, route_options,
-                        options);
+  return nbk_routed_moe(&exec, &moe->out.view, &moe->ids.view, &moe->weights.view, logits,
+                        moe_call_start(moe, exec.stream), &moe->up.stack, &moe->down.stack,
+                        route_options, options);
 }
 
 static nbk_status run(const test_call *call, const nbk_exec *exec) {
@@ -369,10 +369,9 @@ Test(routed_moe_refusal, either_ops_arguments) {
   const nbk_moe_options odd_residual = {sizeof odd_residual, .residual = logits};
   EXPECT_REFUSAL(run_with(&self, NULL, logits, NULL, &odd_residual), NBK_INVALID,
                  "options->residual");
-  EXPECT_REFUSAL(
-      nbk_routed_moe(NULL, &moe->out.view, &moe->x.view, &moe->ids.view, &moe->weights.view, logits,
-                     &moe->up.stack, &moe->down.stack, NULL, NULL),
-      NBK_INVALID, "exec->workspace has 0 bytes");
+  EXPECT_REFUSAL(nbk_routed_moe(NULL, &moe->out.view, &moe->ids.view, &moe->weights.view, logits,
+                                &moe->x.view, &moe->up.stack, &moe->down.stack, NULL, NULL),
+                 NBK_INVALID, "exec->workspace has 0 bytes");
   end_refusals(&self);
 }
 
