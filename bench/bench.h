@@ -70,6 +70,9 @@ nbk_tensor random_tensor(nbk_dtype dtype, int64_t count);
 // The view at one index of an axis, without that axis.
 nbk_view view_at(const nbk_view *view, int32_t axis, int64_t index);
 
+// Cuts an axis into runs of `inner`, such as a row into heads.
+nbk_view split_axis(nbk_view view, int32_t axis, int64_t inner);
+
 // A contiguous copy, complete on return.
 nbk_tensor copy_to(nbk_device device, const nbk_view *view);
 

@@ -55,6 +55,16 @@ nbk_view view_at(const nbk_view *view, int32_t axis, int64_t index) {
   return result;
 }
 
+nbk_view split_axis(nbk_view view, int32_t axis, int64_t inner) {
+  int64_t shape[NBK_MAX_RANK] = {0};
+  for (int32_t i = 0; i <= view.rank; ++i) shape[i] = view.shape[i > axis ? i - 1 : i];
+  shape[axis] /= inner;
+  shape[axis + 1] = inner;
+  nbk_view result;
+  require(nbk_view_reshape(&result, &view, view.rank + 1, shape));
+  return result;
+}
+
 nbk_tensor copy_to(nbk_device device, const nbk_view *view) {
   nbk_tensor copy;
   require(nbk_tensor_create(&copy, view->dtype, device, view->rank, view->shape, NULL));

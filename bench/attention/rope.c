@@ -15,13 +15,6 @@ static int32_t position_of(int axis, int64_t token) {
   return (int32_t)((token + 1) * (2 * axis + 1) % TABLE_ROWS);
 }
 
-static nbk_view heads_of(const tensor_sets *self, int tensor, int set) {
-  const nbk_view rows = view_in_set(self, tensor, set);
-  nbk_view heads;
-  require(nbk_view_reshape(&heads, &rows, 3, (int64_t[]){rows.shape[0], HEADS, HEAD_SIZE}));
-  return heads;
-}
-
 static void run(void *given, const nbk_exec *exec, int set) {
   const tensor_sets *self = given;
   const nbk_view table = self->tensors[TABLE].view;
@@ -30,8 +23,8 @@ static void run(void *given, const nbk_exec *exec, int set) {
                    .positions = view_at(positions, 0, 0),
                    .cos = nbk_view_range(table, 1, 0, PAIRS),
                    .sin = nbk_view_range(table, 1, PAIRS, PAIRS),
-                   .q = heads_of(self, Q, set),
-                   .q_out = heads_of(self, OUT, set)};
+                   .q = split_axis(view_in_set(self, Q, set), 1, HEAD_SIZE),
+                   .q_out = split_axis(view_in_set(self, OUT, set), 1, HEAD_SIZE)};
   if (((const parameters *)self->parameters)->is_multimodal) {
     rope.flags = NBK_ROPE_INTERLEAVED_SECTIONS;
     rope.positions = *positions;

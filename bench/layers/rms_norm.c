@@ -16,14 +16,6 @@ typedef struct parameters {
 
 static const float epsilon = 1e-5F;
 
-static nbk_view heads_of(nbk_view rows) {
-  rows.rank = 3;
-  rows.shape[1] = WIDTH / HEAD_SIZE;
-  rows.shape[2] = rows.strides[1] = HEAD_SIZE;
-  rows.strides[2] = 1;
-  return rows;
-}
-
 static void run(void *given, const nbk_exec *exec, int set) {
   const tensor_sets *self = given;
   const parameters *which = self->parameters;
@@ -34,8 +26,8 @@ static void run(void *given, const nbk_exec *exec, int set) {
   nbk_view sum;
   nbk_rms_norm_options options = {.struct_size = sizeof options};
   if (which->form == HEADS) {
-    x = heads_of(x);
-    out = heads_of(out);
+    x = split_axis(x, 1, HEAD_SIZE);
+    out = split_axis(out, 1, HEAD_SIZE);
   } else {
     residual = view_in_set(self, RESIDUAL, set);
     options.residual = &residual;

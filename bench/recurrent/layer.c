@@ -27,17 +27,6 @@ static nbk_view take(nbk_view *rest, int64_t count) {
   return front;
 }
 
-// Cuts an axis into runs of `inner`.
-static nbk_view split(nbk_view view, int32_t axis, int64_t inner) {
-  int64_t shape[NBK_MAX_RANK] = {0};
-  for (int32_t i = 0; i <= view.rank; ++i) shape[i] = view.shape[i > axis ? i - 1 : i];
-  shape[axis] /= inner;
-  shape[axis + 1] = inner;
-  nbk_view result;
-  require(nbk_view_reshape(&result, &view, view.rank + 1, shape));
-  return result;
-}
-
 layer_views views_of_layer(const tensor_sets *sets, int set) {
   const layer_parameters *which = sets->parameters;
   const sizes of = sizes_of(which);
@@ -48,12 +37,13 @@ layer_views views_of_layer(const tensor_sets *sets, int set) {
   views.b = take(&rest, V_HEADS);
   views.a = rest;
   rest = view_in_set(sets, CONSTANTS, set);
-  views.weight = split(take(&rest, of.channels * CONV_WIDTH), 0, CONV_WIDTH);
+  views.weight = split_axis(take(&rest, of.channels * CONV_WIDTH), 0, CONV_WIDTH);
   views.norm_weight = take(&rest, HEAD_SIZE);
   views.a_log = take(&rest, V_HEADS);
   views.dt_bias = rest;
-  views.conv_states = split(view_in_set(sets, CONV_STATES, set), 1, of.channels);
-  if (which->kind != CONV_ALONE) views.states = split(view_in_set(sets, STATES, set), 1, HEAD_SIZE);
+  views.conv_states = split_axis(view_in_set(sets, CONV_STATES, set), 1, of.channels);
+  if (which->kind != CONV_ALONE)
+    views.states = split_axis(view_in_set(sets, STATES, set), 1, HEAD_SIZE);
   views.kept_slots = sets->tensors[SLOTS].view;
   views.slots = take(&views.kept_slots, which->batch);
   return views;
@@ -76,14 +66,14 @@ void run_layer(void *sets, const nbk_exec *exec, int set) {
     return;
   }
   const bool is_kda = which->kind == KDA;
-  const nbk_view q = split(take(&of.x, of.k_heads * HEAD_SIZE), 1, HEAD_SIZE);
-  const nbk_view k = split(take(&of.x, of.k_heads * HEAD_SIZE), 1, HEAD_SIZE);
-  const nbk_view v = split(of.x, 1, HEAD_SIZE);
-  const nbk_view z = split(of.z, 1, HEAD_SIZE);
-  const nbk_view out = split(of.out, 1, HEAD_SIZE);
-  const nbk_view states = split(of.states, 1, HEAD_SIZE);
-  const nbk_view a = is_kda ? split(of.a, 1, HEAD_SIZE) : of.a;
-  const nbk_view dt_bias = is_kda ? split(of.dt_bias, 0, HEAD_SIZE) : of.dt_bias;
+  const nbk_view q = split_axis(take(&of.x, of.k_heads * HEAD_SIZE), 1, HEAD_SIZE);
+  const nbk_view k = split_axis(take(&of.x, of.k_heads * HEAD_SIZE), 1, HEAD_SIZE);
+  const nbk_view v = split_axis(of.x, 1, HEAD_SIZE);
+  const nbk_view z = split_axis(of.z, 1, HEAD_SIZE);
+  const nbk_view out = split_axis(of.out, 1, HEAD_SIZE);
+  const nbk_view states = split_axis(of.states, 1, HEAD_SIZE);
+  const nbk_view a = is_kda ? split_axis(of.a, 1, HEAD_SIZE) : of.a;
+  const nbk_view dt_bias = is_kda ? split_axis(of.dt_bias, 0, HEAD_SIZE) : of.dt_bias;
   // An engine wrote the states a whole step ago. Here that was two calls ago or more, and the
   // kernel that reads them early lets only the next call start beside it.
   const nbk_delta_rule_options options = {
