@@ -23,7 +23,8 @@ nbk_view llama_heads_in(const llama_rows *at, nbk_view buffer, int64_t first, in
 bool llama_rows_of(llama_rows *out, const llama_model *model, llama_pass pass, int64_t requests,
                    int64_t rows) {
   const llama_inputs inputs = llama_inputs_in(&model->inputs, pass);
-  *out = (llama_rows){rows, .hidden = nbk_view_range(model->hidden, 0, 0, rows)};
+  *out =
+      (llama_rows){rows, .hidden = nbk_view_range(model->hidden, 0, 0, rows), .bound = pass.bound};
   if (requests > 1 && rows > requests) {
     out->query_starts =
         llama_input_vector(model, inputs.query_starts, NBK_I32, requests + 1, sizeof(int32_t));

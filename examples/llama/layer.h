@@ -12,6 +12,7 @@ typedef struct llama_rows {
   nbk_view hidden;
   nbk_page_table tables[LLAMA_MAX_TABLES];
   nbk_view query_starts;  // Absent if the requests have equal shares of the rows.
+  int64_t bound;          // The pass's.
 } llama_rows;
 
 // For the first `requests` of the pass, which have the first `rows` of the buffers.

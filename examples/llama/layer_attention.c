@@ -39,6 +39,7 @@ nbk_attention_options llama_attention_options(const llama_model *model, const ll
                                  .flags = NBK_ATTENTION_CONSTANT_TABLE,
                                  .query_starts = llama_if_present(&at->query_starts),
                                  .window = config->full_attention[layer] ? 0 : config->window,
+                                 .max_length = at->bound,
                                  .scale = config->softmax_scale};
 }
 

@@ -5,6 +5,11 @@
 #include "examples/llama/shard.h"
 #include "examples/llama/stream.h"
 
+// The append and attention can be one kernel only if the host knows that the requests are few and
+// short. So a small decode tells attention the least of these lengths that holds.
+static const int64_t bounds[LLAMA_BOUNDS] = {1024, 2048, 4096};
+enum { MOST_BOUNDED_REQUESTS = 8, UNBOUNDED = LLAMA_BOUNDS };
+
 static bool on_gpu(const llama_model *model) {
   return model->options.device.kind == NBK_DEVICE_CUDA;
 }
@@ -199,18 +204,49 @@ static bool enqueue(const void *context) {
   return send_results(model);
 }
 
-bool llama_model_enqueue(const llama_model *model, llama_pass pass) {
-  return enqueue(&(work){model, pass});
+static bool may_take_bound(const llama_model *model, llama_pass pass, int index) {
+  return index == UNBOUNDED || (llama_is_decode(pass) && pass.requests <= MOST_BOUNDED_REQUESTS &&
+                                bounds[index] < model->options.max_length);
 }
 
+// A layer with a window counts a request's whole length too, so one bound serves all layers.
+static int least_bound(const llama_model *model, llama_pass pass) {
+  const llama_request_input *requests = llama_inputs_in(&model->host_inputs, pass).requests;
+  int index = 0;
+  for (int64_t i = 0; i < pass.requests; ++i) {
+    while (index < UNBOUNDED && requests[i].length > bounds[index]) ++index;
+  }
+  return may_take_bound(model, pass, index) ? index : UNBOUNDED;
+}
+
+static work work_within(const llama_model *model, llama_pass pass, int index) {
+  pass.bound = index == UNBOUNDED ? 0 : bounds[index];
+  return (work){model, pass};
+}
+
+bool llama_model_enqueue(const llama_model *model, llama_pass pass) {
+  const work bounded = work_within(model, pass, least_bound(model, pass));
+  return enqueue(&bounded);
+}
+
+static bool capture_bounds(llama_graphs out, const llama_model *model, llama_pass pass) {
+  for (int index = 0; index <= UNBOUNDED; ++index) {
+    if (!may_take_bound(model, pass, index)) continue;
+    const work bounded = work_within(model, pass, index);
+    TRY(llama_graph_capture(&out[index], model->exec.stream, enqueue, &bounded));
+  }
+  return true;
+}
+
+// Not on first use, since a step must not allocate.
 static bool capture_graphs(llama_model *model) {
   model->graphs =
       llama_allocate_array(&model->pool, llama_max_outputs(&model->options), sizeof *model->graphs);
   TRY(model->graphs);
   for (int64_t batch = 1; batch <= llama_max_outputs(&model->options); ++batch) {
     for (llama_choice choice = LLAMA_GREEDY; choice <= LLAMA_SAMPLED; ++choice) {
-      TRY(llama_graph_capture(&model->graphs[batch - 1][choice], model->exec.stream, enqueue,
-                              &(work){model, {batch, batch, batch, choice}}));
+      const llama_pass pass = {batch, batch, batch, .choice = choice};
+      TRY(capture_bounds(model->graphs[batch - 1][choice], model, pass));
     }
   }
   return true;
@@ -241,8 +277,10 @@ bool llama_model_open(llama_model *model, const llama_source *source) {
 void llama_model_close(llama_model *model) {
   const llama_team *team = model->options.team;
   for (int64_t i = 0; model->graphs && i < llama_max_outputs(&model->options); ++i) {
-    llama_graph_destroy(model->graphs[i][LLAMA_GREEDY]);
-    llama_graph_destroy(model->graphs[i][LLAMA_SAMPLED]);
+    for (int index = 0; index <= UNBOUNDED; ++index) {
+      llama_graph_destroy(model->graphs[i][LLAMA_GREEDY][index]);
+      llama_graph_destroy(model->graphs[i][LLAMA_SAMPLED][index]);
+    }
   }
   // NCCL cannot stop while a graph holds its work, and the stream cannot finish until it has.
   if (team && model->has_failed) team->abandon(team->context);
@@ -253,7 +291,8 @@ void llama_model_close(llama_model *model) {
 
 bool llama_model_run(const llama_model *model, llama_pass pass) {
   if (model->graphs && llama_is_decode(pass)) {
-    TRY(llama_graph_launch(model->graphs[pass.requests - 1][pass.choice], model->exec.stream));
+    void *graph = model->graphs[pass.requests - 1][pass.choice][least_bound(model, pass)];
+    TRY(llama_graph_launch(graph, model->exec.stream));
   } else {
     TRY(llama_model_enqueue(model, pass));
   }

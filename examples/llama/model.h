@@ -13,6 +13,11 @@ typedef struct llama_table {
   int64_t pages;
 } llama_table;
 
+// The graphs of one batch size and choice: one for each of model.c's bounds, and then one for any
+// lengths. Those that no pass would take are NULL.
+enum { LLAMA_BOUNDS = 3 };
+typedef void *llama_graphs[LLAMA_BOUNDS + 1];
+
 typedef struct llama_model {
   llama_config config;    // With this rank's heads and MLP width.
   llama_options options;  // With the defaults filled in.
@@ -25,9 +30,9 @@ typedef struct llama_model {
   nbk_exec exec;
   void (*mark)(void *stream);  // NULL but in llama_requeue.
   llama_weights weights;
-  llama_memory *memories;  // For each layer.
-  void *(*graphs)[2];      // By batch size less one, and by choice. NULL on the CPU.
-  nbk_view ropes[2];       // Of local and of global layers, as llama_rope_table writes them.
+  llama_memory *memories;     // For each layer.
+  llama_graphs (*graphs)[2];  // By batch size less one, and by choice. NULL on the CPU.
+  nbk_view ropes[2];          // Of local and of global layers, as llama_rope_table writes them.
 
   // Each has a row for each token, and columns for the widest layer. Those not needed are zeroed.
   nbk_view hidden, projected, mixed, gated, logits;

@@ -14,6 +14,7 @@ typedef struct llama_pass {
   int64_t requests;  // Each has one token or more. A guessed token counts as one of its own.
   int64_t outputs;   // The first requests, whose last token gives logits.
   llama_choice choice;
+  int64_t bound;  // No request is longer, or 0 for the context's length. model.c sets it.
 } llama_pass;
 
 static inline bool llama_is_decode(llama_pass pass) { return pass.outputs == pass.tokens; }

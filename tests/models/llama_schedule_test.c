@@ -190,6 +190,37 @@ Test(llama_schedule, same_bits_with_a_window) {
   expect_the_same_bits((llama_options){.activations = NBK_F16}, config);
 }
 
+// A small decode takes another graph once its longest request passes 1,024, 2,048 or 4,096 tokens.
+Test(llama_schedule, same_bits_on_both_sides_of_each_bound) {
+  enum { LENGTH = 4097 };
+  static int32_t tokens[LENGTH];
+  text self = {LENGTH, tokens, .random = 1};
+  for (int i = 0; i < LENGTH; ++i) tokens[i] = random_int(&self.random, 0, RANDOM_VOCABULARY - 1);
+  // The CPU's prompts are quick, since its one full layer is the last.
+  llama_config config = test_on_gpu() ? model_with_heads_of(64) : random_llama_config(32, 1, 1, 32);
+  config.window = 4;
+  config.full_attention[1] = true;
+  config.max_positions = LENGTH + 1;
+  llama_engine *engine;
+  REQUIRE_TRUE(open_random(&engine, &config, (llama_options){.max_batch = BATCH}));
+  for (int bound = 1024; bound < LENGTH; bound *= 2) {
+    float wanted[2][RANDOM_VOCABULARY];
+    for (int i = 0; i < 2; ++i) read_text(&wanted[i], engine, &self, bound + i, 0, 0);
+    // Behind a short request that samples, and on a GPU also alone, in the greedy graphs.
+    for (int is_alone = 0; is_alone <= test_on_gpu(); ++is_alone) {
+      const llama_request other = {tokens, 3, .steps = 8, .temperature = 1};
+      float got[3][RANDOM_VOCABULARY];
+      int64_t id;
+      if (!is_alone) REQUIRE_TRUE(llama_submit(engine, &other, &id));
+      read_text(got, engine, &self, bound - 1, 2, 0);
+      EXPECT(memcmp((void *)got[1], (void *)wanted, sizeof wanted) == 0,
+             "decoding past %d tokens differs from a prompt, %s", bound,
+             is_alone ? "alone" : "in a batch");
+    }
+  }
+  llama_close(engine);
+}
+
 // The logits after the text's last tokens.
 static void read_end(float logits[1 + DECODES][RANDOM_VOCABULARY], const llama_config *config,
                      llama_options options, text *self, int others) {
