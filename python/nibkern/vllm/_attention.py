@@ -23,6 +23,9 @@ from ._report import Report, logger
 from ._status import status_word
 
 _MOST_WORKSPACE = 256 << 20
+# A small decode can be one kernel if it is known to be short. Each bound has its own calls.
+_BOUNDS = 1024, 2048, 4096
+_MOST_BOUNDED_REQUESTS = 8
 
 
 @dataclass
@@ -36,6 +39,7 @@ class Batch:
     slots: torch.Tensor
     positions: torch.Tensor | None
     is_decode: bool  # Token i is request i's, in this step and in any that replays it.
+    max_length: int | None  # It holds likewise.
 
 
 @dataclass
@@ -66,6 +70,8 @@ class NibkernMetadataBuilder(AttentionMetadataBuilder):  # type: ignore[misc]
         tokens, requests = step.num_actual_tokens, step.num_reqs
         # A whole graph for mixed batches may be captured from decodes. Padding has no length.
         is_any_batch = self._compilation.cudagraph_mode.mixed_mode() == CUDAGraphMode.FULL
+        is_decode = tokens == requests and step.max_query_len == 1 and not is_any_batch
+        bounds = _BOUNDS if is_decode and requests <= _MOST_BOUNDED_REQUESTS else ()
         return Batch(
             tokens,
             step.block_table_tensor[:requests],
@@ -73,7 +79,9 @@ class NibkernMetadataBuilder(AttentionMetadataBuilder):  # type: ignore[misc]
             step.query_start_loc[: requests + 1],
             step.slot_mapping[:tokens],
             None if step.positions is None else step.positions[..., :tokens],
-            tokens == requests and step.max_query_len == 1 and not is_any_batch,
+            is_decode,
+            # For a capture, vLLM gives the model's length as max_seq_len.
+            next((bound for bound in bounds if step.max_seq_len <= bound), None),
         )
 
 
@@ -157,15 +165,18 @@ class NibkernAttentionImpl(AttentionImpl):  # type: ignore[misc]
                 tensors |= {"rope.positions": batch.positions, "rope.q": q, "rope.q_out": rotated}
         # vLLM profiles with one pool, and serves with another.
         place = place_of(kv_cache), layer._k_scale.data_ptr(), layer._v_scale.data_ptr()
-        self._calls.run(place, tensors, lambda: self._call(layer, kv_cache, tensors))
+        bound = batch.max_length
+        self._calls.run(
+            (place, bound), tensors, lambda: self._call(layer, kv_cache, tensors, bound)
+        )
         return output
 
-    def _call(self, layer: Any, pool: torch.Tensor, tensors: Tensors) -> None:
+    def _call(self, layer: Any, pool: torch.Tensor, tensors: Tensors, bound: int | None) -> None:
         """A fused model's first matmul waits for earlier steps, and whatever wrote the indices."""
         is_fused, (k_cache, v_cache) = self.rotation is not None, self._caches(layer, pool)
         out, queries = tensors["out"], tensors["q"]
         table = nk.PageTable(tensors["table.pages"], tensors["table.lengths"])
-        options = self._options | {"query_starts": tensors["query_starts"]}
+        options = self._options | {"query_starts": tensors["query_starts"], "max_length": bound}
         options |= {"device_status": self._status, "overlap": is_fused, "constant_table": is_fused}
         if "k" not in tensors:
             nk.attention(out, queries, k_cache, v_cache, table, **options)
