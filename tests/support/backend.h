@@ -16,6 +16,12 @@ bool test_may_skip(void);
 // Every suite's init: skips or fails without the back end.
 void test_require_backend(void);
 
+// Whether kernels for sm_90a run: the card is sm_90, and the build's machine code for it is in use.
+bool test_runs_sm90a(void);
+
+// 0 on the CPU.
+int test_multiprocessors(void);
+
 // The GPU's memory that is in use, by every process. 0 on the CPU.
 int64_t test_device_bytes(void);
 

@@ -5,6 +5,8 @@
 #pragma GCC diagnostic ignored "-Wunused-parameter"
 
 nbk_device test_device(void) { return nbk_cpu(); }
+int test_multiprocessors(void) { return 0; }
+
 int64_t test_device_bytes(void) { return 0; }
 void *test_stream_create(void) { return NULL; }
 void test_stream_destroy(void *stream) {}

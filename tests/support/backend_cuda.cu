@@ -21,6 +21,12 @@ cudaStream_t as_stream(void *stream) { return static_cast<cudaStream_t>(stream);
 
 nbk_device test_device(void) { return nbk_cuda(0); }
 
+int test_multiprocessors(void) {
+  int count = 0;
+  check_cuda(cudaDeviceGetAttribute(&count, cudaDevAttrMultiProcessorCount, test_device().index));
+  return count;
+}
+
 int64_t test_device_bytes(void) {
   size_t free_bytes = 0;
   size_t total_bytes = 0;

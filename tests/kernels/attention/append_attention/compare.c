@@ -122,7 +122,17 @@ static void check_ways(comparison *self, int ways) {
   if (ways & FROM_GRAPH) check_graph(self);
 }
 
-void fused_check(fused_case which, int ways) {
+static int count_kernels(const comparison *self) {
+  if (!test_on_gpu()) return 0;
+  int nodes;
+  test_capture_begin(self->exec.stream);
+  const nbk_status status = fused_call(&self->rig, &self->exec);
+  test_graph_destroy(test_capture_end(self->exec.stream, &nodes));
+  REQUIRE(status == NBK_OK, "%s, in a capture: %s", self->rig.label, nbk_last_error());
+  return nodes;
+}
+
+int fused_check(fused_case which, int ways) {
   comparison self = {.exec = nbk_exec_on(test_stream_create())};
   fused_create(&self.rig, which);
   EACH_TENSOR(i, &self.rig) {
@@ -138,7 +148,9 @@ void fused_check(fused_case which, int ways) {
     self.reports = which.fault != NO_FAULT;
     check_ways(&self, ways);
   }
+  const int kernels = count_kernels(&self);
   for (int i = 0; i < TENSORS; ++i) nbk_tensor_destroy(&self.before[i]);
   fused_destroy(&self.rig);
   test_stream_destroy(self.exec.stream);
+  return kernels;
 }

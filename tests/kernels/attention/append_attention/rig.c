@@ -194,7 +194,7 @@ void fused_create(fused_rig *rig, fused_case which) {
     longest = nbk_max(longest, which.lengths[i]);
     rig->pages += (int32_t)nbk_div_ceil(which.lengths[i], which.page_size);
   }
-  rig->entries = (int32_t)nbk_div_ceil(longest, which.page_size);
+  rig->entries = (int32_t)nbk_div_ceil(nbk_max(longest, which.room), which.page_size);
   create_heads(rig);
   create_caches(rig);
   create_table(rig);

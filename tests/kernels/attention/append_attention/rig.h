@@ -42,12 +42,14 @@ enum { FUSED_FEATURES(X) COMMON_FEATURES, LAST_COMMON = COMMON_FEATURES - 1, FUS
   X(HIGH_POSITION)      \
   X(NEGATIVE_POSITION) X(BAD_FIRST_PAGE) X(BAD_LAST_PAGE) X(HIGH_LENGTH) X(NEGATIVE_LENGTH)
 
-#define FUSED_TENSORS(X)                                                                   \
-  X(OUT)                                                                                   \
-  X(LSE)                                                                                   \
-  X(Q_OUT)                                                                                 \
-  X(KEYS) X(VALUES) X(K_SCALES) X(V_SCALES) X(WORD) X(QKV) X(SLOTS) X(POSITIONS) X(ANGLES) \
-      X(Q_WEIGHTS) X(K_WEIGHTS) X(SINKS) X(SLOPES) X(PAGES) X(LENGTHS) X(INDPTR) X(STARTS) X(MASK)
+#define FUSED_TENSORS(X)                                                                           \
+  X(OUT)                                                                                           \
+  X(LSE)                                                                                           \
+  X(Q_OUT)                                                                                         \
+  X(KEYS)                                                                                          \
+  X(VALUES)                                                                                        \
+  X(K_SCALES) X(V_SCALES) X(WORD) X(QKV) X(SLOTS) X(POSITIONS) X(ANGLES) X(Q_WEIGHTS) X(K_WEIGHTS) \
+      X(SINKS) X(SLOPES) X(PAGES) X(LENGTHS) X(INDPTR) X(STARTS) X(MASK)
 
 #define X(name) name,
 typedef enum fused_rotation { FUSED_ROTATIONS(X) ROTATION_KINDS } fused_rotation;
@@ -69,6 +71,7 @@ typedef struct fused_case {
   int32_t head_size;  // 128
   int32_t page_size;  // 16
   int32_t window;
+  int32_t room;       // The tokens that a row of the table can hold: the longest request's.
   nbk_dtype cache;    // q's. f8_e4m3 has a scale for each head, and i8 for each token.
   nbk_dtype angles;   // f32
   nbk_dtype weights;  // q's, for the norms and the sinks
@@ -87,7 +90,7 @@ typedef struct fused_rig {
   char label[768];
   int32_t tokens;  // Of the append.
   int32_t pages;
-  int32_t entries;               // Of the longest request.
+  int32_t entries;               // Of a row of the table.
   test_tensor tensors[TENSORS];  // Zeroed if absent.
   test_tensor workspace;
   nbk_view out, q, k, v, gate;
@@ -126,7 +129,7 @@ enum {
 };
 
 // Every byte of every tensor must be as after the two calls. A fault runs with a status word and
-// without.
-void fused_check(fused_case which, int ways);
+// without. Returns how many kernels the one call launches, which is 0 on the CPU.
+int fused_check(fused_case which, int ways);
 
 #endif  // TESTS_KERNELS_ATTENTION_APPEND_ATTENTION_RIG_H

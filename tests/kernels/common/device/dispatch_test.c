@@ -1,20 +1,9 @@
 // A kernel for sm_90a runs where the build and the card allow it, and is passed over elsewhere.
-#include <stdlib.h>
-
 #include "tests/kernels/common/device/product.h"
 #include "tests/support/harness.h"
 #include "tests/support/oracle.h"
 
 TestSuite(dispatch, .init = test_require_backend);
-
-static int32_t best_architecture(void) {
-  nbk_cuda_info gpu = {.struct_size = sizeof gpu};
-  REQUIRE_OK(nbk_cuda_describe(&gpu, test_device().index));
-  const char *forces_ptx = getenv("CUDA_FORCE_PTX_JIT");
-  const bool has_code =
-      strstr(nbk_cuda_architectures(), "sm_90") && !(forces_ptx && *forces_ptx == '1');
-  return has_code && gpu.architecture == 90 ? 90 : 0;
-}
 
 static nbk_tensor random_matrix(int64_t rows, uint64_t seed) {
   nbk_tensor matrix;
@@ -53,7 +42,7 @@ Test(dispatch, takes_the_best_variant_that_can_run_and_all_give_the_same_bits) {
   const result best = multiply(&a, &b, true);
   const result portable = multiply(&a, &b, false);
   cr_log_info("the best variant is for architecture %d", best.architecture);
-  cr_expect_eq(best.architecture, best_architecture());
+  cr_expect_eq(best.architecture, test_runs_sm90a() ? 90 : 0);
   cr_expect_eq(portable.architecture, 0);
   for (int64_t i = 0; i < COUNT_OF(best.out); ++i) {
     double sum = 0;

@@ -255,21 +255,31 @@ Test(routed_moe, wide_experts) {
         test_directly);
 }
 
+static int count_kernels(const routed *self, bool is_apart) {
+  const nbk_exec exec = nbk_exec_on(test_stream_create());
+  int nodes;
+  test_capture_begin(exec.stream);
+  const nbk_status status = is_apart ? run_apart(self, &exec) : run(&self->call, &exec);
+  test_graph_destroy(test_capture_end(exec.stream, &nodes));
+  EXPECT(status == NBK_OK, "%s", nbk_last_error());
+  test_stream_destroy(exec.stream);
+  return nodes;
+}
+
 // The CPU has no launches.
-Test(routed_moe, a_token_takes_two_kernels) {
-  routed self;
-  init(&self, qwen3, small(1, 0));
-  test_directly(&self.call, 1);
-  if (test_on_gpu()) {
-    const nbk_exec exec = nbk_exec_on(test_stream_create());
-    int nodes;
-    test_capture_begin(exec.stream);
-    EXPECT(run(&self.call, &exec) == NBK_OK, "%s", nbk_last_error());
-    test_graph_destroy(test_capture_end(exec.stream, &nodes));
-    EXPECT(nodes == 2, "the graph has %d nodes", nodes);
-    test_stream_destroy(exec.stream);
+Test(routed_moe, a_small_batch_takes_one_kernel_fewer) {
+  for (int tokens = 1; tokens <= 4; tokens += 3) {
+    routed self;
+    init(&self, qwen3, small(tokens, 0));
+    test_directly(&self.call, 1);
+    if (test_on_gpu()) {
+      const int together = count_kernels(&self, false);
+      const int apart = count_kernels(&self, true);
+      EXPECT(together == 2 && apart == 3, "%d tokens take %d kernels, and %d as two calls", tokens,
+             together, apart);
+    }
+    destroy(&self);
   }
-  destroy(&self);
 }
 
 Test(routed_moe_sweep, tokens) {
