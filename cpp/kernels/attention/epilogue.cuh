@@ -80,14 +80,20 @@ struct RowWriter {
     }
   }
 
- private:
-  __device__ __forceinline__ static float largest_of(nbk_dtype half) {
-    return half == NBK_F16 ? 65504.0F : 0x1.FEp127F;
-  }
-
   // Adding 0 drops the sign of a zero, which the schedule could set.
   __device__ __forceinline__ float2 scaled(float2 sums) const {
     return {__fmaf_rn(sums.x, share, 0), __fmaf_rn(sums.y, share, 0)};
+  }
+
+  // Rounding the probabilities can take the mean of finite values just past the largest one.
+  __device__ __forceinline__ float saturated(float value) const {
+    const bool is_past = fabsf(value) > largest_of(dtype) && fabsf(value) <= FLT_MAX;
+    return dtype != NBK_F32 && is_past ? copysignf(largest_of(dtype), value) : value;
+  }
+
+ private:
+  __device__ __forceinline__ static float largest_of(nbk_dtype half) {
+    return half == NBK_F16 ? 65504.0F : 0x1.FEp127F;
   }
 
   template <nbk_dtype kOut>
@@ -113,12 +119,6 @@ struct RowWriter {
         *reinterpret_cast<uint4 *>(to + int64_t{column} * 2) = {words[0], words[1], words[2],
                                                                 words[3]};
     }
-  }
-
-  // Rounding the probabilities can take the mean of finite values just past the largest one.
-  __device__ __forceinline__ float saturated(float value) const {
-    const bool is_past = fabsf(value) > largest_of(dtype) && fabsf(value) <= FLT_MAX;
-    return dtype != NBK_F32 && is_past ? copysignf(largest_of(dtype), value) : value;
   }
 
   __device__ __forceinline__ void scatter(int64_t step, int column, float2 sums) const {

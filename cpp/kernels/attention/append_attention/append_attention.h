@@ -11,6 +11,7 @@
 //            The caches, and so both parts, are on one device.
 // Refusals   Both parts are checked before anything is written or launched. A message's "options"
 //            is whichever of the two has the field that it names.
+// Faults     If both parts find one and there is no status word, the message may name either.
 // Workspace  That of nbk_attention_workspace.
 #ifndef NIBKERN_KERNELS_ATTENTION_APPEND_ATTENTION_APPEND_ATTENTION_H
 #define NIBKERN_KERNELS_ATTENTION_APPEND_ATTENTION_APPEND_ATTENTION_H

@@ -29,8 +29,9 @@ static fused_case with_any_options(fused_case which) {
 }
 
 // The one kernel has none of these.
-#define APART_FEATURES \
-  (WITH(CSR) | WITH(WIDE_INDICES) | WITH(QUERY_STARTS) | WITH(ROTARY_OFFSET) | WITH(SECTIONS))
+#define APART_FEATURES                                                                          \
+  (WITH(CSR) | WITH(WIDE_INDICES) | WITH(QUERY_STARTS) | WITH(ROTARY_OFFSET) | WITH(SECTIONS) | \
+   WITH(F32_OUT))
 
 // The options nearest to the case's that the one kernel has.
 static fused_case suited(fused_case which) {
@@ -102,10 +103,10 @@ Test(append_attention, lengths_in_one_kernel) {
 Test(append_attention, windows_in_long_requests) {
   const fused_case cases[] = {
       {2, {6200, 300}, .head_size = 128, .window = 2000},
-      {2, {9000, 2001}, .head_size = 64, .window = 2000, .slots = EARLIER},
-      {1, {17000}, .head_size = 64, .window = 1500},
+      {2, {8400, 2001}, .head_size = 128, .window = 500, .slots = EARLIER},
+      {1, {17000}, .head_size = 64, .window = 512},
       {1, {5003}, .head_size = 64, .window = 1},
-      {2, {4200, 20}, .head_size = 256, .window = 1000, .slots = ANOTHERS},
+      {2, {4200, 20}, .head_size = 256, .window = 256, .slots = ANOTHERS},
   };
   for (int i = 0; i < COUNT_OF(cases); ++i) {
     fused_case which = cases[i];

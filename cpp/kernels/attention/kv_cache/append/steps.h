@@ -28,6 +28,19 @@ typedef struct nbk_task {
   float inverse_rms;  // Of the head, if it has a norm.
 } nbk_task;
 
+// Reports a bad slot or position, and gives what is then done with the token.
+NBK_INLINE nbk_token nbk_vet_token(nbk_token token, bool lacks_position, int64_t capacity,
+                                   const nbk_faults *faults) {
+  if (lacks_position) token.position.of[0] = NBK_NO_POSITION;
+  if (token.slot >= capacity || (token.slot >= 0 && lacks_position)) {
+    const bool lacks_slot = token.slot >= capacity;
+    nbk_report_fault(*faults, lacks_slot ? NBK_BAD_SLOT : NBK_BAD_POSITION);
+    if (lacks_position && faults->poisons) token.position.of[0] = NBK_POISONED_POSITION;
+    if (lacks_slot || !faults->poisons) token.slot = -1;
+  }
+  return token;
+}
+
 // `axes` is the rope's, for kernels that know it as a constant.
 NBK_INLINE nbk_token nbk_find_token(const nbk_append_plan *plan, int64_t index, int32_t axes) {
   nbk_token token = {index, nbk_load_index(&plan->slots, 0, index), {{NBK_NO_POSITION}}};
@@ -38,14 +51,7 @@ NBK_INLINE nbk_token nbk_find_token(const nbk_append_plan *plan, int64_t index, 
     token.position.of[axis] = nbk_load_index(&plan->rope.positions, axis, index);
     lacks_position |= (uint64_t)token.position.of[axis] >= (uint64_t)plan->rope.table_rows;
   }
-  if (lacks_position) token.position.of[0] = NBK_NO_POSITION;
-  if (token.slot >= plan->capacity || (token.slot >= 0 && lacks_position)) {
-    const bool lacks_slot = token.slot >= plan->capacity;
-    nbk_report_fault(plan->faults, lacks_slot ? NBK_BAD_SLOT : NBK_BAD_POSITION);
-    if (lacks_position && plan->faults.poisons) token.position.of[0] = NBK_POISONED_POSITION;
-    if (lacks_slot || !plan->faults.poisons) token.slot = -1;
-  }
-  return token;
+  return nbk_vet_token(token, lacks_position, plan->capacity, &plan->faults);
 }
 
 // As much of a quantization as its rules look at. Inlined, it never leaves the registers.
