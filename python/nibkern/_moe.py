@@ -169,7 +169,7 @@ def routed_moe(
 ) -> None:
     """`route` and then `moe`, with the keywords of both, the same bits, and moe's workspace.
 
-    For a few tokens on a GPU it is one kernel fewer. `ids` and `weights` are still written.
+    For one token on a GPU it is one kernel fewer. `ids` and `weights` are still written.
     """
     call = Call(stream, overlap)
     target, source = call.view("out", out, written=True), call.view("x", x)

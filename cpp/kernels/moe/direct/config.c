@@ -4,7 +4,6 @@
 
 enum {
   MOST_TOKENS = 8,
-  MOST_ROUTED_TOKENS = 8,  // More tokens are more waves of blocks, and each repeats the routing.
   // Tokens that share an expert each read it. Past this that costs more than the sort does.
   MOST_BYTES = 128 << 20,
   MOST_COLUMNS = 1 << 15,
@@ -77,12 +76,12 @@ bool nbk_choose_direct_configs(const nbk_moe_plan *plan, const nbk_resources *re
   return true;
 }
 
-// Groups take a warp longer than a launch does. The rarer scores and layouts would double the code.
+// More tokens are more blocks, and each repeats the routing. That takes longer than a launch does,
+// as do groups. The rarer scores and layouts would double the code.
 bool nbk_suits_direct_blocks(const nbk_route_plan *route) {
   const nbk_rows *bias = &route->selection_bias;
   if (bias->data && (route->score != NBK_ROUTE_SIGMOID || !nbk_has_whole_packets(route, bias)))
     return false;
-  return route->tokens <= MOST_ROUTED_TOKENS && route->experts <= NBK_DIRECT_ROUTED_EXPERTS &&
-         route->groups == 0 && !route->has_given_ids &&
-         nbk_has_whole_packets(route, &route->logits);
+  return route->tokens == 1 && route->experts <= NBK_DIRECT_ROUTED_EXPERTS && route->groups == 0 &&
+         !route->has_given_ids && nbk_has_whole_packets(route, &route->logits);
 }

@@ -7,19 +7,6 @@
 
 namespace nbk::moe::direct {
 
-// Whether the producer's dry run takes in the loop that starts the copies.
-constexpr bool kWarmsCopies = true;
-
-// Whether down, while up runs, also asks L2 for the K tiles of its ring's second pass.
-constexpr bool kPrefetchesDown = false;
-
-__device__ __forceinline__ void prefetch_bulk([[maybe_unused]] const void *from,
-                                              [[maybe_unused]] int bytes) {
-#if __CUDA_ARCH__ >= 900
-  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes));
-#endif
-}
-
 // For the producer warp: a lane for each choice, which is held if the lane is in `held`.
 __device__ __forceinline__ void start_stage(uint32_t to, const uint8_t *stack, int64_t from,
                                             int bytes, uint32_t held,
@@ -57,14 +44,11 @@ __device__ __forceinline__ void copy_weights(const Params &params, const Block &
     const auto start = [&](int k_tile, int stage, Mbarrier full) NBK_INLINE_LAMBDA {
       start_stage(stage_address(params, stage), params.stack.data, from, bytes, held,
                   params.plan.tokens == 1, full);
-      if (kPrefetchesDown && !params.is_up && k_tile < nbk_min(stages, layout.k_tiles - stages) &&
-          held >> lane_index() & 1)
-        prefetch_bulk(params.stack.data + from + stages * step, bytes);
       from += step;
     };
     PipelineProducer pipeline(is_live ? SharedStorage::stage(0) : spare_stage(), stages);
     const int before_weighing = params.is_up ? layout.k_tiles : nbk_min(layout.k_tiles, stages);
-    pipeline.until(is_live ? before_weighing : int{kWarmsCopies}, start);
+    pipeline.until(is_live ? before_weighing : 1, start);
     if (!is_live || params.is_up) return;
     routing.weigh();
     pipeline.until(layout.k_tiles, start);

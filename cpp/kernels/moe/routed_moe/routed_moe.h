@@ -4,7 +4,7 @@
 //   nbk_moe(exec, out, x, ids, weights, up, down, options);
 //
 // Its results and faults are theirs, bit for bit, and their headers apply. It checks the arguments
-// of both before it writes anything. For a few tokens on a GPU it is one kernel fewer.
+// of both before it writes anything. For one token on a GPU it is one kernel fewer.
 //
 // Shapes     logits is [T, E], where E is at most the model's experts: options->all_experts, or
 //            what 0 stands for there. ids and weights are never NULL.

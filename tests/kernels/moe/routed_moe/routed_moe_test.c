@@ -206,19 +206,25 @@ static moe_case small(int64_t tokens, int seed) {
                     .seed = (uint64_t)seed};
 }
 
+// Only a lone token is routed by the experts' kernels.
 Test(routed_moe, each_routing) {
-  for (int i = 0; i < COUNT_OF(routings); ++i) {
-    moe_case which = small(KINDS, i);
+  for (int turn = 0; turn < COUNT_OF(routings) * KINDS; ++turn) {
+    const int i = turn / KINDS;
+    moe_case which = small(1, turn);
     which.shared = i % 2 == 0;
     which.flags |= i % 4 < 2 ? EVERY_STEP : WIDE_IDS;
-    check(routings[i], which, test_directly);
+    routed self;
+    init(&self, routings[i], which);
+    self.rows = (uint64_t)turn;  // Picks the kind of logits.
+    test_directly(&self.call, which.seed);
+    destroy(&self);
   }
 }
 
 Test(routed_moe, against_the_oracle) {
   routed self;
   init_with_estimates(&self, (routing){16, 4, .flags = RENORMALIZE},
-                      (moe_case){"i4 g32", 3, .k = 96, 40, 40, EVERY_STEP, .shared = 1});
+                      (moe_case){"i4 g32", 1, .k = 96, 40, 40, EVERY_STEP, .shared = 1});
   test_directly(&self.call, 1);
   destroy(&self);
 }
@@ -234,7 +240,7 @@ Test(routed_moe, faults) {
 
 Test(routed_moe, a_rank_with_some_of_the_experts) {
   for (int i = 0; i < 4; ++i) {
-    moe_case which = small(1 + 2 * i, i);
+    moe_case which = small(i < 3 ? 1 : 5, i);
     which.routed = 8;
     which.first_expert = 8 * i;
     which.all_experts = 32;
@@ -251,7 +257,7 @@ Test(routed_moe, no_choices) {
 
 // Down's ring is shorter than its K tiles, so the weights are found between two runs of copies.
 Test(routed_moe, wide_experts) {
-  check((routing){8, .choices = 2}, (moe_case){"i4 g128", 2, .k = 64, 2304, 40, .x = NBK_F16},
+  check((routing){8, .choices = 2}, (moe_case){"i4 g128", 1, .k = 64, 2304, 40, .x = NBK_F16},
         test_directly);
 }
 
@@ -267,7 +273,7 @@ static int count_kernels(const routed *self, bool is_apart) {
 }
 
 // The CPU has no launches.
-Test(routed_moe, a_small_batch_takes_one_kernel_fewer) {
+Test(routed_moe, a_lone_token_takes_one_kernel_fewer) {
   for (int tokens = 1; tokens <= 4; tokens += 3) {
     routed self;
     init(&self, qwen3, small(tokens, 0));
@@ -275,8 +281,8 @@ Test(routed_moe, a_small_batch_takes_one_kernel_fewer) {
     if (test_on_gpu()) {
       const int together = count_kernels(&self, false);
       const int apart = count_kernels(&self, true);
-      EXPECT(together == 2 && apart == 3, "%d tokens take %d kernels, and %d as two calls", tokens,
-             together, apart);
+      EXPECT(together == (tokens == 1 ? 2 : 3) && apart == 3,
+             "%d tokens take %d kernels, and %d as two calls", tokens, together, apart);
     }
     destroy(&self);
   }
@@ -327,7 +333,7 @@ Test(routed_moe_overlap, in_every_way) {
   const moe_case biased = {"mxfp4", 1, .k = 160, 96, 160, EVERY_STEP, .shared = 1};
   check((routing){8, 4, RENORMALIZE, NBK_ROUTE_SIGMOID, true, .has_scales = true}, biased,
         test_every_way);
-  const moe_case in_place = {"i4 g128", 4, .k = 128, 40, .flags = OVER_X | OVER_RESIDUAL | NORM};
+  const moe_case in_place = {"i4 g128", 1, .k = 128, 40, .flags = OVER_X | OVER_RESIDUAL | NORM};
   check((routing){8, .choices = 2}, in_place, test_every_way);
   check(qwen3, small(2, 1), test_every_way);
   check((routing){40, 4, .flaw = NAN_LOGIT}, small(2, 2), test_every_way);
