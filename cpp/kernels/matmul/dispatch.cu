@@ -27,6 +27,7 @@ const Variant<nbk_matmul_plan> *const kVariants[] = {
     &tiled::kVariant,                 // The same on any card.
     &kEachEntry,
     &f32_weights::kVariant,
+    NBK_IF_SM90A(&decode::kSlimVariant, )  // Few rows, the usual formats and one wave, on Hopper.
     &decode::kVariant,  // Few rows, and whatever is left of 16-bit x.
 };
 // clang-format on

@@ -6,17 +6,13 @@
 namespace nbk::matmul {
 namespace {
 
-// Has no data unless the quant params are a float for each row, or one for all.
+// Has no data unless nbk_has_row_scales.
 nbk_rows row_scales_of(const nbk_quantized_layout &quantized) {
   const nbk_part &scales = quantized.parts[NBK_PART_SCALES];
   const nbk_grouped_axis &rows = quantized.axes[1];
   const nbk_view view = {scales.data, scales.start,     scales.format.dtype,         {},
                          1,           {quantized.rows}, {rows.step[NBK_PART_SCALES]}};
-  const bool fits = scales.format.bits >= 16 && quantized.axes[0].groups == 1 &&
-                    (rows.group == 1 || rows.groups == 1) &&
-                    !quantized.parts[NBK_PART_ZERO_POINTS].data &&
-                    !quantized.parts[NBK_PART_OFFSETS].data;
-  return nbk_rows_of(fits ? &view : nullptr);
+  return nbk_rows_of(nbk_has_row_scales(&quantized) ? &view : nullptr);
 }
 
 Matrix matrix_of(const nbk_matrix &matrix, const nbk_rows &bias) {

@@ -50,6 +50,14 @@ static inline bool nbk_can_map_codes(const nbk_matmul_plan *plan, const nbk_rows
                                 (codes->row_bytes >= width && codes->row_bytes < INT64_C(1) << 40));
 }
 
+// Whether the quant params of a matrix in place are a float for each row, or one for all.
+static inline bool nbk_has_row_scales(const nbk_quantized_layout *quantized) {
+  const nbk_grouped_axis *rows = &quantized->axes[1];
+  return quantized->parts[NBK_PART_SCALES].format.bits >= 16 && quantized->axes[0].groups == 1 &&
+         (rows->group == 1 || rows->groups == 1) && !quantized->parts[NBK_PART_ZERO_POINTS].data &&
+         !quantized->parts[NBK_PART_OFFSETS].data;
+}
+
 // One entry of a batch, as a matmul of its own.
 static inline nbk_matmul_plan nbk_batch_entry(const nbk_matmul_plan *plan, int32_t index) {
   nbk_matmul_plan entry = *plan;

@@ -78,8 +78,12 @@ static test_layout place_rows(const matmul_case *which, placement where, int64_t
                                : place_matrix(where, which->m, columns);
 }
 
-static void add_options(matmul_call *self) {
+static nbk_dtype optional_format(const matmul_case *which, uint64_t *random) {
   static const nbk_dtype formats[] = {NBK_BF16, NBK_F16, NBK_F32};
+  return which->rest ? which->rest : formats[random_int(random, 0, 2)];
+}
+
+static void add_options(matmul_call *self) {
   static const float epsilons[] = {1e-5F, 0.75F, 0};
   const matmul_case *which = &self->which;
   nbk_matmul_options *options = &self->options;
@@ -93,13 +97,13 @@ static void add_options(matmul_call *self) {
   const test_layout per_row = place_vector(which->rest_at, which->n);
   if (which->flags & BIAS)
     options->bias =
-        test_add_input(&self->call, &self->biases[0], formats[random_int(&random, 0, 2)], per_row);
+        test_add_input(&self->call, &self->biases[0], optional_format(which, &random), per_row);
   if (which->flags & UP_BIAS) {
     options->up_bias =
-        test_add_input(&self->call, &self->biases[1], formats[random_int(&random, 0, 2)], per_row);
+        test_add_input(&self->call, &self->biases[1], optional_format(which, &random), per_row);
   }
   if (which->flags & NORM) {
-    options->norm = test_add_input(&self->call, &self->norm, formats[random_int(&random, 0, 2)],
+    options->norm = test_add_input(&self->call, &self->norm, optional_format(which, &random),
                                    place_vector(which->rest_at, which->k));
     options->epsilon = epsilons[random_int(&random, 0, 2)];
   }
@@ -111,7 +115,7 @@ static void add_options(matmul_call *self) {
     options->residual = &self->out.view;
   } else if (which->flags & RESIDUAL) {
     options->residual =
-        test_add_input(&self->call, &self->residual, formats[random_int(&random, 0, 2)],
+        test_add_input(&self->call, &self->residual, optional_format(which, &random),
                        place_rows(which, which->rest_at, which->n));
   }
 }

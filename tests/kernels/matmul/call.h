@@ -41,6 +41,7 @@ typedef struct matmul_case {
   nbk_dtype x_scales;
   int64_t x_group[2];
   float limit;
+  nbk_dtype rest;  // Of the optional views. 0 leaves each to the seed.
 } matmul_case;
 
 // It points into itself, so it stays where it was made. Absent tensors are zeroed.

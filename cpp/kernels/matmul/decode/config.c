@@ -7,6 +7,7 @@
 
 enum {
   SCHEDULERS = 4,
+  WARP_THREADS = 32,
   L2_BYTES_PER_CLOCK = 28,  // For each multiprocessor, when all are reading.
   MEMORY_BYTES_PER_CLOCK = 13,
   BLOCK_CLOCKS = 3000,  // To start and to finish a block.
@@ -17,6 +18,7 @@ enum {
   BYTES_IN_FLIGHT = 96 << 10,
   STAGE_BYTES = 18 << 10,  // Larger stages leave more of the ring idle.
   SHORT_PASSES = 8,
+  MARGIN_BYTES = 128,                // The unit in which shared memory is given out.
   COPY_CLOCKS = 30,                  // To issue one.
   MOST_RESIDENT_ELEMENTS = 4 << 10,  // Of x. More would delay the first K iteration.
   MOST_FUSED_NORM_ELEMENTS = 16 << 10,
@@ -45,6 +47,11 @@ static bool has_few_tokens(const nbk_matmul_plan *plan) {
 // it, and a block that starts late cannot catch up.
 static bool widens_slowly(const nbk_matmul_plan *plan) {
   return has_few_tokens(plan) && plan->layout.codec == NBK_CODEC_E4M3 && plan->x.dtype == NBK_BF16;
+}
+
+// The most shared memory that each of two blocks can have.
+static int32_t half_of(const nbk_resources *resources) {
+  return (resources->shared_bytes - NBK_RESERVED_SHARED_BYTES) / 2;
 }
 
 static int32_t take(int32_t *end, int32_t bytes) {
@@ -91,33 +98,45 @@ static void spread(const nbk_matmul_plan *plan, int32_t multiprocessors, nbk_mat
                                 nbk_min(nbk_round_up(fewest, wave) / token_blocks, tiles));
 }
 
+static int32_t most_stages(const nbk_matmul_config *self) {
+  return self->k_iters > 0 ? nbk_min(self->k_iters, NBK_MOST_STAGES) : 1;
+}
+
+static int32_t enough_stages(nbk_codec codec, bool is_paired, const nbk_matmul_config *self) {
+  const int32_t narrow = is_paired ? PAIRED_NARROW_BYTES_IN_FLIGHT : NARROW_BYTES_IN_FLIGHT;
+  const int32_t wanted = nbk_codec_bits(codec) == 4 ? narrow : BYTES_IN_FLIGHT;
+  const int32_t filling = nbk_div_ceil(wanted, self->stage_bytes);
+  return nbk_min(filling < 3 ? 3 : filling, most_stages(self));
+}
+
+// With room for three, the next kernel's blocks would bunch up where this one's end first.
+static void keep_third_block_out(const nbk_resources *resources, nbk_matmul_config *self) {
+  self->shared_bytes =
+      nbk_max(self->shared_bytes, resources->shared_bytes / 3 + NBK_RESERVED_SHARED_BYTES);
+}
+
 // Two blocks on a multiprocessor hide each other's start and end, also when the second is the next
 // kernel's. So half of the shared memory comes first, if the ring is deep enough in it.
 static bool fit_stages(const nbk_matmul_plan *plan, const nbk_resources *resources,
                        nbk_matmul_config *self) {
   const nbk_codec codec = nbk_codec_on(&plan->layout, resources->architecture);
   const int32_t whole = resources->shared_bytes;
-  const int32_t half = (whole - NBK_RESERVED_SHARED_BYTES) / 2;
+  const int32_t half = half_of(resources) - MARGIN_BYTES;
   self->stages = 1;
   if (lay_out(plan, codec, self) > whole) return false;
-  const int32_t most = self->k_iters > 0 ? nbk_min(self->k_iters, NBK_MOST_STAGES) : 1;
   // A kernel takes all the registers that its largest block, with the producers, leaves it.
   const int32_t room = nbk_round_up(warp_tiles[self->warp_tile].warps + NBK_PRODUCERS, SCHEDULERS);
   const bool two_have_registers = 2 * (self->warps + NBK_PRODUCERS) <= room;
   const bool is_paired =
       has_few_tokens(plan) && two_have_registers &&
       nbk_div_ceil(nbk_row_tiles(plan), self->matrix_tiles) > resources->multiprocessors;
-  const int32_t narrow = is_paired ? PAIRED_NARROW_BYTES_IN_FLIGHT : NARROW_BYTES_IN_FLIGHT;
-  const int32_t wanted = nbk_codec_bits(codec) == 4 ? narrow : BYTES_IN_FLIGHT;
-  const int32_t filling = nbk_div_ceil(wanted, self->stage_bytes);
-  const int32_t enough = nbk_min(filling < 3 ? 3 : filling, most);
+  const int32_t enough = enough_stages(codec, is_paired, self);
   self->stages = enough / 2 + 1;
   self->shares = two_have_registers && lay_out(plan, codec, self) <= half;
   const bool is_enough = has_few_tokens(plan) || (self->shares && self->k_iters > 4 * enough);
-  self->stages = is_enough ? enough : nbk_min(enough + 1, most);
+  self->stages = is_enough ? enough : nbk_min(enough + 1, most_stages(self));
   while (lay_out(plan, codec, self) > (self->shares ? half : whole)) --self->stages;
-  // With room for three, the next kernel's blocks would bunch up where this one's end first.
-  self->shared_bytes = nbk_max(self->shared_bytes, whole / 3 + NBK_RESERVED_SHARED_BYTES);
+  keep_third_block_out(resources, self);
   return true;
 }
 
@@ -247,4 +266,87 @@ nbk_matmul_config nbk_choose_matmul_config(const nbk_matmul_plan *plan,
     if (resident.stages >= nbk_min(resident.k_iters, 2) && resident.warps > 0) return resident;
   }
   return search(plan, resources, false);
+}
+
+nbk_slim_format nbk_slim_format_of(const nbk_matmul_plan *plan) {
+  const nbk_weight_layout *layout = &plan->layout;
+  if (nbk_is_fine(layout) || layout->group_slots > 0 || gathers_codes(plan))
+    return NBK_SLIM_FORMATS;
+  if (layout->codec == NBK_CODEC_PLAIN)
+    return nbk_dtype_bits(layout->codes) == 16 ? NBK_SLIM_PLAIN : NBK_SLIM_FORMATS;
+  if (!plan->matrix[0].packed_tiles) {
+    const bool suits = layout->codec == NBK_CODEC_E4M3 &&
+                       nbk_has_row_scales(&plan->matrix[0].quantized) &&
+                       nbk_has_row_scales(&plan->matrix[plan->matrices - 1].quantized);
+    return suits ? NBK_SLIM_E4M3_IN_PLACE : NBK_SLIM_FORMATS;
+  }
+  if (layout->codec == NBK_CODEC_INT4)
+    return layout->zero_points.dtype ? NBK_SLIM_INT4_WITH_ZEROS : NBK_SLIM_INT4;
+  return layout->codec == NBK_CODEC_E4M3 ? NBK_SLIM_E4M3 : NBK_SLIM_FORMATS;
+}
+
+// Its result is added to the residual, here or by the next op.
+static bool ends_branch(const nbk_matmul_plan *plan) {
+  return plan->residual.data || (plan->out.dtype == NBK_F32 && !plan->norm.data);
+}
+
+// Without a norm or a branch's end, nothing says where in a layer it is.
+static bool suits_slim_kernel(const nbk_matmul_plan *plan) {
+  return (plan->norm.data || ends_branch(plan)) && has_few_tokens(plan) &&
+         nbk_slim_format_of(plan) != NBK_SLIM_FORMATS && plan->first_row == 0 &&
+         plan->columns > 0 && plan->columns % plan->layout.tile_k == 0 && plan->x.has_packets &&
+         plan->out.has_packets && (!plan->residual.data || plan->residual.has_packets) &&
+         (!plan->norm.data || can_keep_x_resident(plan));
+}
+
+// The split sums have a place of their own.
+static int32_t lay_out_slim(const nbk_matmul_plan *plan, nbk_matmul_config *self) {
+  lay_out(plan, plan->layout.codec, self);
+  self->has_epilogue_warp = false;
+  self->at.split_sums = self->at.rms_partials + self->grid.tokens * NBK_RMS_PARTIALS * 4;
+  return self->shared_bytes = self->at.split_sums + self->grid.tokens * self->tiles * NBK_TILE *
+                                                        nbk_slim_sums_bytes(&plan->layout);
+}
+
+// README.md says why each multiprocessor must get one block, and how this sees to it.
+static void place_in_layer(const nbk_matmul_plan *plan, const nbk_resources *resources,
+                           nbk_matmul_config *self) {
+  keep_third_block_out(resources, self);
+  set_timing(plan, resources, self);
+  if (ends_branch(plan)) self->shared_bytes = half_of(resources) + MARGIN_BYTES;
+  // Attention is likely to follow, and has much to do before its wait.
+  if (plan->norm.data && plan->matrices == 1) self->signal_k_iter = -1;
+}
+
+nbk_matmul_config nbk_choose_slim_config(const nbk_matmul_plan *plan,
+                                         const nbk_resources *resources) {
+  const nbk_matmul_config none = {0};
+  if (!suits_slim_kernel(plan)) return none;
+  const int32_t splits = plan->layout.splits;
+  const int32_t needed =
+      nbk_div_ceil(nbk_row_tiles(plan), resources->multiprocessors) * plan->matrices;
+  if (needed > NBK_MOST_TILES) return none;
+  const int32_t each = needed * splits > NBK_SLIM_WARPS ? 2 : 1;
+  const int32_t tiles = nbk_round_up(needed, each);
+  nbk_matmul_config self = {
+      .grid = nbk_tile_grid_of(plan, (int32_t)plan->tokens,
+                               nbk_min(nbk_row_tiles(plan), resources->multiprocessors)),
+      .warp_tile = each - 1,
+      .warps = splits * tiles / each,
+      .tiles = tiles,
+      .matrix_tiles = tiles / plan->matrices,
+      .k_iters = nbk_div_ceil(plan->layout.k_tiles, splits),
+      .stages = 1,
+      .shares = true,
+      .has_resident_x = can_keep_x_resident(plan),
+      .fuses_norm = plan->norm.data != NULL};
+  const int32_t outputs = self.grid.tokens * self.matrix_tiles * NBK_TILE;
+  if (self.warps > NBK_SLIM_WARPS || outputs > self.warps * WARP_THREADS) return none;
+  lay_out_slim(plan, &self);
+  self.stages = enough_stages(plan->layout.codec, false, &self);
+  while (self.stages > 0 && lay_out_slim(plan, &self) > half_of(resources) - MARGIN_BYTES)
+    --self.stages;
+  if (self.stages < nbk_min(self.k_iters, 2)) return none;
+  place_in_layer(plan, resources, &self);
+  return self;
 }

@@ -17,7 +17,8 @@ NBK_BEGIN_C
 
 enum {
   NBK_MATMUL_WARP_TILE_COUNT = NBK_MATMUL_WARP_TILES(NBK_COUNT_ONE),
-  NBK_PRODUCERS = 2,  // Warps of a block that copy.
+  NBK_PRODUCERS = 2,    // Warps of a block that copy.
+  NBK_SLIM_WARPS = 16,  // The most consumers of the slim kernel.
 };
 
 // Where each region of shared memory starts, after nbk_matmul_shared.
@@ -61,6 +62,11 @@ NBK_INLINE int32_t nbk_sums_pitch(const nbk_matmul_config *config) {
   return (config->tiles * NBK_TILE + 4) * 4;
 }
 
+// The slim kernel keeps a row's sums together, in whole quads.
+NBK_INLINE int32_t nbk_slim_sums_bytes(const nbk_weight_layout *layout) {
+  return nbk_max(layout->splits, 4) * 4;
+}
+
 // Whether x first goes through the workspace.
 NBK_INLINE bool nbk_prepares_x(const nbk_matmul_plan *plan, const nbk_matmul_config *config) {
   return plan->layout.k_tiles > 0 &&
@@ -70,6 +76,23 @@ NBK_INLINE bool nbk_prepares_x(const nbk_matmul_plan *plan, const nbk_matmul_con
 // It has no warps if nothing fits the shared memory, which no card from sm_80 on should see.
 nbk_matmul_config nbk_choose_matmul_config(const nbk_matmul_plan *plan,
                                            const nbk_resources *resources);
+
+// The weights that the slim kernel takes. All but the last two are packed, with a scale for each K
+// tile at most.
+typedef enum nbk_slim_format {
+  NBK_SLIM_INT4,
+  NBK_SLIM_INT4_WITH_ZEROS,
+  NBK_SLIM_E4M3,
+  NBK_SLIM_E4M3_IN_PLACE,  // With a scale for each row at most.
+  NBK_SLIM_PLAIN,
+  NBK_SLIM_FORMATS,  // For any other.
+} nbk_slim_format;
+
+nbk_slim_format nbk_slim_format_of(const nbk_matmul_plan *plan);
+
+// For the slim kernel. It has no warps if that cannot take the call, or would not be quicker.
+nbk_matmul_config nbk_choose_slim_config(const nbk_matmul_plan *plan,
+                                         const nbk_resources *resources);
 
 NBK_END_C
 

@@ -23,6 +23,20 @@ struct OwnParams {
 // What a block needs to start comes first, ahead of the matrices and their tensor maps.
 struct Params : OwnParams, matmul::Params {};
 
+namespace slim {
+
+struct OwnParams {
+  Divisor outputs_of_token;  // That a block has room for.
+  int32_t sums_bytes;        // Of a row of one token.
+};
+
+struct Params : decode::Params, OwnParams {};
+
+// For sm_90a alone. `format` is an nbk_slim_format, and `warp_tile` is 0 or 1.
+Kernel<Params> kernel_for(nbk_dtype x, int format, int warp_tile);
+
+}  // namespace slim
+
 // A consumer warp. `tokens` is how many one has.
 struct Warp {
   int index;

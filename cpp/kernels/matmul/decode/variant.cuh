@@ -9,6 +9,7 @@
 namespace nbk::matmul::decode {
 
 extern const Variant<nbk_matmul_plan> kVariant;
+extern const Variant<nbk_matmul_plan> kSlimVariant;  // On Hopper.
 
 }  // namespace nbk::matmul::decode
 

@@ -2,6 +2,7 @@
 // absent.
 #include <criterion/criterion.h>
 
+#include "cpp/kernels/common/math/rms.h"
 #include "cpp/kernels/matmul/decode/config.h"
 #include "cpp/kernels/matmul/tiled/config.h"
 #include "tests/kernels/matmul/tiled_cases.h"
@@ -154,4 +155,96 @@ Test(matmul_config, the_gpu_tests_reach_every_tile_and_cluster_on_an_h100) {
   cr_expect_eq(shares, 3, "%d", shares);
   cr_expect_gt(splits_in_waves, 0);
   cr_expect_gt(short_last_bands, 0);
+}
+
+// Mostly one that the slim kernel takes.
+static nbk_matmul_plan random_slim_plan(uint64_t *random) {
+  static uint8_t somewhere;
+  const tiled_shape shape = {
+      random_int(random, 1, (int32_t)PICK(random, 2, 8)),
+      random_int(random, 1, (int32_t)PICK(random, 2200, 9000, 36000)),
+      INT64_C(128) * random_int(random, 1, (int32_t)PICK(random, 8, 40, 250))};
+  nbk_matmul_plan plan = packed_plan(shape, (nbk_dtype)PICK(random, NBK_I4, NBK_F8_E4M3, NBK_BF16));
+  plan.x.dtype = (nbk_dtype)PICK(random, NBK_F16, NBK_BF16);
+  plan.matrices = (int32_t)PICK(random, 1, 2);
+  plan.out.has_packets = true;
+  const nbk_rows optional = {
+      .data = &somewhere, .column_bytes = PICK(random, 2, 4), .has_packets = true};
+  if (PICK(random, 0, 0, 1)) plan.norm = optional;
+  if (!plan.norm.data || PICK(random, 0, 0, 1)) plan.residual = optional;
+  if (PICK(random, 0, 0, 1)) nbk_suit_many_rows(&plan.layout);
+  return plan;
+}
+
+// H100 SXM and PCIe, H20, and a seventh of an H100.
+static const nbk_resources hoppers[] = {
+    {132, 232448, 90}, {114, 232448, 90}, {78, 232448, 90}, {16, 232448, 90}};
+
+// Each region ends before the next begins.
+static bool slim_regions_fit(const nbk_matmul_plan *plan, const nbk_matmul_config *config) {
+  const nbk_decode_regions *at = &config->at;
+  const int32_t tokens = config->grid.tokens;
+  const int32_t x_columns = config->has_resident_x
+                                ? plan->columns
+                                : config->stages * plan->layout.splits * plan->layout.tile_k;
+  const int32_t stage = config->tiles * plan->layout.splits * plan->layout.packed_tile_bytes;
+  const int32_t partials = plan->norm.data ? tokens * NBK_RMS_PARTIALS * 4 : 0;
+  const int32_t sums = tokens * config->tiles * NBK_TILE * nbk_slim_sums_bytes(&plan->layout);
+  return at->weights >= nbk_matmul_shared_bytes(false) &&
+         at->weights + config->stages * stage <= at->x && config->x_pitch >= x_columns * 2 &&
+         at->x + tokens * config->x_pitch <= at->norm &&
+         at->norm + plan->columns * plan->norm.column_bytes <= at->rms_partials &&
+         at->rms_partials + partials <= at->split_sums &&
+         at->split_sums + sums <= config->shared_bytes &&
+         (at->weights | at->x | at->norm | at->rms_partials | at->split_sums) % 16 == 0;
+}
+
+Test(matmul_config, a_slim_one_fits_and_has_a_thread_for_every_output) {
+  uint64_t random = 3;
+  int taken = 0;
+  for (int i = 0; i < 8000; ++i) {
+    const nbk_matmul_plan plan = random_slim_plan(&random);
+    const nbk_resources *card = &hoppers[i % COUNT_OF(hoppers)];
+    const nbk_matmul_config got = nbk_choose_slim_config(&plan, card);
+    if (got.warps == 0) continue;
+    ++taken;
+    const bool fits = got.warps <= NBK_SLIM_WARPS && got.tiles <= NBK_MOST_TILES &&
+                      got.stages >= nbk_min(got.k_iters, 2) && got.stages <= NBK_MOST_STAGES &&
+                      got.shared_bytes <= card->shared_bytes && slim_regions_fit(&plan, &got) &&
+                      nbk_work_tiles(&got.grid) <= card->multiprocessors;
+    const bool covers =
+        got.grid.row_blocks * got.grid.fewest_tiles + got.grid.fuller_blocks == plan.layout.tiles &&
+        got.grid.fewest_tiles > 0 &&
+        got.grid.fewest_tiles + (got.grid.fuller_blocks > 0) <= got.matrix_tiles &&
+        got.matrix_tiles * plan.matrices == got.tiles && got.grid.tokens == plan.tokens &&
+        got.warps * (got.warp_tile + 1) == got.tiles * plan.layout.splits;
+    if (!fits || !covers) cr_assert_fail("case %d: %s", i, fits ? "wrong cover" : "no fit");
+    if (plan.tokens * got.matrix_tiles * NBK_TILE > INT64_C(32) * got.warps)
+      cr_assert_fail("case %d: an output has no thread", i);
+    if (plan.norm.data && !(got.fuses_norm && got.has_resident_x))
+      cr_assert_fail("case %d: the norm is left out", i);
+  }
+  cr_assert_gt(taken, 3000, "%d", taken);
+}
+
+Test(matmul_config, a_slim_block_with_a_residual_fits_only_beside_one_without) {
+  const nbk_resources *card = &hoppers[0];
+  const int32_t room = card->shared_bytes + NBK_RESERVED_SHARED_BYTES;
+  int32_t least[2] = {INT32_MAX, INT32_MAX};  // Without a residual, and with one.
+  int32_t most[2] = {0, 0};
+  uint64_t random = 4;
+  for (int i = 0; i < 8000; ++i) {
+    const nbk_matmul_plan plan = random_slim_plan(&random);
+    const nbk_matmul_config got = nbk_choose_slim_config(&plan, card);
+    if (got.warps == 0) continue;
+    const int32_t bytes = nbk_round_up(got.shared_bytes, 128) + NBK_RESERVED_SHARED_BYTES;
+    const bool has_residual = plan.residual.data;
+    least[has_residual] = nbk_min(least[has_residual], bytes);
+    // A long kernel keeps the multiprocessor to itself.
+    if (has_residual || got.shares) most[has_residual] = nbk_max(most[has_residual], bytes);
+  }
+  cr_assert(most[0] > 0 && most[1] > 0);
+  cr_expect_gt(2 * least[1], room, "two of %d bytes fit", least[1]);
+  cr_expect_leq(most[0] + most[1], room, "%d bytes do not fit beside %d", most[1], most[0]);
+  cr_expect_gt(3 * least[0], room, "three of %d bytes fit", least[0]);
 }
