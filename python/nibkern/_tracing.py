@@ -139,7 +139,8 @@ def _dispatch(entry: Entry, arguments: Arguments, options: Options) -> Any:
     return entry.run(arguments, options)
 
 
-_outside_dynamo: Callable[[Entry, Arguments, Options], Any] | None = None
+_outside_dynamo: Callable[[Entry, Arguments, Options], Any] = _dispatch
+_torch: Any = None  # Once Dynamo is loaded.
 
 
 def constant(function: Function[Parameters, Result]) -> Function[Parameters, Result]:
@@ -150,13 +151,15 @@ def constant(function: Function[Parameters, Result]) -> Function[Parameters, Res
 
 @constant
 def _meet_dynamo() -> bool:
-    global _outside_dynamo
-    if _outside_dynamo is None:
-        dynamo = _modules["torch._dynamo"]
-        # All functions share this frame's code, which Dynamo would compile again for each.
-        dynamo.eval_frame.skip_code(_WRAPPER_CODE)
+    """Whether it is loaded. Dynamo must not read sys.modules: as it copies that, it may import."""
+    global _outside_dynamo, _torch
+    if _torch is None and (dynamo := _modules.get("torch._dynamo")):
+        # All functions share the wrapper's code, which Dynamo would compile again for each.
+        for code in _WRAPPER_CODE, _meet_dynamo.__code__:
+            dynamo.eval_frame.skip_code(code)
         _outside_dynamo = dynamo.disable(_dispatch)
-    return True
+        _torch = _modules["torch"]
+    return _torch is not None
 
 
 def _wrap(wrapped: Entry) -> Any:
@@ -166,17 +169,12 @@ def _wrap(wrapped: Entry) -> Any:
     @functools.wraps(wrapped.function)
     def call(*arguments: Any, **options: Any) -> Any:
         entry = _entries[index]
-        if "torch._dynamo" not in _modules:
-            return _dispatch(entry, arguments, options)
-        if _modules["torch"].compiler.is_dynamo_compiling():
-            _meet_dynamo()
+        if _meet_dynamo() and _torch.compiler.is_dynamo_compiling():
             reason, result = entry.trace(arguments, options)
             if reason is None:
                 return result
-            _modules["torch"]._dynamo.graph_break(msg=f"nibkern's {entry.name}: {reason}")
-        if _outside_dynamo is None:
-            _meet_dynamo()
-        return (_outside_dynamo or _dispatch)(entry, arguments, options)
+            _torch._dynamo.graph_break(msg=f"nibkern's {entry.name}: {reason}")
+        return _outside_dynamo(entry, arguments, options)
 
     return call
 

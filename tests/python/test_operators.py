@@ -298,3 +298,11 @@ def test_inductor_captures_a_layer(dynamo):
         function = torch.compile(model, fullgraph=True, mode="reduce-overhead")
         assert same(steps(model, function, [2] * 5), steps(eager, eager, [2] * 5))
         assert counters["cudagraph_skips"] == skips
+
+
+def test_dynamo_never_reads_sys_modules(dynamo):
+    """It would copy the whole dict, and fail whenever that imports another module."""
+    x, out = halves(2, 32), torch.empty(2, 32)
+    sources = [guard.name for guard in torch._dynamo.explain(lambda: nk.cast(out, x))().out_guards]
+    assert any("nibkern" in source for source in sources)
+    assert [source for source in sources if "._modules" in source or "sys.modules" in source] == []
