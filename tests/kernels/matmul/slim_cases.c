@@ -31,7 +31,7 @@ static const shape shapes[] = {
     {"e4m3 row", 24, 256, NORM | UP, 3, false},
     // The ring wraps, with x resident and streamed.
     {"plain", 23, 3904, UP, 2, true},
-    {"i4 row", 19, 16512, 0, 2, false},
+    {"i4 row", 19, 16512, 0, 2, true},
     {"u4 g128 zeros", 19, 9344, UP, 2, false},
     {"e4m3 blocks e8m0", 30, 13440, 0, 2, false},
     {"e4m3 row", 17, 13440, IN_PLACE, 2, false},

@@ -3,8 +3,7 @@
 #ifndef CPP_KERNELS_MATMUL_DECODE_SLIM_CUH
 #define CPP_KERNELS_MATMUL_DECODE_SLIM_CUH
 
-#include "cpp/kernels/matmul/decode/mainloop.cuh"
-#include "cpp/kernels/matmul/decode/producer.cuh"
+#include "cpp/kernels/matmul/decode/kernel.cuh"
 #include "cpp/kernels/matmul/decode/slim_epilogue.cuh"
 #include "cpp/kernels/matmul/decode/slim_norm.cuh"
 
@@ -44,8 +43,8 @@ __device__ __forceinline__ void mainloop(const Params &params, const WorkTile &w
     multiply(params.layout, codec, quant, at, acc);
     if (k_iter < refilled) {
       fence_async_proxy();
+      barriers.empty().arrive();
       __syncwarp();
-      if (is_elected()) barriers.empty().arrive();
     }
     const bool wraps = stage == config.stages - 1;
     const int stages = wraps ? -stage : 1;
@@ -58,26 +57,12 @@ __device__ __forceinline__ void mainloop(const Params &params, const WorkTile &w
   }
 }
 
-// Ahead of a __syncthreads. One lane of each consumer warp arrives at a stage's empty barrier.
-__device__ __forceinline__ void set_up_barriers(const nbk_matmul_config &config, int warp) {
-  if (is_elected()) {
-#pragma unroll 1
-    for (int stage = warp; stage <= config.stages; stage += config.warps + NBK_PRODUCERS) {
-      const bool is_in_ring = stage < config.stages;
-      const Stage barriers =
-          is_in_ring ? SharedStorage::stage(stage) : SharedStorage::extra_barriers();
-      barriers.full().init(config.has_resident_x ? 1 : NBK_PRODUCERS);
-      barriers.empty().init(0, is_in_ring ? config.warps : kWarp);
-    }
-  }
-}
-
 template <nbk_dtype kX, nbk_codec kCodec, class Reader, int kTiles>
 __global__ void __launch_bounds__((NBK_SLIM_WARPS + NBK_PRODUCERS) * kWarp, 2)
     multiply_slim(const __grid_constant__ Params params) {
   const nbk_matmul_config &config = params.config;
   const Warp warp(params, warp_index(), kOctet);
-  set_up_barriers(config, warp.index);
+  set_up_barriers(config, config.has_resident_x ? 1 : NBK_PRODUCERS);
   // A spare block repeats another's work, only to keep its place for as long.
   const auto working = static_cast<uint32_t>(config.grid.row_blocks);
   const bool is_spare = blockIdx.x >= working;
