@@ -42,14 +42,12 @@ enum { FUSED_FEATURES(X) COMMON_FEATURES, LAST_COMMON = COMMON_FEATURES - 1, FUS
   X(HIGH_POSITION)      \
   X(NEGATIVE_POSITION) X(BAD_FIRST_PAGE) X(BAD_LAST_PAGE) X(HIGH_LENGTH) X(NEGATIVE_LENGTH)
 
-#define FUSED_TENSORS(X)                                                                           \
-  X(OUT)                                                                                           \
-  X(LSE)                                                                                           \
-  X(Q_OUT)                                                                                         \
-  X(KEYS)                                                                                          \
-  X(VALUES)                                                                                        \
-  X(K_SCALES) X(V_SCALES) X(WORD) X(QKV) X(SLOTS) X(POSITIONS) X(ANGLES) X(Q_WEIGHTS) X(K_WEIGHTS) \
-      X(SINKS) X(SLOPES) X(PAGES) X(LENGTHS) X(INDPTR) X(STARTS) X(MASK)
+// clang-format off
+#define FUSED_TENSORS(X)                                                                         \
+  X(OUT) X(LSE) X(Q_OUT) X(KEYS) X(VALUES) X(K_SCALES) X(V_SCALES) X(WORD) X(QKV)                \
+  X(SLOTS) X(POSITIONS) X(ANGLES) X(Q_WEIGHTS) X(K_WEIGHTS) X(SINKS) X(SLOPES)                   \
+  X(PAGES) X(LENGTHS) X(INDPTR) X(STARTS) X(MASK)
+// clang-format on
 
 #define X(name) name,
 typedef enum fused_rotation { FUSED_ROTATIONS(X) ROTATION_KINDS } fused_rotation;
