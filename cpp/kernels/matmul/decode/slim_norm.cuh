@@ -20,18 +20,8 @@ struct ShortNorm {
   // For the consumer warps together. It waits for earlier kernels.
   __device__ __forceinline__ static void run(const Params &params, int warp) {
     const nbk_matmul_config &config = params.config;
-    if (warp < NBK_RMS_PARTIALS) {
-      normalise_own(params, warp);
-    } else {
-      wait_for_earlier_kernels();
-      sync_first_warps(config.warps);
-    }
-    sync_first_warps(config.warps);
-  }
-
-  __device__ __forceinline__ static void normalise_own(const Params &params, int warp) {
-    const nbk_matmul_config &config = params.config;
     const RmsInput &input = params.input;
+    const int columns = warp < NBK_RMS_PARTIALS ? input.columns : 0;
     const auto first = static_cast<int>(threadIdx.x * kPiece);
     const uint32_t partials = shared_memory() + config.at.rms_partials;
     const uint8_t *from = input.x.data + first * size_t{2};
@@ -41,7 +31,7 @@ struct ShortNorm {
 #pragma unroll
     for (int i = 0; i < kPieces; ++i) {
       const int column = first + i * kStride;
-      if (column >= input.columns) continue;
+      if (column >= columns) continue;
       weights[i] =
           read_packet<kPiece>(&shared<uint8_t>(shared_memory() + config.at.norm +
                                                column * static_cast<int>(input.norm.column_bytes)),
@@ -51,7 +41,7 @@ struct ShortNorm {
     Packet<16, kPiece> packets[kPieces];
 #pragma unroll
     for (int i = 0; i < kPieces; ++i) {
-      if (first + i * kStride < input.columns) packets[i].load(from + size_t{2} * i * kStride);
+      if (first + i * kStride < columns) packets[i].load(from + size_t{2} * i * kStride);
     }
     Piece values[kPieces];
     float sum = 0;
@@ -61,14 +51,15 @@ struct ShortNorm {
       for (const float value : values[i].of) sum = fmaf(value, value, sum);
     }
     sum = warp_sum(sum);
-    if (lane_index() == 0) shared<float>(partials + warp * 4) = sum;
+    if (lane_index() == 0 && warp < NBK_RMS_PARTIALS) shared<float>(partials + warp * 4) = sum;
     sync_first_warps(config.warps);
     const float inverse = inverse_rms(input, partials);
 #pragma unroll
     for (int i = 0; i < kPieces; ++i) {
-      if (first + i * kStride >= input.columns) break;
+      if (first + i * kStride >= columns) break;
       shared<uint4>(to + 2 * i * kStride) = normalise<kX>(values[i], inverse, weights[i], kPiece);
     }
+    sync_first_warps(config.warps);
   }
 };
 
