@@ -26,6 +26,10 @@ def _compile(ctx, source, archs, toolchain, context):
     if ctx.attr._werror[FlagInfo].value:
         args.add("-Werror=all-warnings")
 
+    # CUDA 12.1 calls a variable unused if a template reads it only in a braced list.
+    if CUDA_VERSION < (13, 0):
+        args.add("-diag-suppress=177,550")
+
     # Other versions allocate registers differently, and nobody has tuned for them.
     checks_spills = ctx.attr.forbid_spills and ctx.attr._werror[FlagInfo].value and CUDA_VERSION == (13, 0)
     allowances = ctx.files.spill_allowances
