@@ -5,21 +5,15 @@
 #include "cpp/kernels/attention/kv_cache/append/call.h"
 #include "cpp/kernels/common/cpu/float_mode.h"
 
-static nbk_view tokens_of(const nbk_view *heads, int64_t first, int64_t count) {
-  nbk_view tokens = *heads;
-  tokens.offset += first * heads->strides[0];
-  tokens.shape[0] = count;
-  return tokens;
-}
-
 // Whether both are [tokens, heads, size] with one step between tokens, and only the same tokens
 // meet.
 static bool meet_token_by_token(const nbk_view *a, const nbk_view *b) {
   if (a->rank != 3 || b->rank != 3 || a->dtype != b->dtype || a->shape[0] != b->shape[0] ||
       a->shape[0] < 2 || a->strides[0] != b->strides[0])
     return false;
-  const nbk_view first[] = {tokens_of(a, 0, 1), tokens_of(b, 0, 1)};
-  const nbk_view rest[] = {tokens_of(a, 1, a->shape[0] - 1), tokens_of(b, 1, b->shape[0] - 1)};
+  const nbk_view first[] = {nbk_view_range(*a, 0, 0, 1), nbk_view_range(*b, 0, 0, 1)};
+  const nbk_view rest[] = {nbk_view_range(*a, 0, 1, a->shape[0] - 1),
+                           nbk_view_range(*b, 0, 1, b->shape[0] - 1)};
   return !nbk_views_meet(&first[0], &rest[1]) && !nbk_views_meet(&first[1], &rest[0]);
 }
 
@@ -29,8 +23,8 @@ static bool share_elements(const char *op, nbk_operand written, nbk_operand othe
   if (!nbk_views_meet(written.view, other.view)) return false;
   nbk_view first[2];
   if (meet_token_by_token(written.view, other.view)) {
-    first[0] = tokens_of(written.view, 0, 1);
-    first[1] = tokens_of(other.view, 0, 1);
+    first[0] = nbk_view_range(*written.view, 0, 0, 1);
+    first[1] = nbk_view_range(*other.view, 0, 0, 1);
     written.view = &first[0];
     other.view = &first[1];
   }
