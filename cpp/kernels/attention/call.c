@@ -69,6 +69,7 @@ static nbk_status read_queries(call *self, const nbk_view *q) {
   plan->tokens = (int32_t)q->shape[0];
   plan->query_heads = (int32_t)q->shape[1];
   plan->gqa_ratio = (int32_t)(q->shape[1] / plan->k.heads);
+  plan->short_segments_end = nbk_short_segments_end(plan->v.head_size, plan->gqa_ratio);
   return NBK_OK;
 }
 

@@ -33,6 +33,7 @@ typedef struct nbk_attention_plan {
   bool is_causal;
   bool is_base_2;
   bool is_table_constant;
+  int32_t short_segments_end;  // See split.h.
 } nbk_attention_plan;
 
 // The tokens of q that one request has.

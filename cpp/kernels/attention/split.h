@@ -14,16 +14,17 @@ NBK_INLINE int32_t nbk_sliding_window_start(const nbk_attention_plan *plan, int3
   return position < plan->sliding_window ? 0 : position - plan->sliding_window + 1;
 }
 
-// Large heads have fewer of the shortest segments, since their sums are dear to fold.
-NBK_INLINE int32_t nbk_short_segments_end(const nbk_attention_plan *plan) {
-  return plan->v.head_size <= 128 ? 8192 : 1024;
+// Large heads have fewer of the shortest segments, since their sums are dear to fold. But a few of
+// the largest on one KV head have no other way to spread over the card.
+static inline int32_t nbk_short_segments_end(int64_t value_size, int32_t gqa_ratio) {
+  return value_size <= 128 || (value_size > 256 && gqa_ratio <= 16) ? 8192 : 1024;
 }
 
 // The segment at this position has 2^shift tokens, and starts at a multiple of that. Short ones
 // spread a short request over the card. Long ones cost a prefill and the merge less, so they grow
 // with the square root of the position.
 NBK_INLINE int32_t nbk_segment_shift(const nbk_attention_plan *plan, int32_t position) {
-  if (position < nbk_short_segments_end(plan)) return 8;
+  if (position < plan->short_segments_end) return 8;
 #ifdef __CUDA_ARCH__
   const int32_t log = 31 - __clz(position);
 #else
@@ -36,7 +37,7 @@ NBK_INLINE int32_t nbk_segment_shift(const nbk_attention_plan *plan, int32_t pos
 NBK_INLINE int32_t nbk_segment_at(const nbk_attention_plan *plan, int32_t position) {
   const int32_t shift = nbk_segment_shift(plan, position);
   if (shift == 8) return position >> 8;
-  return (position >> shift) + (16 << (shift - 9)) - 16 + (nbk_short_segments_end(plan) >> 9);
+  return (position >> shift) + (16 << (shift - 9)) - 16 + (plan->short_segments_end >> 9);
 }
 
 // X(K's head size, V's) for each pair that a GPU has kernels for. A call takes the first that holds

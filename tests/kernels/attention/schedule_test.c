@@ -46,6 +46,7 @@ static const attention_case shapes[] = {
     {NULL, "bf16", NULL, 512, 1, 2, .flags = 0},
     {NULL, "u4 g64", NULL, 320, 1, 1, HADAMARD, .v_size = 264},
     {NULL, "bf16", NULL, 576, 1, 3, ALIASED, .v_size = 512, .page_size = 64},
+    {NULL, "bf16", NULL, 576, 1, 17, ALIASED, .v_size = 512},
     {NULL, "e4m3 g128", NULL, 576, 1, 2, ALIASED | ONE_ROW, .v_size = 512, .tail = 64},
     {NULL, "e4m3", NULL, 128, 1, 2, .v_size = 64, .tail = 64},
     {NULL, "bf16", NULL, 64, 1, 2, .moved = MOVE_K | MOVE_V, .shift = 1},

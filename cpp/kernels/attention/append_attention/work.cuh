@@ -68,7 +68,7 @@ struct Deal {
     const int start = span.begin & -Config::kStage;
     Deal deal = {max((span.begin & -kShortSegment) + rank * kShortSegment, start),
                  last / kShortSegment - span.begin / kShortSegment + 1, 0};
-    if (__builtin_expect(last >= nbk_short_segments_end(&plan), 0)) {
+    if (__builtin_expect(last >= plan.short_segments_end, 0)) {
       deal.first = skip_segments(params, start, rank);
       deal.segments = nbk_segment_at(&plan, last) - nbk_segment_at(&plan, span.begin) + 1;
     }

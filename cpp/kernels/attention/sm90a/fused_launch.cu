@@ -130,7 +130,7 @@ int64_t clusters_of(const nbk_attention_plan &plan) {
 bool is_quicker(const nbk_attention_plan &plan, const nbk_gpu &gpu) {
   const bool is_large = plan.k.head_size > 128;
   const int most_tokens = is_large ? 1280 : 4096;
-  const bool has_short_segments = plan.longest <= nbk_short_segments_end(&plan);
+  const bool has_short_segments = plan.longest <= plan.short_segments_end;
   const int most_window = has_short_segments ? most_tokens : is_large ? 256 : 512;
   return (plan.longest <= most_tokens || plan.sliding_window <= most_window) &&
          2 * clusters_of(plan) * working_blocks(plan) <= int64_t{3} * gpu.multiprocessors;

@@ -72,6 +72,9 @@ class Consumer {
     rows_.restart_softmax(params_);
 #pragma unroll 1
     for (bool is_last = false; !is_last; at_.tile.first += kTile) {
+      if constexpr (Tile::kTotals == Home::kLocal && Tile::kParts > 1) {
+        if (at_.tile.first + kTile == segment_end(params_, at_.tile.first)) prefetch_totals(local);
+      }
       if (!run_plain(keep)) AnyTile<Tile>(params_, at_, rows_).run();
       is_last = at_.tile.ends_work();
       if (!is_last && at_.tile.first + kTile != segment_end(params_, at_.tile.first)) continue;
@@ -87,6 +90,17 @@ class Consumer {
       rows_.clear_sums();
       rows_.restart_softmax(params_);
     }
+  }
+
+  // A segment's KV tiles push the totals out of L2. A warp's copies of one word of local memory
+  // share a line, so four lanes together reach a quad.
+  __device__ __forceinline__ static void prefetch_totals([[maybe_unused]] const float4 *local) {
+#if __CUDA_ARCH__ >= 900
+    const size_t first = __cvta_generic_to_local(local) + lane_index() % 4 * sizeof(float);
+#pragma unroll
+    for (int i = 0; i < kQuads; ++i)
+      asm volatile("prefetch.local.L2 [%0];" ::"l"(first + i * sizeof(float4)));
+#endif
   }
 
   // Returns whether it took any tiles.

@@ -14,6 +14,7 @@ static nbk_attention_plan draw_plan(uint64_t *random) {
   nbk_attention_plan plan = {.query_heads = draw(random, 10), .tokens = draw(random, 14)};
   plan.k.head_size = 8 * (int64_t)random_int(random, 1, NBK_LARGEST_KEY / 8);
   plan.v.head_size = 8 * (int64_t)random_int(random, 1, NBK_LARGEST_VALUE / 8);
+  plan.short_segments_end = nbk_short_segments_end(plan.v.head_size, plan.query_heads);
   plan.table.batch = draw(random, 22);
   plan.longest = random_int(random, 0, 15) ? draw(random, 20) : NBK_MOST_ATTENDED;
   plan.sliding_window = random_int(random, 0, 1) ? draw(random, 16) : NBK_MOST_ATTENDED;
@@ -22,7 +23,7 @@ static nbk_attention_plan draw_plan(uint64_t *random) {
 
 Test(attention_split, segments_are_aligned_and_numbered_in_order) {
   for (int64_t size = 128; size <= 256; size *= 2) {
-    const nbk_attention_plan plan = {.v.head_size = size};
+    const nbk_attention_plan plan = {.short_segments_end = nbk_short_segments_end(size, 1)};
     int32_t number = 0;
     int32_t tokens = 0;
     for (int32_t start = 0; start < NBK_MOST_ATTENDED; start += tokens, ++number) {
