@@ -6,6 +6,7 @@
 #include "cpp/kernels/common/host/activation_check.h"
 #include "cpp/kernels/matmul/fp8_schemes.h"
 #include "cpp/kernels/matmul/plan.h"
+#include "cpp/kernels/matmul/tiled/config.h"
 
 enum { FIRST_OPTIONS_SIZE = 56, WORKSPACE_ALIGNMENT = 16 };
 
@@ -100,7 +101,30 @@ nbk_status nbk_matmul_workspace(uint64_t *bytes, int64_t rows, const nbk_weight 
   const bool is_for_cpu = self.descs[0].home == NBK_HOME_CPU_BUFFER ||
                           (self.descs[0].home == NBK_HOME_IN_PLACE &&
                            self.descs[0].views.codes.device.kind == NBK_DEVICE_CPU);
-  return find_workspace(__func__, &self, is_for_cpu ? 0 : rows, bytes);
+  if (is_for_cpu) rows = 0;
+  NBK_TRY(find_workspace(__func__, &self, rows, bytes));
+  const int64_t spare = nbk_useful_spare_bytes(&self.descs[0].layout, self.matrices, rows);
+  if (spare > 0) *bytes += (uint64_t)spare + WORKSPACE_ALIGNMENT;
+  return NBK_OK;
+}
+
+// The call does not need this part, so it may be short, and is left alone if it holds an operand.
+static void take_spare(const nbk_operands *operands, const nbk_launch_context *context,
+                       uint64_t needed, nbk_matmul_plan *plan) {
+  const uint64_t start = needed + -((uintptr_t)context->workspace + needed) % WORKSPACE_ALIGNMENT;
+  const int64_t useful = nbk_useful_spare_bytes(&plan->layout, plan->matrices, plan->tokens);
+  if (useful == 0 || context->workspace_bytes <= start) return;
+  const nbk_view spare = {
+      .data = (uint8_t *)context->workspace + start,
+      .dtype = NBK_U8,
+      .rank = 1,
+      .shape = {(int64_t)nbk_min(context->workspace_bytes - start, (uint64_t)useful)},
+      .strides = {1}};
+  for (int i = 0; i < operands->count; ++i) {
+    if (nbk_views_meet(&spare, operands->list[i].view)) return;
+  }
+  plan->spare = spare.data;
+  plan->spare_bytes = spare.shape[0];
 }
 
 // An fp8 x is already listed.
@@ -229,6 +253,7 @@ static nbk_status multiply(nbk_operands *operands, const nbk_exec *exec, const n
   uint64_t workspace;
   NBK_TRY(find_workspace(op, self, plan.tokens, &workspace));
   NBK_TRY(nbk_check_workspace(operands, &context, workspace));
+  take_spare(operands, &context, workspace, &plan);
   if (plan.matrices > 1) NBK_TRY(nbk_find_faults(&context, &plan.faults));
   return nbk_matmul_cuda(&plan, &context);
 }

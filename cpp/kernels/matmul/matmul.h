@@ -16,6 +16,7 @@
 //            order.
 // Strides    Any, and any alignment. `out` overlaps nothing, but may be exactly the residual.
 // Workspace  On a GPU: for a norm, a group index, or several groups that are no multiple of 16.
+//            Up to 16 MB more are optional: they speed up a narrow weight from 17 rows of x on.
 #ifndef NIBKERN_KERNELS_MATMUL_MATMUL_H
 #define NIBKERN_KERNELS_MATMUL_MATMUL_H
 
@@ -49,7 +50,8 @@ typedef struct nbk_matmul_options {
   uint32_t reserved;  // 0
 } nbk_matmul_options;
 
-// The workspace for any call with M up to `rows`. It may have any alignment and contents.
+// The workspace for any call with M up to `rows`, with its optional part. It may have any alignment
+// and contents.
 NBK_API nbk_status nbk_matmul_workspace(uint64_t *bytes, int64_t rows, const nbk_weight *weight,
                                         const nbk_matmul_options *options);
 

@@ -41,6 +41,9 @@ typedef struct nbk_matmul_plan {
   int32_t first_row;
   int32_t weight_rows;
   nbk_batch_steps steps;
+  // What is left of the workspace after the prepared x, at a multiple of 16. It may be nothing.
+  uint8_t *spare;
+  int64_t spare_bytes;
 } nbk_matmul_plan;
 
 // Whether a tensor map can describe the codes of one of the plan's matrices, in place.

@@ -28,4 +28,9 @@ NBK_CONSTEXPR int32_t nbk_matmul_shared_bytes(bool has_table) {
   return (int32_t)(has_table ? sizeof(nbk_matmul_shared) : offsetof(nbk_matmul_shared, table));
 }
 
+// The most that each of two blocks can have, where one could have `whole`.
+NBK_CONSTEXPR int32_t nbk_half_of_shared(int32_t whole) {
+  return (whole - NBK_RESERVED_SHARED_BYTES) / 2;
+}
+
 #endif  // CPP_KERNELS_MATMUL_SHARED_STORAGE_H

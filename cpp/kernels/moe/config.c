@@ -112,7 +112,7 @@ static int32_t fit_ring(const nbk_weight_layout *layout, const nbk_resources *re
 static bool fit_decode(const nbk_moe_plan *plan, const nbk_weight_layout *layout,
                        const nbk_resources *resources, int32_t tile_tokens,
                        nbk_grouped_config *self) {
-  const int32_t half = (resources->shared_bytes - NBK_RESERVED_SHARED_BYTES) / 2;
+  const int32_t half = nbk_half_of_shared(resources->shared_bytes);
   const int32_t token_blocks = nbk_max(most_token_blocks(plan, tile_tokens), 1);
   for (int32_t sharing = 2; sharing > 0; --sharing) {
     self->blocks = nbk_min(resources->multiprocessors * sharing, (int32_t)NBK_MOST_BLOCKS);

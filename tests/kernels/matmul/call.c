@@ -158,7 +158,8 @@ void matmul_call_init(matmul_call *self, matmul_case which) {
   uint64_t bytes;
   REQUIRE(nbk_matmul_workspace(&bytes, which.m, &self->weights[0].weight, &self->options) == NBK_OK,
           "%s: %s", self->call.label, nbk_last_error());
-  if (bytes > 0) self->workspace = create_scratch(which.rest_at, bytes);
+  if (bytes > 0 && !(which.flags & NO_WORKSPACE))
+    self->workspace = create_scratch(which.rest_at, bytes);
 }
 
 void matmul_call_destroy(matmul_call *self) {

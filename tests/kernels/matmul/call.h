@@ -11,11 +11,12 @@ enum {
   UP = 8,
   UP_BIAS = 16,
   NORM = 32,
-  IN_PLACE = 64,       // Where the scheme allows it.
-  CONSTANT = 128,      // NBK_MATMUL_CONSTANT_WEIGHTS
-  VECTOR = 256,        // x and out have one axis.
-  EXACT = 512,         // No error is allowed but the output's rounding, and results may be NaN.
-  WHOLE_CODES = 1024,  // fp8 codes are small integers, whose sums are exact.
+  IN_PLACE = 64,        // Where the scheme allows it.
+  CONSTANT = 128,       // NBK_MATMUL_CONSTANT_WEIGHTS
+  VECTOR = 256,         // x and out have one axis.
+  EXACT = 512,          // No error is allowed but the output's rounding, and results may be NaN.
+  WHOLE_CODES = 1024,   // fp8 codes are small integers, whose sums are exact.
+  NO_WORKSPACE = 2048,  // For a call that can do without.
   EVERY_STEP = BIAS | RESIDUAL | UP | UP_BIAS | NORM,
 };
 

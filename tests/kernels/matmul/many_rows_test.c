@@ -51,9 +51,25 @@ Test(matmul_many_rows, split_k_across_a_cluster) {
                                {"e4m3 blocks", .flags = IN_PLACE}};
   for (int i = 0; i < COUNT_OF(cases); ++i) {
     matmul_case which = cases[i];
+    which.flags |= NO_WORKSPACE;
     which.m = many(narrow_shape.m);
     which.n = narrow_shape.n;
     which.k = narrow_shape.k;
+    check_against_few_rows(which);
+  }
+}
+
+// With a workspace they need no cluster, and a second kernel adds the splits.
+Test(matmul_many_rows, split_k_through_the_workspace) {
+  const matmul_case cases[] = {
+      {"i4 g128", .flags = ACCUMULATE | CONSTANT, .out = NBK_BF16, .rest_at = ODD_BYTES},
+      {"nvfp4", .flags = EVERY_STEP, NBK_ACTIVATION_SILU, .x = NBK_F16},
+      {"e4m3 blocks", .flags = IN_PLACE | BIAS}};
+  for (int i = 0; i < COUNT_OF(cases); ++i) {
+    matmul_case which = cases[i];
+    which.m = many(workspace_shapes[0].m);
+    which.n = workspace_shapes[0].n;
+    which.k = workspace_shapes[0].k;
     check_against_few_rows(which);
   }
 }
@@ -109,9 +125,30 @@ Test(matmul_many_rows_bits, every_config) {
                                shape.m,
                                shape.n,
                                shape.k,
-                               IN_PLACE | CONSTANT,
+                               IN_PLACE | CONSTANT | NO_WORKSPACE,
                                .seed = (uint64_t)i};
     check_against_few_rows(which);
+  }
+}
+
+// Likewise. The whole call is repeated with workspaces that hold fewer and fewer sums.
+Test(matmul_many_rows_bits, any_size_of_workspace) {
+  const char *const schemes[] = {"i4 g128", "plain packed", "e4m3 row", "u4 g32 offsets", "nf4"};
+  for (int i = 0; i < (test_on_gpu() ? COUNT_OF(workspace_shapes) * COUNT_OF(schemes) : 1); ++i) {
+    const tiled_shape shape = workspace_shapes[i % COUNT_OF(workspace_shapes)];
+    matmul_call call;
+    matmul_call_init(&call, (matmul_case){schemes[i / COUNT_OF(workspace_shapes)], many(shape.m),
+                                          shape.n, shape.k, IN_PLACE | RESIDUAL,
+                                          .out = i % 2 ? NBK_BF16 : NBK_F32, .seed = (uint64_t)i});
+    test_directly(&call.call, call.which.seed);
+    expect_same_in_batch(&call, 0, 1, 1);
+    const int64_t bytes = call.workspace.view.shape[0];
+    for (int64_t left = bytes; left > 0; left /= 8) {
+      call.workspace.view.offset += call.workspace.view.shape[0] - left;
+      call.workspace.view.shape[0] = left;
+      expect_same_in_batch(&call, 0, call.which.m, 1);
+    }
+    matmul_call_destroy(&call);
   }
 }
 
@@ -127,6 +164,10 @@ Test(matmul_many_rows_bits, overlapped_and_from_a_graph) {
     check_matmul(which, test_every_way);
     which.n = narrow_shape.n;
     which.k = narrow_shape.k;
+    check_matmul(which, test_every_way);
+    which.m = many(workspace_shapes[0].m);
+    which.n = workspace_shapes[0].n;
+    which.k = workspace_shapes[0].k;
     check_matmul(which, test_every_way);
   }
 }

@@ -18,4 +18,8 @@ static const tiled_shape tiled_shapes[] = {
 
 static const tiled_shape narrow_shape = {1029, 35, 2704};
 
+// With a workspace. The first is small enough for the sanitizers.
+static const tiled_shape workspace_shapes[] = {
+    {1029, 35, 5008}, {40, 4090, 5008}, {70, 4090, 5008}, {130, 500, 9360}};
+
 #endif  // TESTS_KERNELS_MATMUL_TILED_CASES_H

@@ -49,11 +49,6 @@ static bool widens_slowly(const nbk_matmul_plan *plan) {
   return has_few_tokens(plan) && plan->layout.codec == NBK_CODEC_E4M3 && plan->x.dtype == NBK_BF16;
 }
 
-// The most shared memory that each of two blocks can have.
-static int32_t half_of(const nbk_resources *resources) {
-  return (resources->shared_bytes - NBK_RESERVED_SHARED_BYTES) / 2;
-}
-
 static int32_t take(int32_t *end, int32_t bytes) {
   *end += bytes;
   return *end - bytes;
@@ -121,7 +116,7 @@ static bool fit_stages(const nbk_matmul_plan *plan, const nbk_resources *resourc
                        nbk_matmul_config *self) {
   const nbk_codec codec = nbk_codec_on(&plan->layout, resources->architecture);
   const int32_t whole = resources->shared_bytes;
-  const int32_t half = half_of(resources) - MARGIN_BYTES;
+  const int32_t half = nbk_half_of_shared(resources->shared_bytes) - MARGIN_BYTES;
   self->stages = 1;
   if (lay_out(plan, codec, self) > whole) return false;
   // A kernel takes all the registers that its largest block, with the producers, leaves it.
@@ -313,7 +308,8 @@ static void place_in_layer(const nbk_matmul_plan *plan, const nbk_resources *res
                            nbk_matmul_config *self) {
   keep_third_block_out(resources, self);
   set_timing(plan, resources, self);
-  if (ends_branch(plan)) self->shared_bytes = half_of(resources) + MARGIN_BYTES;
+  if (ends_branch(plan))
+    self->shared_bytes = nbk_half_of_shared(resources->shared_bytes) + MARGIN_BYTES;
   // Attention is likely to follow, and has much to do before its wait.
   if (plan->norm.data && plan->matrices == 1) self->signal_k_iter = -1;
 }
@@ -344,7 +340,8 @@ nbk_matmul_config nbk_choose_slim_config(const nbk_matmul_plan *plan,
   if (self.warps > NBK_SLIM_WARPS || outputs > self.warps * WARP_THREADS) return none;
   lay_out_slim(plan, &self);
   self.stages = enough_stages(plan->layout.codec, false, &self);
-  while (self.stages > 0 && lay_out_slim(plan, &self) > half_of(resources) - MARGIN_BYTES)
+  while (self.stages > 0 &&
+         lay_out_slim(plan, &self) > nbk_half_of_shared(resources->shared_bytes) - MARGIN_BYTES)
     --self.stages;
   if (self.stages < nbk_min(self.k_iters, 2)) return none;
   place_in_layer(plan, resources, &self);

@@ -1,4 +1,5 @@
 // The tiled kernels on wgmma. Those whose weights need no widening are compiled here.
+#include "cpp/kernels/matmul/sm90a/add_splits.cuh"
 #include "cpp/kernels/matmul/sm90a/variant.cuh"
 #include "cpp/kernels/matmul/sm90a/wgmma_tile.cuh"
 
@@ -19,7 +20,7 @@ Kernel<tiled::Params> find(nbk_dtype x, Kind kind, int tokens) {
   }
 }
 
-constexpr tiled::Kernels kKernels = {true, find};
+constexpr tiled::Kernels kKernels = {true, find, find_adder};
 
 }  // namespace
 

@@ -9,6 +9,9 @@ enum {
   MULTICAST_CLOCKS = 40,  // For each K tile, since two blocks wait for each other.
   LAUNCH_CLOCKS = 4800,
   SHARED_LAUNCH_CLOCKS = 3800,  // A block of half the size starts beside the kernel before.
+  ADD_CLOCKS = 7000,            // The kernel that adds splits, but for its loads.
+  MOST_SPARE_BYTES = 16 << 20,  // More would not stay in L2.
+  TOKEN_SUMS_BYTES = NBK_CONSUMER_WARPS * NBK_TILE * 4,  // One token of a work tile, in f32.
   // Of x. Half of L2 is near each multiprocessor, and the weights pass through it.
   BAND_BYTES = 12 << 20,
   DECODE_TOKENS = 16,  // Up to here the decode kernel is as quick as memory.
@@ -97,10 +100,10 @@ static void lay_out(const nbk_matmul_plan *plan, const nbk_resources *resources,
   self->split_barriers_at = self->staged_sums_at + staged;
   self->split_sums_at = self->split_barriers_at + NBK_CONSUMER_WARPS * 16;
   const int32_t split_sums =
-      nbk_takes_rounds(self) ? NBK_CONSUMER_WARPS * NBK_TILE * tokens * 4 : 0;
+      nbk_takes_rounds(self) && !self->uses_workspace ? tokens * TOKEN_SUMS_BYTES : 0;
   self->stages_at = nbk_round_up(self->split_sums_at + split_sums, 1024);
-  const int32_t room = self->shares ? (resources->shared_bytes - NBK_RESERVED_SHARED_BYTES) / 2
-                                    : resources->shared_bytes;
+  const int32_t room =
+      self->shares ? nbk_half_of_shared(resources->shared_bytes) : resources->shared_bytes;
   self->stages = nbk_min((room - self->stages_at) / stage->bytes, (int32_t)NBK_MOST_STAGES);
   self->shared_bytes = self->stages_at + self->stages * stage->bytes;
 }
@@ -143,17 +146,28 @@ static double k_tile_clocks(const nbk_matmul_plan *plan, const nbk_tiled_card *c
          (self->multicast ? MULTICAST_CLOCKS : 0);
 }
 
+static int64_t spare_bytes_of(const nbk_tiled_config *self) {
+  if (!self->uses_workspace) return 0;
+  return nbk_work_tiles(&self->grid) * self->splits * self->grid.tokens * TOKEN_SUMS_BYTES;
+}
+
+// What a block does with a work tile's sums.
+static double ending_clocks(const nbk_tiled_config *self) {
+  const int32_t tokens = self->grid.tokens;
+  const int32_t rounds = self->split_shift > 0 ? 1 << self->round_shift : 0;
+  if (self->uses_workspace) return (300 + 10.0 * tokens) * rounds;
+  return (760 + 27.0 * tokens) * rounds + 1100 + 50.0 * (tokens >> self->split_shift);
+}
+
 static double clocks_of(const nbk_matmul_plan *plan, const nbk_tiled_card *card,
                         const nbk_tiled_config *self) {
-  const int32_t tokens = self->grid.tokens;
   const double mainloop =
       nbk_div_ceil(plan->layout.k_tiles, 1 << self->split_shift) * k_tile_clocks(plan, card, self);
-  const double rounds =
-      self->split_shift > 0 ? (760 + 27.0 * tokens) * (1 << self->round_shift) : 0;
-  const double epilogue = 1100 + 50.0 * (tokens >> self->split_shift);
+  const double adding = ADD_CLOCKS + (double)spare_bytes_of(self) /
+                                         card->resources.multiprocessors / L2_BYTES_PER_CLOCK;
   const int64_t waves =
       nbk_div_ceil(nbk_work_tiles(&self->grid) * plan->batch, self->blocks >> self->split_shift);
-  return (double)waves * (mainloop + rounds + epilogue) +
+  return (double)waves * (mainloop + ending_clocks(self)) + (self->uses_workspace ? adding : 0) +
          (self->shares ? SHARED_LAUNCH_CLOCKS : LAUNCH_CLOCKS);
 }
 
@@ -191,7 +205,7 @@ static bool cut(const nbk_matmul_plan *plan, int32_t wave, bool fills_waves,
 
 // Whether the kernel has that use of a cluster, and of a multiprocessor, for the plan.
 static bool is_possible(const nbk_matmul_plan *plan, bool has_wgmma, const nbk_tiled_config *self) {
-  if (!has_wgmma) return nbk_cluster_blocks(self) == 1 && !self->shares;
+  if (!has_wgmma) return !self->multicast && self->split_shift == 0 && !self->shares;
   if (self->shares &&
       (nbk_codec_bits(plan->layout.codec) != 4 || self->grid.tokens > NBK_MOST_SHARING_TOKENS))
     return false;
@@ -199,10 +213,11 @@ static bool is_possible(const nbk_matmul_plan *plan, bool has_wgmma, const nbk_t
   // A turn needs a K tile.
   return self->split_shift == 0 ||
          (self->splits >> self->split_shift > 0 && plan->layout.k_tiles >= self->splits &&
-          self->grid.tokens >> self->split_shift >= NBK_FEWEST_OWN_TOKENS);
+          (self->uses_workspace ||
+           self->grid.tokens >> self->split_shift >= NBK_FEWEST_OWN_TOKENS));
 }
 
-// `next` has its tokens, its cluster and `shares`.
+// `next` has its tokens, and the ways in which its blocks work together.
 static void consider(const nbk_matmul_plan *plan, const nbk_tiled_card *card, nbk_tiled_config next,
                      nbk_tiled_config *best) {
   next.splits = splits_of(plan, card->has_wgmma);
@@ -214,13 +229,46 @@ static void consider(const nbk_matmul_plan *plan, const nbk_tiled_card *card, nb
   lay_out(plan, &card->resources, &next);
   if (next.stages < 2 + next.shares) return;
   // Short turns do better to leave the next kernel room.
-  const bool may_fill = !(next.shares && next.split_shift > 0);
+  const bool may_fill = !(next.shares && next.split_shift > 0) && !next.uses_workspace;
   for (int fills_waves = 0; fills_waves <= may_fill; ++fills_waves) {
     if (!cut(plan, wave_of(card, &next), fills_waves, &next)) return;
+    // With several waves, the workspace gains nothing.
+    if (next.uses_workspace && (spare_bytes_of(&next) > plan->spare_bytes ||
+                                nbk_work_tiles(&next.grid) << next.split_shift > next.blocks))
+      return;
     next.clocks = (float)clocks_of(plan, card, &next);
     if (best->blocks == 0 || next.clocks < best->clocks) *best = next;
   }
 }
+
+int64_t nbk_useful_spare_bytes(const nbk_weight_layout *layout, int32_t matrices, int64_t tokens) {
+  if (tokens <= DECODE_TOKENS || layout->codes == NBK_F32 || layout->splits < 4 ||
+      layout->k_tiles < layout->splits)
+    return 0;
+  const int64_t each = (int64_t)nbk_div_ceil(layout->tiles, NBK_CONSUMER_WARPS / matrices) *
+                       layout->splits * TOKEN_SUMS_BYTES;
+  if (each * 2 * DECODE_TOKENS > MOST_SPARE_BYTES) return 0;
+  int64_t padded = 2 * DECODE_TOKENS;
+  while (padded < tokens && padded * each < MOST_SPARE_BYTES) padded *= 2;
+  return nbk_min(padded * each, MOST_SPARE_BYTES);
+}
+
+static void consider_each_size(const nbk_matmul_plan *plan, const nbk_tiled_card *card,
+                               const nbk_tiled_config *ways, size_t count, nbk_tiled_config *best) {
+  const int32_t fewest = card->has_wgmma ? NBK_FEWEST_TILE_TOKENS : NBK_MMA_SYNC_TILE_TOKENS;
+  const int32_t most = card->has_wgmma ? NBK_MOST_TILE_TOKENS : NBK_MMA_SYNC_TILE_TOKENS;
+  for (int32_t tokens = fewest; tokens <= most; tokens *= 2) {
+    for (size_t i = 0; i < 2 * count; ++i) {
+      nbk_tiled_config next = ways[i / 2];
+      next.grid.tokens = tokens;
+      next.shares = i % 2;
+      consider(plan, card, next, best);
+    }
+  }
+}
+
+// No other kernel takes it in one launch.
+static bool is_alone(const nbk_matmul_plan *plan) { return is_fp8(plan) || plan->batch > 1; }
 
 nbk_tiled_config nbk_choose_tiled_config(const nbk_matmul_plan *plan, const nbk_tiled_card *card) {
   static const nbk_tiled_config clusters[] = {{.multicast = NBK_MULTICAST_NONE},
@@ -228,23 +276,16 @@ nbk_tiled_config nbk_choose_tiled_config(const nbk_matmul_plan *plan, const nbk_
                                               {.multicast = NBK_MULTICAST_WEIGHTS},
                                               {.split_shift = 1},
                                               {.split_shift = 2}};
+  static const nbk_tiled_config others[] = {{.split_shift = 2, .uses_workspace = true},
+                                            {.split_shift = 3, .uses_workspace = true}};
   nbk_tiled_config best = {0};
   if (!can_take(plan)) return best;
-  const int32_t fewest = card->has_wgmma ? NBK_FEWEST_TILE_TOKENS : NBK_MMA_SYNC_TILE_TOKENS;
-  const int32_t most = card->has_wgmma ? NBK_MOST_TILE_TOKENS : NBK_MMA_SYNC_TILE_TOKENS;
-  for (int32_t tokens = fewest; tokens <= most; tokens *= 2) {
-    for (size_t i = 0; i < 2 * sizeof clusters / sizeof *clusters; ++i) {
-      nbk_tiled_config next = clusters[i / 2];
-      next.grid.tokens = tokens;
-      next.shares = i % 2;
-      consider(plan, card, next, &best);
-    }
-  }
+  consider_each_size(plan, card, clusters, sizeof clusters / sizeof *clusters, &best);
+  // Where the decode kernel is the quicker so far, two kernels mostly lose to it too.
+  if (plan->spare_bytes > 0 && !is_alone(plan) && nbk_prefers_tiled(plan, &best, &card->resources))
+    consider_each_size(plan, card, others, sizeof others / sizeof *others, &best);
   return best;
 }
-
-// No other kernel takes it in one launch.
-static bool is_alone(const nbk_matmul_plan *plan) { return is_fp8(plan) || plan->batch > 1; }
 
 bool nbk_may_prefer_tiled(const nbk_matmul_plan *plan) {
   return is_alone(plan) || plan->tokens > DECODE_TOKENS;

@@ -15,6 +15,7 @@ enum {
   NBK_MOST_TILE_TOKENS = 128,
   NBK_MMA_SYNC_TILE_TOKENS = 64,
   NBK_FEWEST_OWN_TOKENS = 8,  // Of a work tile, for each block of a cluster that splits K.
+  NBK_ADDED_TOKENS = 16,      // For each block of the kernel that adds splits from the workspace.
   // Up to here two wgmma blocks with 4-bit weights have the registers to share a multiprocessor.
   NBK_MOST_SHARING_TOKENS = 32,
   // The epilogue takes this many tokens at a time through shared memory, as f32 rows of a
@@ -46,10 +47,12 @@ typedef struct nbk_tiled_config {
   int32_t blocks;
   int32_t band;  // The token blocks that go through all of the weight together.
   int32_t splits;
-  // The log2 of the blocks in a cluster that splits K, and of the rounds in which they take all the
+  // The log2 of the blocks that split a work tile's K, and of the rounds in which they take all the
   // splits. If both are 0, a block takes them all in one turn.
   int32_t split_shift;
   int32_t round_shift;
+  // Those blocks are no cluster. They write their sums to the workspace, for a second kernel.
+  bool uses_workspace;
   bool shares;       // Two blocks fit a multiprocessor.
   bool maps_packed;  // TMA gathers packed tiles that lie apart.
   int32_t stages;
@@ -78,10 +81,10 @@ static inline nbk_tiled_card nbk_tiled_card_of(nbk_resources resources, bool has
 }
 
 NBK_INLINE int32_t nbk_cluster_blocks(const nbk_tiled_config *config) {
-  return config->multicast ? 2 : 1 << config->split_shift;
+  return config->multicast ? 2 : config->uses_workspace ? 1 : 1 << config->split_shift;
 }
 
-// Whether a turn is one split, and the splits are added in shared memory.
+// Whether a turn is one split.
 NBK_INLINE bool nbk_takes_rounds(const nbk_tiled_config *config) {
   return config->split_shift + config->round_shift > 0;
 }
@@ -89,6 +92,9 @@ NBK_INLINE bool nbk_takes_rounds(const nbk_tiled_config *config) {
 // Whether TMA can copy x as the kernel gets it, and the codes of matrices in place.
 bool nbk_can_map_x(const nbk_matmul_plan *plan);
 bool nbk_can_map_weights(const nbk_matmul_plan *plan);
+
+// The spare workspace that may speed up a matmul of up to `tokens` with 16-bit x.
+int64_t nbk_useful_spare_bytes(const nbk_weight_layout *layout, int32_t matrices, int64_t tokens);
 
 // It has no blocks if the kernel cannot take the plan.
 nbk_tiled_config nbk_choose_tiled_config(const nbk_matmul_plan *plan, const nbk_tiled_card *card);

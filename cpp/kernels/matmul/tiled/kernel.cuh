@@ -42,10 +42,14 @@ __device__ __forceinline__ void consume(const Params &params) {
     // What follows from the turn is worked out only now, to leave the mainloop its registers.
     const uint32_t turn = pin_register(next);
     if (takes_rounds<Tile>(params)) {
+      if (Tile::kKind != Kind::kFp8 && params.config.uses_workspace) {
+        SplitK<Tile>::write(params, turn, total);
+        continue;
+      }
       SplitK<Tile>::add(params, turn, total);
       if (params.scheduler.round(turn + 1) > 0) continue;
     }
-    const BatchTile work = SplitK<Tile>::own_part(params, params.scheduler.tile(turn));
+    const BatchTile work = own_part(params, turn, Tile::kTokens >> params.config.split_shift);
     if (work.tokens <= 0) continue;
     if constexpr (Tile::kKind == Kind::kFp8) {
       // Without columns, x may have no scales.

@@ -17,7 +17,7 @@ Kernel<Params> find(nbk_dtype x, Kind kind, int) {
   return x == NBK_F16 ? kernel_of<NBK_F16>(kind) : kernel_of<NBK_BF16>(kind);
 }
 
-constexpr Kernels kKernels = {false, find};
+constexpr Kernels kKernels = {false, find, nullptr};
 
 }  // namespace
 

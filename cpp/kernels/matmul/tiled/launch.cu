@@ -98,6 +98,23 @@ nbk_status configure(const Kernels &kernels, const nbk_matmul_plan &plan, nbk_qu
   }
 }
 
+// The scheduler deals a work tile's tokens out to blocks as it does for a cluster.
+nbk_status add_splits(Kernel<Params> kernel, const nbk_matmul_plan &plan,
+                      const nbk_launch_context &context, Params &params) {
+  nbk_resources card;
+  NBK_TRY(find_resources(context.queue, kernel, NBK_FAVOUR_SHARED, &card));
+  nbk_tiled_config &config = params.config;
+  config.split_shift = __builtin_ctz(config.grid.tokens / NBK_ADDED_TOKENS);
+  config.round_shift = 0;
+  config.staged_sums_at = nbk_matmul_shared_bytes(false);
+  params.scheduler = BandScheduler(plan, config);
+  const int64_t blocks = nbk_work_tiles(&config.grid) << config.split_shift;
+  // Room for no more than a fair share, or they would bunch up where the first kernel has no block.
+  const auto share = static_cast<int>(nbk_min(nbk_div_ceil(blocks, card.multiprocessors), 8));
+  return launch(context, kernel, blocks, NBK_CONSUMER_WARPS * kWarp, params,
+                card.shared_bytes / (share + 1) + NBK_RESERVED_SHARED_BYTES);
+}
+
 }  // namespace
 
 // The mma.sync kernel may have been compiled for an older card, whose codecs need more room.
@@ -128,6 +145,7 @@ nbk_status run(const Kernels &kernels, const nbk_matmul_plan &plan,
                       params));
   params.config = config;
   params.minus_zero = -0.0F;
+  params.split_sums = reinterpret_cast<float4 *>(plan.spare);
   params.scheduler = BandScheduler(plan, config);
   params.steps = plan.steps;
   describe_scales(plan, params);
@@ -135,8 +153,10 @@ nbk_status run(const Kernels &kernels, const nbk_matmul_plan &plan,
   if (needs_prepared_x(plan)) NBK_TRY(prepare_x(plan, context, params));
   if (resources.architecture >= 90 && plan.columns > 0 && nbk_can_map_x(&plan))
     NBK_TRY(map_x(plan, queue, params));
-  return launch(context, kernel, config.blocks, kThreads, params, config.shared_bytes,
-                nbk_cluster_blocks(&config));
+  NBK_TRY(launch(context, kernel, config.blocks, kThreads, params, config.shared_bytes,
+                 nbk_cluster_blocks(&config)));
+  if (!config.uses_workspace) return NBK_OK;
+  return add_splits(kernels.find_adder(plan.x.dtype), plan, context, params);
 }
 
 nbk_status load(const Kernels &kernels, nbk_queue queue) {
@@ -150,6 +170,9 @@ nbk_status load(const Kernels &kernels, nbk_queue queue) {
             find_resources(queue, kernels.find(x, kind, tokens), NBK_FAVOUR_SHARED, &resources));
     }
   }
+  if (!kernels.find_adder) return NBK_OK;
+  for (const nbk_dtype x : {NBK_F16, NBK_BF16})
+    NBK_TRY(find_resources(queue, kernels.find_adder(x), NBK_FAVOUR_SHARED, &resources));
   return NBK_OK;
 }
 

@@ -25,7 +25,8 @@ struct OwnParams {
   bool scales_vary_along_k;
   bool has_f32_scales;  // Aligned ones, in x and in matrices in place.
   bool has_x_map;
-  float minus_zero;  // Hidden from the compiler, for SplitK.
+  float minus_zero;    // Hidden from the compiler, for SplitK.
+  float4 *split_sums;  // With `uses_workspace`: [work tiles, splits, tokens / 8, consumer threads]
 };
 
 struct Params : OwnParams, matmul::Params {
@@ -58,6 +59,7 @@ __device__ __forceinline__ bool takes_rounds(const Params &params) {
 struct Kernels {
   bool has_wgmma;
   Kernel<Params> (*find)(nbk_dtype x, Kind kind, int tokens);
+  Kernel<Params> (*find_adder)(nbk_dtype x);  // With wgmma.
 };
 
 bool supports(const Kernels &kernels, const nbk_matmul_plan &plan, const nbk_gpu &gpu);

@@ -38,7 +38,10 @@ class BandScheduler {
         widths_{Divisor(config.band), Divisor(nbk_max(config.grid.token_blocks % config.band, 1))} {
   }
 
-  // A block's turns count from 0.
+  // The number of a turn's work tile. A block's turns count from 0.
+  __device__ __forceinline__ uint32_t index_of(uint32_t turn) const {
+    return (blockIdx.x >> split_shift_) + (turn >> round_shift_) * (gridDim.x >> split_shift_);
+  }
   __device__ __forceinline__ bool has(uint32_t turn) const { return index_of(turn) < count_; }
   __device__ __forceinline__ int rank() const {
     return static_cast<int>(blockIdx.x) & (1 << split_shift_) - 1;
@@ -67,10 +70,6 @@ class BandScheduler {
   }
 
  private:
-  __device__ __forceinline__ uint32_t index_of(uint32_t turn) const {
-    return (blockIdx.x >> split_shift_) + (turn >> round_shift_) * (gridDim.x >> split_shift_);
-  }
-
   TileScheduler dense_;
   int32_t rows_;
   int32_t k_tiles_;

@@ -1,6 +1,7 @@
 // The split-K reduction, where a turn is one split. Each block of a cluster owns a part of the work
 // tile's tokens, gets the others' sums of them, and adds the splits in order. A thread trades only
-// with the same thread of the other blocks.
+// with the same thread of the other blocks. Blocks that are no cluster leave the adding to
+// sm90a/add_splits.cu.
 #ifndef CPP_KERNELS_MATMUL_TILED_SPLIT_K_CUH
 #define CPP_KERNELS_MATMUL_TILED_SPLIT_K_CUH
 
@@ -9,6 +10,28 @@
 #include "cpp/kernels/matmul/tiled/params.cuh"
 
 namespace nbk::matmul::tiled {
+
+constexpr int kConsumerThreads = NBK_CONSUMER_WARPS * kWarp;
+
+__device__ __forceinline__ float4 plus(float4 a, float4 b) {
+  return {a.x + b.x, a.y + b.y, a.z + b.z, a.w + b.w};
+}
+
+// The `tokens` of a turn's work tile that this block stores. It may have none.
+__device__ __forceinline__ BatchTile own_part(const Params &params, uint32_t turn, int tokens) {
+  BatchTile work = params.scheduler.tile(turn);
+  const int first = params.scheduler.rank() * tokens;
+  work.first_token += first;
+  work.tokens = nbk_min(work.tokens - first, tokens);
+  return work;
+}
+
+// A consumer thread's first quad in the workspace.
+__device__ __forceinline__ float4 *split_sums_of(const Params &params, uint32_t turn, int split) {
+  const nbk_tiled_config &config = params.config;
+  const uint32_t part = params.scheduler.index_of(turn) * config.splits + split;
+  return params.split_sums + (part * config.grid.tokens * (kConsumerThreads / 8) + threadIdx.x);
+}
 
 template <class Tile>
 class SplitK {
@@ -34,21 +57,17 @@ class SplitK {
     add_among<2>(params, turn, sums);
   }
 
-  // This block's part of a work tile. It may have no tokens.
-  __device__ __forceinline__ static BatchTile own_part(const Params &params, BatchTile work) {
-    const int tokens = Tile::kTokens >> params.config.split_shift;
-    const int first = params.scheduler.rank() * tokens;
-    work.first_token += first;
-    work.tokens = nbk_min(work.tokens - first, tokens);
-    return work;
+  __device__ __forceinline__ static void write(const Params &params, uint32_t turn,
+                                               const Sums &sums) {
+    float4 *to = split_sums_of(params, turn, params.scheduler.k_range(turn).first_split);
+    const float zero = params.minus_zero;  // As in add_among.
+#pragma unroll
+    for (int i = 0; i < Tile::kTokens / 8; ++i)
+      to[size_t{kConsumerThreads} * i] = plus(quad_of(sums, i), {zero, zero, zero, zero});
   }
 
  private:
-  static constexpr int kQuadPitch = NBK_CONSUMER_WARPS * kWarp * 16;
-
-  __device__ __forceinline__ static float4 plus(float4 a, float4 b) {
-    return {a.x + b.x, a.y + b.y, a.z + b.z, a.w + b.w};
-  }
+  static constexpr int kQuadPitch = kConsumerThreads * 16;
 
   // *Full* counts the bytes that a warp gets, and *empty* the blocks that have read what it sent.
   __device__ __forceinline__ static Stage barriers(const Params &params, int warp) {

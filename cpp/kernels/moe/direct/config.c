@@ -60,7 +60,7 @@ static bool fit(const nbk_moe_plan *plan, const nbk_resources *resources, int wh
 bool nbk_choose_direct_configs(const nbk_moe_plan *plan, const nbk_resources *resources,
                                nbk_direct_config *configs) {
   if (!is_suited(plan)) return false;
-  const int32_t half = (resources->shared_bytes - NBK_RESERVED_SHARED_BYTES) / 2;
+  const int32_t half = nbk_half_of_shared(resources->shared_bytes);
   const int32_t more = half + NBK_RESERVED_SHARED_BYTES;
   const int32_t less = half - NBK_RESERVED_SHARED_BYTES;
   if (fit(plan, resources, NBK_UP, 1, more, &configs[NBK_UP])) {

@@ -76,6 +76,7 @@ Test(matmul_config, every_card_has_one_that_fits_and_covers_the_output) {
 Test(matmul_config, a_tiled_one_fits_and_covers_the_output) {
   uint64_t random = 2;
   int taken = 0;
+  int in_workspace = 0;
   for (int i = 0; i < 6000; ++i) {
     nbk_matmul_plan plan = random_plan(&random);
     plan.x.row_bytes = nbk_round_up((int64_t)plan.columns, 8) * 2;
@@ -87,6 +88,8 @@ Test(matmul_config, a_tiled_one_fits_and_covers_the_output) {
     tiled_card.quads[0] = (int32_t)PICK(&random, 0, 30, 32);
     if (nbk_codec_bits(plan.layout.codec) == 8 && !nbk_is_fine(&plan.layout) && i % 2)
       plan.x.dtype = NBK_F8_E4M3;
+    plan.spare_bytes =
+        nbk_useful_spare_bytes(&plan.layout, plan.matrices, plan.tokens) >> PICK(&random, 0, 0, 2);
     const nbk_tiled_config got = nbk_choose_tiled_config(&plan, &tiled_card);
     // No other kernel takes fp8 x, so this one must, for any output that a card can hold.
     if (got.blocks == 0 && plan.x.dtype == NBK_F8_E4M3 &&
@@ -94,11 +97,15 @@ Test(matmul_config, a_tiled_one_fits_and_covers_the_output) {
       cr_assert_fail("case %d: no kernel", i);
     if (got.blocks == 0) continue;
     ++taken;
-    const bool fits = got.blocks <= card->multiprocessors << got.shares && got.stages >= 2 &&
-                      got.stages <= NBK_MOST_STAGES &&
-                      got.shared_bytes << got.shares <= card->shared_bytes &&
-                      got.blocks % nbk_cluster_blocks(&got) == 0 &&
-                      (got.split_shift < 2 || got.blocks <= 4 * tiled_card.quads[got.shares]);
+    const bool fits =
+        got.blocks <= card->multiprocessors << got.shares && got.stages >= 2 &&
+        got.stages <= NBK_MOST_STAGES && got.shared_bytes << got.shares <= card->shared_bytes &&
+        got.blocks % nbk_cluster_blocks(&got) == 0 && got.blocks % (1 << got.split_shift) == 0 &&
+        (nbk_cluster_blocks(&got) < 4 || got.blocks <= 4 * tiled_card.quads[got.shares]);
+    const int64_t sums = nbk_work_tiles(&got.grid) * got.splits * got.grid.tokens * 128;
+    if (got.uses_workspace && sums * 4 > plan.spare_bytes)
+      cr_assert_fail("case %d: the sums pass the workspace", i);
+    in_workspace += got.uses_workspace;
     if (nbk_takes_rounds(&got) && (got.splits != 1 << (got.split_shift + got.round_shift) ||
                                    plan.layout.k_tiles < got.splits))
       cr_assert_fail("case %d: a turn has no split, or a split no turn", i);
@@ -110,6 +117,7 @@ Test(matmul_config, a_tiled_one_fits_and_covers_the_output) {
     if (!fits || !covers) cr_assert_fail("case %d: %s", i, fits ? "wrong cover" : "no fit");
   }
   cr_assert_gt(taken, 3000, "%d", taken);
+  cr_assert_gt(in_workspace, 10, "%d", in_workspace);
 }
 
 static nbk_matmul_plan packed_plan(tiled_shape shape, nbk_dtype codes) {
@@ -155,6 +163,39 @@ Test(matmul_config, the_gpu_tests_reach_every_tile_and_cluster_on_an_h100) {
   cr_expect_eq(shares, 3, "%d", shares);
   cr_expect_gt(splits_in_waves, 0);
   cr_expect_gt(short_last_bands, 0);
+}
+
+Test(matmul_config, the_gpu_tests_reach_every_split_through_the_workspace_on_an_h100) {
+  nbk_tiled_card card = nbk_tiled_card_of(cards[2], true);
+  card.quads[0] = 30;
+  card.quads[1] = 60;
+  int32_t tokens = 0;
+  int32_t blocks_and_rounds = 0;
+  for (int i = 0; i < 2 * COUNT_OF(workspace_shapes); ++i) {
+    nbk_matmul_plan plan = packed_plan(workspace_shapes[i / 2], i % 2 ? NBK_BF16 : NBK_I4);
+    plan.spare_bytes = nbk_useful_spare_bytes(&plan.layout, 1, plan.tokens);
+    const nbk_tiled_config got = nbk_choose_tiled_config(&plan, &card);
+    cr_expect(got.uses_workspace || i % 2, "shape %d", i / 2);
+    if (!got.uses_workspace) continue;
+    tokens |= got.grid.tokens;
+    blocks_and_rounds |= 1 << (got.split_shift - 2 + 2 * got.round_shift);
+  }
+  cr_expect_eq(tokens, 32 | 64 | 128, "%d", tokens);
+  cr_expect_eq(blocks_and_rounds, 7, "%d", blocks_and_rounds);
+}
+
+Test(matmul_config, the_optional_workspace_grows_with_the_rows_up_to_its_limit) {
+  uint64_t random = 5;
+  for (int i = 0; i < 500; ++i) {
+    const nbk_matmul_plan plan = random_plan(&random);
+    int64_t before = nbk_useful_spare_bytes(&plan.layout, plan.matrices, 16);
+    cr_assert_eq(before, 0, "case %d", i);
+    for (int64_t rows = 17; rows < INT64_MAX / 2; rows += rows / 2) {
+      const int64_t bytes = nbk_useful_spare_bytes(&plan.layout, plan.matrices, rows);
+      if (bytes < before || bytes > 16 << 20) cr_assert_fail("case %d", i);
+      before = bytes;
+    }
+  }
 }
 
 // Mostly one that the slim kernel takes.
