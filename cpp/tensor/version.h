@@ -5,7 +5,7 @@
 #include <nibkern/types/config.h>
 
 #define NBK_VERSION_MAJOR 1
-#define NBK_VERSION_MINOR 0
+#define NBK_VERSION_MINOR 1
 #define NBK_VERSION_PATCH 0
 #define NBK_VERSION (NBK_VERSION_MAJOR * 10000 + NBK_VERSION_MINOR * 100 + NBK_VERSION_PATCH)
 

@@ -31,7 +31,7 @@ from ._streams import Stream
 from ._view import Tensor, View
 from ._weight import Weight, weight_dequantize, weight_pack, weight_packed_size
 
-__version__ = "1.0.0"
+__version__ = "1.1.0"
 
 __all__ = [
     "Activation",

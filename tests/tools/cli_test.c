@@ -17,7 +17,7 @@ static void set_up(void) {
 TestSuite(cli, .init = set_up, .fini = test_remove_scratch_folder);
 
 Test(cli, info_inspect_and_help) {
-  expect_shell(NIBKERN "info", 0, "nibkern 1.0.0\narchitectures: ");
+  expect_shell(NIBKERN "info", 0, "nibkern 1.1.0\narchitectures: ");
   expect_shell(NIBKERN "inspect in", 0,
                "w  F16          [3, 999]\nmetadata: by = \\x1b[2J\ntensors: 1, elements: 2997, "
                "bytes: 5994\n");

@@ -3,9 +3,9 @@
 
 pub const NBK_MAX_RANK: u32 = 8;
 pub const NBK_VERSION_MAJOR: u32 = 1;
-pub const NBK_VERSION_MINOR: u32 = 0;
+pub const NBK_VERSION_MINOR: u32 = 1;
 pub const NBK_VERSION_PATCH: u32 = 0;
-pub const NBK_VERSION: u32 = 10000;
+pub const NBK_VERSION: u32 = 10100;
 pub const NBK_POW_F32_ULPS: u32 = 1;
 pub const NBK_POW_F64_ULPS: u32 = 3;
 pub const NBK_MAX_SECTIONS: u32 = 8;
