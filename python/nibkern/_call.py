@@ -148,6 +148,11 @@ class Call:
         if (calls := _finished.get()) is not None:
             calls.append(self)
 
+    @property
+    def allocates_cheaply(self) -> bool:
+        """Other memory is mapped for each call, and puts nodes of its own in a graph."""
+        return self._leader is not None and self._leader.has_allocator
+
     def struct_named(self, name: str) -> Any:
         """The one that C read for an argument such as "x", or a part of one such as "rope.q"."""
         argument, _, part = name.partition(".")

@@ -113,6 +113,14 @@ def matmul(
         call.operand("up", up, Weight)
         _check_up(up, weight)
         options.up = pointer(up._struct)
+    takes_optional = call.allocates_cheaply and not isinstance(x, Quantized)
+
+    def workspace_bytes() -> int:
+        # One row has no optional part, so it tells whether any is needed.
+        if not takes_optional and query_bytes(lib.nbk_matmul_workspace, 1, matrix, options) == 0:
+            return 0
+        return query_bytes(lib.nbk_matmul_workspace, _rows(elements), matrix, options)
+
     call.run(
         function,
         target,
@@ -121,9 +129,7 @@ def matmul(
         options,
         device_status=device_status,
         workspace=workspace,
-        workspace_bytes=lambda: query_bytes(
-            lib.nbk_matmul_workspace, _rows(elements), matrix, options
-        ),
+        workspace_bytes=workspace_bytes,
     )
 
 

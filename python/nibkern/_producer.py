@@ -28,6 +28,8 @@ class Loan:
 class Producer:
     """Any library, by the DLPack protocol alone."""
 
+    has_allocator = False  # Whether `allocate` gives memory.
+
     def gpu_of(self, tensor: Any) -> int | None:
         device_type, index = tensor.__dlpack_device__()
         if device_type == _dlpack.kDLCUDAManaged:  # Only its address says which GPU it is for.

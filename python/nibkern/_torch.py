@@ -27,6 +27,8 @@ _CPU = NBK_DEVICE_CPU, 0
 
 
 class Torch(Producer):
+    has_allocator = True
+
     def __init__(self, torch: Any) -> None:
         self._torch = torch
         self._dtypes = {getattr(torch, k): v for k, v in DTYPES.items() if hasattr(torch, k)}

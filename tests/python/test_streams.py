@@ -7,6 +7,7 @@ import pytest
 import torch
 
 import nibkern as nk
+from nibkern._call import Call
 from producer import Described, Foreign
 from support import halves, ints, nans, refused
 
@@ -120,6 +121,20 @@ def test_cupy_gets_a_workspace(cupy, explicit):
     nk.argmax(out, cupy.from_dlpack(logits), stream=stream if explicit else None)
     stream.synchronize()
     assert out.tolist() == logits.argmax(1).tolist()
+
+
+@pytest.mark.gpu
+def test_only_pytorch_gets_a_matmuls_optional_workspace(cupy, monkeypatch):
+    x, matrix = (torch.randn(rows, 8192, dtype=torch.half) for rows in (64, 4096))
+    ours, theirs = nans(64, 4096), nans(64, 4096)
+    weight, sizes, run = nk.Weight(matrix), [], Call._run_with_memory
+    monkeypatch.setattr(Call, "_run_with_memory", lambda *a: (sizes.append(a[-1]), run(*a)))
+    nk.matmul(ours, x, weight)
+    torch.cuda.synchronize()
+    nk.matmul(cupy.from_dlpack(theirs), cupy.from_dlpack(x), weight)
+    torch.cuda.synchronize()
+    assert sizes == [nk.matmul_workspace(64, weight)]
+    assert torch.equal(ours, theirs)
 
 
 @pytest.mark.gpu

@@ -26,13 +26,13 @@
 //            - with NBK_CACHE_HADAMARD, each element of the rotated q.
 //            If K has a tail, a GPU instead rounds each code * scale of K, and of an f8_e4m3 V, to
 //            bf16, and treats them as it does a bf16 cache.
-// Same bits  A token's results depend only on its query, its position and the cached values that it
-//            sees. They are the same in one prefill, in any chunking of it, as one of several
-//            speculated tokens and as a decode step. They do not depend on the batch, the pages'
-//            places or size, the table's form, strides, memory that V shares with K, `max_length`,
-//            the workspace or launch overlap. Under a mask they may also depend on which of the
-//            request's tokens are new. A NaN's payload may vary. The CPU has its own order of
-//            summation.
+// Same bits  With a given number of heads, a token's results depend only on its query, its position
+//            and the cached values that it sees. They are the same in one prefill, in any chunking
+//            of it, as one of several speculated tokens and as a decode step. They do not depend on
+//            the batch, the pages' places or size, the table's form, strides, memory that V shares
+//            with K, `max_length`, the workspace or launch overlap. Under a mask they may also
+//            depend on which of the request's tokens are new. A NaN's payload may vary. The CPU has
+//            its own order of summation.
 // Unused     A token that a query does not see cannot reach its results, even with an infinity or
 //            NaN in K, V, their scales or zero points. A slot that no query sees may hold anything,
 //            as may a table entry past a request's length or before all of its queries' windows.

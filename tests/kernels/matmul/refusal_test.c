@@ -131,7 +131,7 @@ static void refuse_workspace_queries(void) {
                    "2^56");
   }
   cr_expect_eq(bytes, 7);
-  REQUIRE_OK(nbk_matmul_workspace(&bytes, 64, &weight, NULL));
+  REQUIRE_OK(nbk_matmul_workspace(&bytes, 16, &weight, NULL));
   cr_expect_eq(bytes, 0);
 }
 

@@ -187,7 +187,8 @@ Test(matmul_config, the_gpu_tests_reach_every_split_through_the_workspace_on_an_
 Test(matmul_config, the_optional_workspace_grows_with_the_rows_up_to_its_limit) {
   uint64_t random = 5;
   for (int i = 0; i < 500; ++i) {
-    const nbk_matmul_plan plan = random_plan(&random);
+    nbk_matmul_plan plan = random_plan(&random);
+    if (i % 8 == 0) plan.layout.tiles = 0;
     int64_t before = nbk_useful_spare_bytes(&plan.layout, plan.matrices, 16);
     cr_assert_eq(before, 0, "case %d", i);
     for (int64_t rows = 17; rows < INT64_MAX / 2; rows += rows / 2) {
@@ -195,6 +196,7 @@ Test(matmul_config, the_optional_workspace_grows_with_the_rows_up_to_its_limit) 
       if (bytes < before || bytes > 16 << 20) cr_assert_fail("case %d", i);
       before = bytes;
     }
+    cr_assert_eq(nbk_useful_spare_bytes(&plan.layout, plan.matrices, INT64_MAX), before);
   }
 }
 
