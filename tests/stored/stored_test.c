@@ -11,11 +11,15 @@
 #include "tests/support/files.h"
 #include "tests/tools/program.h"
 
+static const char *const releases[] = {"1.0", "1.1"};
+
 static void set_up(void) {
   char path[PATH_MAX];
   test_enter_scratch_folder();
-  snprintf(path, sizeof path, "%s/tests/stored/1.0", test_start_folder());
-  cr_assert_eq(symlink(path, "1.0"), 0);
+  for (int i = 0; i < COUNT_OF(releases); ++i) {
+    snprintf(path, sizeof path, "%s/tests/stored/%s", test_start_folder(), releases[i]);
+    cr_assert_eq(symlink(path, releases[i]), 0);
+  }
 }
 
 TestSuite(stored, .init = set_up, .fini = test_remove_scratch_folder);
@@ -51,14 +55,15 @@ static void expect_values(const char *path, const char *values) {
 
 Test(stored, outputs_open_in_the_library_and_the_tool) {
   glob_t found;
-  cr_assert_eq(glob("1.0/outputs/*", 0, NULL, &found), 0);
-  cr_assert_eq(found.gl_pathc, 32);
+  cr_assert_eq(glob("1.*/outputs/*", 0, NULL, &found), 0);
+  cr_assert_eq(found.gl_pathc, 32 + 13);
   for (size_t i = 0; i < found.gl_pathc; ++i) {
     const char *path = found.gl_pathv[i];
     const char *name = strrchr(path, '/') + 1;
     char values[256];
     char command[256];
-    snprintf(values, sizeof values, "1.0/values/%.*s.safetensors", (int)strcspn(name, "."), name);
+    snprintf(values, sizeof values, "%.*s/values/%.*s.safetensors", (int)strcspn(path, "/"), path,
+             (int)strcspn(name, "."), name);
     expect_values(path, values);
     snprintf(command, sizeof command, NIBKERN "convert %s out.safetensors --to f32 --force", path);
     expect_shell(command, 0, "converted to f32");
