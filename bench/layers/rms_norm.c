@@ -26,7 +26,7 @@ static void run(void *given, const nbk_exec *exec, int set) {
   nbk_view sum;
   nbk_rms_norm_options options = {.struct_size = sizeof options};
   if (which->form == HEADS) {
-    x = split_axis(x, 1, HEAD_SIZE);
+    x = split_axis(nbk_view_range(x, 1, 0, WIDTH), 1, HEAD_SIZE);
     out = split_axis(out, 1, HEAD_SIZE);
   } else {
     residual = view_in_set(self, RESIDUAL, set);
