@@ -142,10 +142,10 @@ Test(matmul_many_rows_bits, any_size_of_workspace) {
                                           .out = i % 2 ? NBK_BF16 : NBK_F32, .seed = (uint64_t)i});
     test_directly(&call.call, call.which.seed);
     expect_same_in_batch(&call, 0, 1, 1);
-    const int64_t bytes = call.workspace.view.shape[0];
-    for (int64_t left = bytes; left > 0; left /= 8) {
-      call.workspace.view.offset += call.workspace.view.shape[0] - left;
-      call.workspace.view.shape[0] = left;
+    for (uint64_t bytes = (uint64_t)call.workspace.view.shape[0] / 2; bytes > 0; bytes /= 16) {
+      test_tensor_verify_guards(&call.workspace, call.call.label);
+      test_tensor_destroy(&call.workspace);
+      call.workspace = create_scratch(ODD_BYTES, bytes);
       expect_same_in_batch(&call, 0, call.which.m, 1);
     }
     matmul_call_destroy(&call);

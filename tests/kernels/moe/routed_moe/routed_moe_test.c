@@ -207,18 +207,24 @@ static moe_case small(int64_t tokens, int seed) {
 }
 
 // Only a lone token is routed by the experts' kernels.
+static void check_routing(int i, int kind_of_logits) {
+  const int turn = i * KINDS + kind_of_logits;
+  moe_case which = small(1, turn);
+  which.shared = i % 2 == 0;
+  which.flags |= i % 4 < 2 ? EVERY_STEP : WIDE_IDS;
+  routed self;
+  init(&self, routings[i], which);
+  self.rows = (uint64_t)turn;  // Picks the kind of logits.
+  test_directly(&self.call, which.seed);
+  destroy(&self);
+}
+
 Test(routed_moe, each_routing) {
-  for (int turn = 0; turn < COUNT_OF(routings) * KINDS; ++turn) {
-    const int i = turn / KINDS;
-    moe_case which = small(1, turn);
-    which.shared = i % 2 == 0;
-    which.flags |= i % 4 < 2 ? EVERY_STEP : WIDE_IDS;
-    routed self;
-    init(&self, routings[i], which);
-    self.rows = (uint64_t)turn;  // Picks the kind of logits.
-    test_directly(&self.call, which.seed);
-    destroy(&self);
-  }
+  for (int i = 0; i < COUNT_OF(routings); ++i) check_routing(i, i % KINDS);
+}
+
+Test(routed_moe_sweep, each_routing_with_each_kind_of_logits) {
+  for (int i = 0; i < COUNT_OF(routings) * KINDS; ++i) check_routing(i / KINDS, i % KINDS);
 }
 
 Test(routed_moe, against_the_oracle) {
