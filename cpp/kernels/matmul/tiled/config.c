@@ -248,7 +248,7 @@ int64_t nbk_useful_spare_bytes(const nbk_weight_layout *layout, int32_t matrices
   const int64_t each = (int64_t)nbk_div_ceil(layout->tiles, NBK_CONSUMER_WARPS / matrices) *
                        layout->splits * TOKEN_SUMS_BYTES;
   if (each == 0 || each * 2 * DECODE_TOKENS > MOST_SPARE_BYTES) return 0;
-  int64_t padded = 2 * DECODE_TOKENS;
+  int64_t padded = INT64_C(2) * DECODE_TOKENS;
   while (padded < tokens && padded * each < MOST_SPARE_BYTES) padded *= 2;
   return nbk_min(padded * each, MOST_SPARE_BYTES);
 }
