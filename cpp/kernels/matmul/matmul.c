@@ -114,17 +114,11 @@ static void take_spare(const nbk_operands *operands, const nbk_launch_context *c
   const uint64_t start = needed + -((uintptr_t)context->workspace + needed) % WORKSPACE_ALIGNMENT;
   const int64_t useful = nbk_useful_spare_bytes(&plan->layout, plan->matrices, plan->tokens);
   if (useful == 0 || context->workspace_bytes <= start) return;
-  const nbk_view spare = {
-      .data = (uint8_t *)context->workspace + start,
-      .dtype = NBK_U8,
-      .rank = 1,
-      .shape = {(int64_t)nbk_min(context->workspace_bytes - start, (uint64_t)useful)},
-      .strides = {1}};
-  for (int i = 0; i < operands->count; ++i) {
-    if (nbk_views_meet(&spare, operands->list[i].view)) return;
-  }
-  plan->spare = spare.data;
-  plan->spare_bytes = spare.shape[0];
+  uint8_t *spare = (uint8_t *)context->workspace + start;
+  const uint64_t bytes = nbk_min(context->workspace_bytes - start, (uint64_t)useful);
+  if (nbk_operand_in(operands, spare, bytes)) return;
+  plan->spare = spare;
+  plan->spare_bytes = (int64_t)bytes;
 }
 
 // An fp8 x is already listed.

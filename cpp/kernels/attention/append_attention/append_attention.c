@@ -5,33 +5,6 @@
 #include "cpp/kernels/attention/kv_cache/append/call.h"
 #include "cpp/kernels/common/cpu/float_mode.h"
 
-// Whether both are [tokens, heads, size] with one step between tokens, and only the same tokens
-// meet.
-static bool meet_token_by_token(const nbk_view *a, const nbk_view *b) {
-  if (a->rank != 3 || b->rank != 3 || a->dtype != b->dtype || a->shape[0] != b->shape[0] ||
-      a->shape[0] < 2 || a->strides[0] != b->strides[0])
-    return false;
-  const nbk_view first[] = {nbk_view_range(*a, 0, 0, 1), nbk_view_range(*b, 0, 0, 1)};
-  const nbk_view rest[] = {nbk_view_range(*a, 0, 1, a->shape[0] - 1),
-                           nbk_view_range(*b, 0, 1, b->shape[0] - 1)};
-  return !nbk_views_meet(&first[0], &rest[1]) && !nbk_views_meet(&first[1], &rest[0]);
-}
-
-// Views that only interleave share nothing. A gate does so with q, head by head, in rows of any
-// length.
-static bool share_elements(const char *op, nbk_operand written, nbk_operand other) {
-  if (!nbk_views_meet(written.view, other.view)) return false;
-  nbk_view first[2];
-  if (meet_token_by_token(written.view, other.view)) {
-    first[0] = nbk_view_range(*written.view, 0, 0, 1);
-    first[1] = nbk_view_range(*other.view, 0, 0, 1);
-    written.view = &first[0];
-    other.view = &first[1];
-  }
-  const nbk_operands pair = {.op = op, .count = 2, .list = {written, other}, .is_written = {true}};
-  return nbk_check_overlaps(&pair) != NBK_OK;
-}
-
 // Whether the views are the same field of the two parts' copies of one cache.
 static bool is_same_field(const nbk_view *a, const nbk_cache *of_a, const nbk_view *b,
                           const nbk_cache *of_b) {
@@ -45,14 +18,10 @@ static bool has_other_aliases(const nbk_append_call *append, const nbk_attention
                               const nbk_view *q) {
   const nbk_operands *first = &append->operands;
   const nbk_operands *second = &attention->operands;
-  const nbk_view workspace = {.data = attention->context.workspace,
-                              .dtype = NBK_U8,
-                              .rank = 1,
-                              .shape = {(int64_t)attention->context.workspace_bytes},
-                              .strides = {1}};
+  if (nbk_operand_in(first, attention->context.workspace, attention->context.workspace_bytes))
+    return true;
   for (int i = 0; i < first->count; ++i) {
     const nbk_operand a = first->list[i];
-    if (nbk_views_meet(&workspace, a.view)) return true;
     for (int j = 0; j < second->count; ++j) {
       const nbk_operand b = second->list[j];
       if (!first->is_written[i] && !second->is_written[j]) continue;
@@ -60,8 +29,7 @@ static bool has_other_aliases(const nbk_append_call *append, const nbk_attention
           is_same_field(a.view, &append->caches[NBK_SIDE_K], b.view, &attention->k) ||
           is_same_field(a.view, &append->caches[NBK_SIDE_V], b.view, &attention->v))
         continue;
-      if (first->is_written[i] ? share_elements(first->op, a, b) : share_elements(first->op, b, a))
-        return true;
+      if (nbk_may_share_elements(a.view, b.view)) return true;
     }
   }
   return false;

@@ -121,6 +121,26 @@ static bool interleaves(const nbk_view *a, const nbk_view *b) {
   return false;
 }
 
+// Whether both are [tokens, heads, size] with one step between tokens, and only the same tokens
+// meet.
+static bool meet_token_by_token(const nbk_view *a, const nbk_view *b) {
+  if (a->rank != 3 || b->rank != 3 || a->dtype != b->dtype || a->shape[0] != b->shape[0] ||
+      a->shape[0] < 2 || a->strides[0] != b->strides[0])
+    return false;
+  const nbk_view first[] = {nbk_view_range(*a, 0, 0, 1), nbk_view_range(*b, 0, 0, 1)};
+  const nbk_view rest[] = {nbk_view_range(*a, 0, 1, a->shape[0] - 1),
+                           nbk_view_range(*b, 0, 1, b->shape[0] - 1)};
+  return !nbk_views_meet(&first[0], &rest[1]) && !nbk_views_meet(&first[1], &rest[0]);
+}
+
+bool nbk_may_share_elements(const nbk_view *a, const nbk_view *b) {
+  if (!nbk_views_meet(a, b) || interleaves(a, b) || interleaves(b, a)) return false;
+  if (!meet_token_by_token(a, b)) return true;
+  // A gate interleaves with q head by head, in rows of any length.
+  const nbk_view first[] = {nbk_view_range(*a, 0, 0, 1), nbk_view_range(*b, 0, 0, 1)};
+  return nbk_may_share_elements(&first[0], &first[1]);
+}
+
 nbk_status nbk_check_overlaps(const nbk_operands *operands) {
   const char *op = operands->op;
   for (int i = 0; i < operands->count; ++i) {
@@ -129,10 +149,9 @@ nbk_status nbk_check_overlaps(const nbk_operands *operands) {
     NBK_TRY(nbk_check_writable(op, out.name, out.view));
     for (int j = 0; j < operands->count; ++j) {
       const nbk_operand other = operands->list[j];
-      if (j == i || operands->in_place[i] >> j & 1 || !nbk_views_meet(out.view, other.view))
-        continue;
-      if (operands->needs_disjoint_ranges ||
-          (!interleaves(out.view, other.view) && !interleaves(other.view, out.view)))
+      if (j == i || operands->in_place[i] >> j & 1) continue;
+      if (operands->needs_disjoint_ranges ? nbk_views_meet(out.view, other.view)
+                                          : nbk_may_share_elements(out.view, other.view))
         return NBK_FAIL(NBK_INVALID, op, "%s and %s overlap", out.name, other.name);
     }
   }
@@ -181,6 +200,15 @@ nbk_status nbk_validate_operands(const nbk_operands *operands, const nbk_exec *e
   return nbk_check_overlaps(operands);
 }
 
+const nbk_operand *nbk_operand_in(const nbk_operands *operands, void *start, uint64_t bytes) {
+  const nbk_view range = {
+      .data = start, .dtype = NBK_U8, .rank = 1, .shape = {(int64_t)bytes}, .strides = {1}};
+  for (int i = 0; i < operands->count; ++i) {
+    if (nbk_views_meet(&range, operands->list[i].view)) return &operands->list[i];
+  }
+  return NULL;
+}
+
 nbk_status nbk_check_workspace(const nbk_operands *operands, const nbk_launch_context *context,
                                uint64_t bytes) {
   if (context->workspace_bytes < bytes) {
@@ -188,17 +216,9 @@ nbk_status nbk_check_workspace(const nbk_operands *operands, const nbk_launch_co
                     "exec->workspace has %" PRIu64 " bytes, and this call needs %" PRIu64,
                     context->workspace_bytes, bytes);
   }
-  const nbk_view used = {.data = context->workspace,
-                         .dtype = NBK_U8,
-                         .rank = 1,
-                         .shape = {(int64_t)bytes},
-                         .strides = {1}};
-  for (int i = 0; i < operands->count; ++i) {
-    if (!nbk_views_meet(&used, operands->list[i].view)) continue;
-    return NBK_FAIL(NBK_INVALID, operands->op, "exec->workspace and %s overlap",
-                    operands->list[i].name);
-  }
-  return NBK_OK;
+  const nbk_operand *met = nbk_operand_in(operands, context->workspace, bytes);
+  if (!met) return NBK_OK;
+  return NBK_FAIL(NBK_INVALID, operands->op, "exec->workspace and %s overlap", met->name);
 }
 
 nbk_status nbk_read_flagged(const char *op, const char *name, const void *given, size_t first_size,

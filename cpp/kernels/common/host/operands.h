@@ -59,6 +59,12 @@ nbk_status nbk_add_view(nbk_operands *operands, const char *name, const nbk_view
 // messages use, such as "options->residual". It does nothing if either is not listed.
 void nbk_allow_in_place(nbk_operands *operands, const char *out, const char *in);
 
+// False for views that are apart, or that interleave in one of the usual ways.
+bool nbk_may_share_elements(const nbk_view *a, const nbk_view *b);
+
+// The first whose range of bytes meets this one, or NULL.
+const nbk_operand *nbk_operand_in(const nbk_operands *operands, void *start, uint64_t bytes);
+
 // That no output overlaps itself or another view.
 nbk_status nbk_check_overlaps(const nbk_operands *operands);
 
