@@ -40,6 +40,11 @@ static const shape shapes[] = {
     {"i4 g128", 1590, 640, ACCUMULATE, 2, true},
     {"u4 g128 zeros", 2090, 640, NORM | UP, 1, false},
     {"plain", 1601, 2112, RESIDUAL, 1, false},
+    // Up to 16 tokens need one matrix and eight splits. Their ring wraps after four K iterations.
+    {"i4 g128", 37, 4480, 0, 4, true},
+    {"u4 g128 zeros", 21, 4224, 0, 2, false},
+    {"i4 g256", 35, 1280, 0, 2, false},
+    {"plain", 1610, 2368, 0, 2, false},
     // Blocks with several row tiles, and some with one fewer.
     {"e4m3 row", 4300, 384, 0, 1, false},
     {"i4 g128", 17000, 128, 0, 1, false},
@@ -95,7 +100,7 @@ bool find_slim_case(int index, slim_case *found) {
   for (const shape *next = shapes; next < shapes + COUNT_OF(shapes); ++next) {
     if (variant < next->variants) {
       *found = (slim_case){vary(next, index),
-                           {1, 2, 3 + index / 2 % 2, 5 + index % 4},
+                           {1, 2, 3 + index / 2 % 2, 5 + index % 4, 9 + index % 8},
                            next->suits_sanitizers && variant == 0};
       return true;
     }

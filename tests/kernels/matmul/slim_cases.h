@@ -4,11 +4,11 @@
 
 #include "tests/kernels/matmul/call.h"
 
-enum { SLIM_BATCHES = 4 };
+enum { SLIM_BATCHES = 5 };
 
 typedef struct slim_case {
   matmul_case whole;              // With too many tokens for the slim kernel.
-  int64_t batches[SLIM_BATCHES];  // Of 1 to 8 tokens.
+  int64_t batches[SLIM_BATCHES];  // Of 1 to 16 tokens.
   bool suits_sanitizers;
 } slim_case;
 

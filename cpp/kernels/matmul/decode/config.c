@@ -24,6 +24,8 @@ enum {
   MOST_FUSED_NORM_ELEMENTS = 16 << 10,
   LONG_BYTES = 100 * 1000 * 1000,    // Of weights.
   MOST_EPILOGUE_WARP_OUTPUTS = 128,  // Four for each lane.
+  MOST_SLIM_TOKENS = 16,
+  MOST_SLIM_BATCH_STAGES = 4,
 };
 
 typedef struct warp_tile {
@@ -58,7 +60,7 @@ static int32_t take(int32_t *end, int32_t bytes) {
 static int32_t lay_out(const nbk_matmul_plan *plan, nbk_codec codec, nbk_matmul_config *self) {
   const nbk_weight_layout *layout = &plan->layout;
   const bool is_packed = plan->matrix[0].packed_tiles != NULL;
-  const int32_t packed_tiles = self->warps * warp_tiles[self->warp_tile].tiles;
+  const int32_t packed_tiles = layout->splits * self->tiles << self->m_warps_shift;
   const int32_t slots = layout->k_tiles * layout->tile_k;
   // The padding spreads the tokens that a warp reads at once over all banks.
   const int32_t x_columns =
@@ -287,7 +289,7 @@ static bool ends_branch(const nbk_matmul_plan *plan) {
 
 // Without a norm or a branch's end, nothing says where in a layer it is.
 static bool suits_slim_kernel(const nbk_matmul_plan *plan) {
-  return (plan->norm.data || ends_branch(plan)) && has_few_tokens(plan) &&
+  return (plan->norm.data || ends_branch(plan)) && plan->tokens <= MOST_SLIM_TOKENS &&
          nbk_slim_format_of(plan) != NBK_SLIM_FORMATS && plan->first_row == 0 &&
          plan->columns > 0 && plan->columns % plan->layout.tile_k == 0 && plan->x.has_packets &&
          plan->out.has_packets && (!plan->residual.data || plan->residual.has_packets) &&
@@ -308,8 +310,9 @@ static void place_in_layer(const nbk_matmul_plan *plan, const nbk_resources *res
                            nbk_matmul_config *self) {
   keep_third_block_out(resources, self);
   set_timing(plan, resources, self);
+  const int32_t over_half = nbk_half_of_shared(resources->shared_bytes) + MARGIN_BYTES;
   if (ends_branch(plan))
-    self->shared_bytes = nbk_half_of_shared(resources->shared_bytes) + MARGIN_BYTES;
+    self->shared_bytes = has_few_tokens(plan) ? over_half : nbk_max(self->shared_bytes, over_half);
   // Attention is likely to follow, and has much to do before its wait.
   if (plan->norm.data && plan->matrices == 1) self->signal_k_iter = -1;
 }
@@ -321,28 +324,33 @@ nbk_matmul_config nbk_choose_slim_config(const nbk_matmul_plan *plan,
   const int32_t splits = plan->layout.splits;
   const int32_t needed =
       nbk_div_ceil(nbk_row_tiles(plan), resources->multiprocessors) * plan->matrices;
-  if (needed > NBK_MOST_TILES) return none;
+  // With more than a few tokens, it is quicker only if each block has one row tile.
+  if (needed > (has_few_tokens(plan) ? NBK_MOST_TILES : 1)) return none;
   const int32_t each = needed * splits > NBK_SLIM_WARPS ? 2 : 1;
   const int32_t tiles = nbk_round_up(needed, each);
   nbk_matmul_config self = {
       .grid = nbk_tile_grid_of(plan, (int32_t)plan->tokens,
                                nbk_min(nbk_row_tiles(plan), resources->multiprocessors)),
-      .warp_tile = each - 1,
+      .warp_tile = each == 2              ? NBK_SLIM_32_BY_8
+                   : has_few_tokens(plan) ? NBK_SLIM_16_BY_8
+                                          : NBK_SLIM_16_BY_16,
       .warps = splits * tiles / each,
       .tiles = tiles,
       .matrix_tiles = tiles / plan->matrices,
       .k_iters = nbk_div_ceil(plan->layout.k_tiles, splits),
       .stages = 1,
-      .shares = true,
+      .shares = has_few_tokens(plan),
       .has_resident_x = can_keep_x_resident(plan),
       .fuses_norm = plan->norm.data != NULL};
   const int32_t outputs = self.grid.tokens * self.matrix_tiles * NBK_TILE;
   if (self.warps > NBK_SLIM_WARPS || outputs > self.warps * WARP_THREADS) return none;
   lay_out_slim(plan, &self);
-  self.stages = enough_stages(plan->layout.codec, false, &self);
-  while (self.stages > 0 &&
-         lay_out_slim(plan, &self) > nbk_half_of_shared(resources->shared_bytes) - MARGIN_BYTES)
-    --self.stages;
+  // More tokens' x leaves half of the shared memory too shallow a ring.
+  const int32_t room = self.shares ? nbk_half_of_shared(resources->shared_bytes) - MARGIN_BYTES
+                                   : resources->shared_bytes;
+  self.stages = self.shares ? enough_stages(plan->layout.codec, false, &self)
+                            : nbk_min(self.k_iters, MOST_SLIM_BATCH_STAGES);
+  while (self.stages > 0 && lay_out_slim(plan, &self) > room) --self.stages;
   if (self.stages < nbk_min(self.k_iters, 2)) return none;
   place_in_layer(plan, resources, &self);
   return self;

@@ -33,7 +33,7 @@ typedef struct nbk_decode_regions {
 
 typedef struct nbk_matmul_config {
   nbk_tile_grid grid;
-  int32_t warp_tile;  // In NBK_MATMUL_WARP_TILES.
+  int32_t warp_tile;  // In NBK_MATMUL_WARP_TILES, or an nbk_slim_tile.
   int32_t m_warps_shift;
   int32_t warps;         // Consumers.
   int32_t tiles;         // That a block has room for.
@@ -89,6 +89,14 @@ typedef enum nbk_slim_format {
 } nbk_slim_format;
 
 nbk_slim_format nbk_slim_format_of(const nbk_matmul_plan *plan);
+
+// The slim kernels of each format, by a warp's rows and tokens.
+typedef enum nbk_slim_tile {
+  NBK_SLIM_16_BY_8,
+  NBK_SLIM_32_BY_8,
+  NBK_SLIM_16_BY_16,
+  NBK_SLIM_TILES,
+} nbk_slim_tile;
 
 // For the slim kernel. It has no warps if that cannot take the call, or would not be quicker.
 nbk_matmul_config nbk_choose_slim_config(const nbk_matmul_plan *plan,

@@ -73,10 +73,10 @@ nbk_status run_slim(const nbk_matmul_plan &plan, const nbk_launch_context &conte
 
 nbk_status load_slim(nbk_queue queue) {
   nbk_resources resources;
-  for (int index = 0; index < 2 * NBK_SLIM_FORMATS; ++index) {
+  for (int index = 0; index < NBK_SLIM_FORMATS * NBK_SLIM_TILES; ++index) {
     for (const nbk_dtype x : {NBK_F16, NBK_BF16}) {
-      NBK_TRY(find_resources(queue, slim::kernel_for(x, index / 2, index % 2), NBK_FAVOUR_SHARED,
-                             &resources));
+      const auto kernel = slim::kernel_for(x, index / NBK_SLIM_TILES, index % NBK_SLIM_TILES);
+      NBK_TRY(find_resources(queue, kernel, NBK_FAVOUR_SHARED, &resources));
     }
   }
   return NBK_OK;

@@ -32,7 +32,7 @@ struct OwnParams {
 
 struct Params : decode::Params, OwnParams {};
 
-// For sm_90a alone. `format` is an nbk_slim_format, and `warp_tile` is 0 or 1.
+// For sm_90a alone. `format` is an nbk_slim_format, and `warp_tile` an nbk_slim_tile.
 Kernel<Params> kernel_for(nbk_dtype x, int format, int warp_tile);
 
 }  // namespace slim

@@ -10,15 +10,15 @@
 namespace nbk::matmul::decode::slim {
 
 // It calls `after_wait` once earlier kernels have ended.
-template <nbk_dtype kX, nbk_codec kCodec, class Reader, int kTiles, class AfterWait>
+template <nbk_dtype kX, nbk_codec kCodec, class Reader, int kTiles, int kOctets, class AfterWait>
 __device__ __forceinline__ void mainloop(const Params &params, const WorkTile &work,
-                                         const Warp &warp, Accumulators<kTiles, 1> &acc,
+                                         const Warp &warp, Accumulators<kTiles, kOctets> &acc,
                                          AfterWait after_wait) {
   using Codes = Codec<kX, kCodec>;
   const nbk_matmul_config &config = params.config;
   const Codes codec(params.layout);
   const Reader quant(params.layout);
-  Operands<kTiles, 1> at = first_operands<kTiles, 1, Codes>(params, work, warp);
+  Operands<kTiles, kOctets> at = first_operands<kTiles, kOctets, Codes>(params, work, warp);
 #pragma unroll
   for (int i = 0; i < kTiles; ++i) at.packed_tiles[i] = at.codes[i];
   const int x_bytes = params.layout.splits * Codes::kChunks * NBK_TILE * 2;
@@ -26,7 +26,9 @@ __device__ __forceinline__ void mainloop(const Params &params, const WorkTile &w
       (params.layout.k_tiles - warp.split + params.layout.splits - 1) >> params.layout.split_shift;
   // Nothing is copied over the later ones, so nothing waits for them to empty.
   const int refilled = config.k_iters - config.stages;
-  if (config.fuses_norm && ShortNorm<kX>::suits(params)) {
+  if constexpr (kOctets > 1) {
+    wait_for_earlier_kernels();  // So many tokens' x is never resident.
+  } else if (config.fuses_norm && ShortNorm<kX>::suits(params)) {
     ShortNorm<kX>::run(params, warp.index);
   } else {
     wait_for_earlier_kernels();
@@ -53,15 +55,16 @@ __device__ __forceinline__ void mainloop(const Params &params, const WorkTile &w
 #pragma unroll
     for (int i = 0; i < kTiles; ++i)
       at.packed_tiles[i] = at.codes[i] += stages * config.stage_bytes;
-    at.x[0] += config.has_resident_x ? x_bytes : stages * x_bytes;
+#pragma unroll
+    for (uint32_t &x : at.x) x += config.has_resident_x ? x_bytes : stages * x_bytes;
   }
 }
 
-template <nbk_dtype kX, nbk_codec kCodec, class Reader, int kTiles>
+template <nbk_dtype kX, nbk_codec kCodec, class Reader, int kTiles, int kOctets>
 __global__ void __launch_bounds__((NBK_SLIM_WARPS + NBK_PRODUCERS) * kWarp, 2)
     multiply_slim(const __grid_constant__ Params params) {
   const nbk_matmul_config &config = params.config;
-  const Warp warp(params, warp_index(), kOctet);
+  const Warp warp(params, warp_index(), kOctets * kOctet);
   set_up_barriers(config, config.has_resident_x ? 1 : NBK_PRODUCERS);
   // A spare block repeats another's work, only to keep its place for as long.
   const auto working = static_cast<uint32_t>(config.grid.row_blocks);
@@ -86,7 +89,7 @@ __global__ void __launch_bounds__((NBK_SLIM_WARPS + NBK_PRODUCERS) * kWarp, 2)
   }
 
   SlimEpilogue<kX, kCodec> epilogue(params, work, warp, kTiles * NBK_TILE, is_spare);
-  Accumulators<kTiles, 1> acc;
+  Accumulators<kTiles, kOctets> acc;
   mainloop<kX, kCodec, Reader>(params, work, warp, acc, [&] { epilogue.read_residual(params); });
   epilogue.run(params, acc);
 }

@@ -47,16 +47,20 @@ class SlimEpilogue {
   }
 
   // For the consumer warps together.
-  template <int kTiles>
+  template <int kTiles, int kOctets>
   __device__ __forceinline__ void run(const Params &params,
-                                      const Accumulators<kTiles, 1> &acc) const {
+                                      const Accumulators<kTiles, kOctets> &acc) const {
     const int token_bytes = params.config.tiles * NBK_TILE * params.sums_bytes;
-    const int second = lane_index() % 4 * 2 + 1;
+    const int first_token = lane_index() % 4 * 2;
 #pragma unroll
-    for (int i = 0; i < kTiles * 4; ++i) {
-      if (to_ && (i % 2 == 0 || second < params.config.grid.tokens))
-        shared<float>(to_ + i % 2 * token_bytes + i / 2 * 8 * params.sums_bytes) =
-            acc.of[i / 4][0][i % 4];
+    for (int octet = 0; octet < kOctets; ++octet) {
+#pragma unroll
+      for (int i = 0; i < kTiles * 4; ++i) {
+        const int later = octet * kOctet + i % 2;
+        if (to_ && (later == 0 || first_token + later < params.config.grid.tokens))
+          shared<float>(to_ + later * token_bytes + i / 2 * 8 * params.sums_bytes) =
+              acc.of[i / 4][octet][i % 4];
+      }
     }
     uint8_t *to = address_in(params.out);
     float residual = -0.0F;

@@ -204,7 +204,7 @@ Test(matmul_config, the_optional_workspace_grows_with_the_rows_up_to_its_limit) 
 static nbk_matmul_plan random_slim_plan(uint64_t *random) {
   static uint8_t somewhere;
   const tiled_shape shape = {
-      random_int(random, 1, (int32_t)PICK(random, 2, 8)),
+      random_int(random, 1, (int32_t)PICK(random, 2, 8, 16)),
       random_int(random, 1, (int32_t)PICK(random, 2200, 9000, 36000)),
       INT64_C(128) * random_int(random, 1, (int32_t)PICK(random, 8, 40, 250))};
   nbk_matmul_plan plan = packed_plan(shape, (nbk_dtype)PICK(random, NBK_I4, NBK_F8_E4M3, NBK_BF16));
@@ -260,7 +260,8 @@ Test(matmul_config, a_slim_one_fits_and_has_a_thread_for_every_output) {
         got.grid.fewest_tiles > 0 &&
         got.grid.fewest_tiles + (got.grid.fuller_blocks > 0) <= got.matrix_tiles &&
         got.matrix_tiles * plan.matrices == got.tiles && got.grid.tokens == plan.tokens &&
-        got.warps * (got.warp_tile + 1) == got.tiles * plan.layout.splits;
+        got.warps * (got.warp_tile == NBK_SLIM_32_BY_8 ? 2 : 1) == got.tiles * plan.layout.splits &&
+        (got.warp_tile == NBK_SLIM_16_BY_16) == (plan.tokens > 8);
     if (!fits || !covers) cr_assert_fail("case %d: %s", i, fits ? "wrong cover" : "no fit");
     if (plan.tokens * got.matrix_tiles * NBK_TILE > INT64_C(32) * got.warps)
       cr_assert_fail("case %d: an output has no thread", i);
@@ -283,8 +284,9 @@ Test(matmul_config, a_slim_block_with_a_residual_fits_only_beside_one_without) {
     const int32_t bytes = nbk_round_up(got.shared_bytes, 128) + NBK_RESERVED_SHARED_BYTES;
     const bool has_residual = plan.residual.data;
     least[has_residual] = nbk_min(least[has_residual], bytes);
-    // A long kernel keeps the multiprocessor to itself.
-    if (has_residual || got.shares) most[has_residual] = nbk_max(most[has_residual], bytes);
+    // A long kernel keeps the multiprocessor to itself, and so do more than 8 tokens.
+    if ((has_residual && plan.tokens <= 8) || got.shares)
+      most[has_residual] = nbk_max(most[has_residual], bytes);
   }
   cr_assert(most[0] > 0 && most[1] > 0);
   cr_expect_gt(2 * least[1], room, "two of %d bytes fit", least[1]);

@@ -70,15 +70,16 @@ typedef struct coverage {
   unsigned partial_k_iters;  // Of formats.
   // Of warp tiles.
   unsigned resident_wraps;
+  unsigned streamed_tiles;  // That wrap.
   unsigned partial_row_tiles;
   unsigned biases;
   unsigned tensor_scales;
   // Of dtypes.
   unsigned short_norms;
   unsigned general_norms;
-  unsigned residuals[2];  // Apart, and in place.
-  unsigned outputs[2];    // For each warp tile.
-  unsigned spare_blocks;  // Without a residual, and with one.
+  unsigned residuals[2];             // Apart, and in place.
+  unsigned outputs[NBK_SLIM_TILES];  // For each warp tile.
+  unsigned spare_blocks;             // Without a residual, and with one.
 } coverage;
 
 static unsigned bit_of(nbk_dtype dtype) { return dtype == NBK_F32 ? 1 : dtype == NBK_F16 ? 2 : 4; }
@@ -96,6 +97,7 @@ static void add(coverage *seen, const matmul_case *which, const nbk_matmul_plan 
   seen->activations[plan->matrices - 1] |= 1U << which->activation;
   seen->outputs[config->warp_tile] |= bit_of(which->out);
   if (wraps && !config->has_resident_x) seen->streamed_wraps |= 1U << format;
+  if (wraps && !config->has_resident_x) seen->streamed_tiles |= warp_tile;
   if (wraps && config->has_resident_x) seen->resident_wraps |= warp_tile;
   if (plan->layout.k_tiles % plan->layout.splits) seen->partial_k_iters |= 1U << format;
   if (which->n % NBK_TILE) seen->partial_row_tiles |= warp_tile;
@@ -134,23 +136,22 @@ Test(matmul_config, the_gpu_tests_reach_every_path_of_the_slim_kernel_on_an_h100
   const unsigned activations = (2U << NBK_ACTIVATION_SOFT_CAP) - 1;
   // Packed e4m3 has so few splits that 132 multiprocessors never need two tiles for a warp.
   for (int format = 0; format < NBK_SLIM_FORMATS; ++format)
-    EXPECT_BITS(seen.kernels[format], format == NBK_SLIM_E4M3 ? 3 : 15);
-  EXPECT_BITS(cover(&h100_pcie).kernels[NBK_SLIM_E4M3], 15);
-  EXPECT_BITS(seen.tokens, 0xFF);
+    EXPECT_BITS(seen.kernels[format], format == NBK_SLIM_E4M3 ? 0x33 : 0x3F);
+  EXPECT_BITS(cover(&h100_pcie).kernels[NBK_SLIM_E4M3], 0x3F);
+  EXPECT_BITS(seen.tokens, 0xFFFF);
   EXPECT_BITS(seen.splits, 1 | 2 | 4 | 8);
   EXPECT_BITS(seen.activations[0], activations - (1U << NBK_ACTIVATION_SWIGLU_OAI));
   EXPECT_BITS(seen.activations[1], activations - (1U << NBK_ACTIVATION_SOFT_CAP));
   EXPECT_BITS(seen.streamed_wraps, formats);
   EXPECT_BITS(seen.partial_k_iters, formats);
   EXPECT_BITS(seen.resident_wraps, 3);
-  EXPECT_BITS(seen.partial_row_tiles, 3);
-  EXPECT_BITS(seen.biases, 3);
-  EXPECT_BITS(seen.tensor_scales, 3);
+  EXPECT_BITS(seen.partial_row_tiles, 7);
+  EXPECT_BITS(seen.streamed_tiles, 7);
+  EXPECT_BITS(seen.biases, 7);
+  EXPECT_BITS(seen.tensor_scales, 7);
   EXPECT_BITS(seen.short_norms, 7);
   EXPECT_BITS(seen.general_norms, 7);
   EXPECT_BITS(seen.spare_blocks, 3);
-  for (int i = 0; i < 2; ++i) {
-    EXPECT_BITS(seen.residuals[i], 7);
-    EXPECT_BITS(seen.outputs[i], 7);
-  }
+  for (int i = 0; i < 2; ++i) EXPECT_BITS(seen.residuals[i], 7);
+  for (int i = 0; i < NBK_SLIM_TILES; ++i) EXPECT_BITS(seen.outputs[i], 7);
 }
