@@ -95,7 +95,8 @@ typedef struct parameters {
   nbk_dtype weights;  // MXFP4's codes are for the experts alone, and the rest is bf16.
   nbk_dtype kv;
   int64_t batch;
-  int64_t context;  // Of the last timed step, or the length of a prompt.
+  int64_t context;        // Of the last timed step, or the length of a prompt.
+  bool has_default_int4;  // Otherwise int4 is symmetric in groups of 128, in the head too.
 } parameters;
 
 typedef struct state {
@@ -120,9 +121,8 @@ static llama_engine *open_engine(const parameters *which, uint32_t exec_flags) {
                                  .max_batch = which->batch,
                                  .max_length = which->context + 2,
                                  .no_overlap = !(exec_flags & NBK_EXEC_OVERLAP),
-                                 // The figures are for groups of 128, in the head too.
-                                 .head = format,
-                                 .symmetric = which->weights == NBK_I4};
+                                 .head = which->has_default_int4 ? NBK_DTYPE_NONE : format,
+                                 .symmetric = which->weights == NBK_I4 && !which->has_default_int4};
   random_model model = {options.device, .has_experts = which->config->experts.count > 0,
                         .is_mxfp4 = is_mxfp4, .has_norm_offset = which->config->has.norm_offset};
   const llama_source source = random_model_source(&model);
@@ -378,10 +378,11 @@ bool print_step_timeline(const bench_case *which) {
 }
 
 #define PROMPT_CASE(name, model, weights) \
-  {name, NBK_DEVICE_CUDA, prepare_prompt, &(const parameters){model, weights, NBK_BF16, 1, 2048}}
-#define CASE(name, ...)                                                 \
-  {                                                                     \
-    name, NBK_DEVICE_CUDA, prepare, &(const parameters) { __VA_ARGS__ } \
+  {name, NBK_DEVICE_CUDA, prepare_prompt, \
+   &(const parameters){.config = model, weights, NBK_BF16, 1, 2048}}
+#define CASE(name, ...)                                                           \
+  {                                                                               \
+    name, NBK_DEVICE_CUDA, prepare, &(const parameters) { .config = __VA_ARGS__ } \
   }
 #define OTHER_CASES(name, model, weights)                              \
   CASE("other/step/" name "/b16", model, weights, NBK_BF16, 16, 1024), \
@@ -407,6 +408,10 @@ static const bench_case cases[] = {
     PROMPT_CASE("other/prompt/qwen3-30b-a3b/int4", &qwen3_30b, NBK_I4),
     PROMPT_CASE("other/prompt/gpt-oss-20b/mxfp4", &gpt_oss_20b, NBK_F4_E2M1),
     PROMPT_CASE("other/prompt/qwen3.5-35b-a3b/f8_e4m3", &qwen3_5_35b, NBK_F8_E4M3),
+    CASE("other/step/1B/int4-g32", &model_1b, NBK_I4, NBK_BF16, 1, 1024, true),
+    CASE("other/step/8B/int4-g32", &model_8b, NBK_I4, NBK_BF16, 1, 1024, true),
+    CASE("other/step/qwen3-30b-a3b/int4-g32", &qwen3_30b, NBK_I4, NBK_BF16, 1, 1024, true),
+    CASE("other/step/1B/int4-g32/b16", &model_1b, NBK_I4, NBK_BF16, 16, 1024, true),
     OTHER_CASES("1B/bf16", &model_1b, NBK_BF16),
     OTHER_CASES("1B/int4", &model_1b, NBK_I4),
     OTHER_CASES("8B/bf16", &model_8b, NBK_BF16),

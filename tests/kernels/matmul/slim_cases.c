@@ -57,6 +57,12 @@ static const shape shapes[] = {
     {"plain", 8450, 320, UP, 1, false},
     {"plain packed", 16910, 128, 0, 1, false},
     {"e4m3 row", 7300, 256, UP, 2, false},  // Only with fewer than 132 multiprocessors.
+    // Several scales in a K tile.
+    {"u4 g32 zeros", 37, 8576, 0, 2, true},
+    {"u4 g32 offsets", 22, 1152, NORM | UP, 2, true},
+    {"u4 g64 float zeros", 45, 384, UP, 2, false},
+    {"i4 g64 zeros", 19, 4096, NORM, 2, false},
+    {"i4 g32", 2120, 640, UP, 2, false},
 };
 // clang-format on
 

@@ -267,8 +267,11 @@ nbk_matmul_config nbk_choose_matmul_config(const nbk_matmul_plan *plan,
 
 nbk_slim_format nbk_slim_format_of(const nbk_matmul_plan *plan) {
   const nbk_weight_layout *layout = &plan->layout;
-  if (nbk_is_fine(layout) || layout->group_slots > 0 || gathers_codes(plan))
-    return NBK_SLIM_FORMATS;
+  if (layout->group_slots > 0 || gathers_codes(plan)) return NBK_SLIM_FORMATS;
+  if (nbk_is_fine(layout)) {
+    const bool suits = layout->codec == NBK_CODEC_INT4 && nbk_scaled_slots(layout) == 2 * NBK_TILE;
+    return suits ? NBK_SLIM_INT4_FINE : NBK_SLIM_FORMATS;
+  }
   if (layout->codec == NBK_CODEC_PLAIN)
     return nbk_dtype_bits(layout->codes) == 16 ? NBK_SLIM_PLAIN : NBK_SLIM_FORMATS;
   if (!plan->matrix[0].packed_tiles) {

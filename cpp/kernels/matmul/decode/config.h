@@ -77,9 +77,10 @@ NBK_INLINE bool nbk_prepares_x(const nbk_matmul_plan *plan, const nbk_matmul_con
 nbk_matmul_config nbk_choose_matmul_config(const nbk_matmul_plan *plan,
                                            const nbk_resources *resources);
 
-// The weights that the slim kernel takes. All but the last two are packed, with a scale for each K
-// tile at most.
+// The weights that the slim kernel takes. All but the last two are packed, and all but the first
+// have a scale for each K tile at most.
 typedef enum nbk_slim_format {
+  NBK_SLIM_INT4_FINE,  // Scaled every 32 columns, with any zero points or offsets.
   NBK_SLIM_INT4,
   NBK_SLIM_INT4_WITH_ZEROS,
   NBK_SLIM_E4M3,

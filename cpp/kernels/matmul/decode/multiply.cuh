@@ -35,7 +35,7 @@ __device__ __forceinline__ void add_scaled(float (&acc)[4], float2 scales,
 }
 
 // Packed tiles with one scale for a row.
-template <class Codes, class Reader, int kTiles, int kOctets>
+template <bool kIsSlim = false, class Codes, class Reader, int kTiles, int kOctets>
 __device__ __forceinline__ std::enable_if_t<!Reader::kIsFine> multiply(
     const nbk_weight_layout &, const Codes &codec, const Reader &reader,
     const Operands<kTiles, kOctets> &at, Accumulators<kTiles, kOctets> &acc) {
@@ -67,13 +67,12 @@ __device__ __forceinline__ std::enable_if_t<!Reader::kIsFine> multiply(
 }
 
 // A tile of ones sums x on the tensor cores, straight into the layout of the accumulators.
-template <nbk_dtype kX, int kTiles, int kOctets, class Reader>
+template <nbk_dtype kX, int kTogether, int kTiles, int kOctets, class Reader>
 __device__ __forceinline__ void add_offset_correction(float unit, const Reader &reader,
                                                       const Operands<kTiles, kOctets> &at,
                                                       Accumulators<kTiles, kOctets> &acc) {
   const uint32_t one = pair_of<kX>(unit);
   const uint32_t ones[4] = {one, one, one, one};
-  constexpr int kTogether = kOctets == 1 ? 4 : 1;
 #pragma unroll 1
   for (int first = 0; first < Reader::kGroups; first += kTogether) {
     float2 corrections[kTiles][kTogether];
@@ -96,15 +95,17 @@ __device__ __forceinline__ void add_offset_correction(float unit, const Reader &
 }
 
 // Any packed tiles.
-template <nbk_dtype kX, nbk_codec kCodec, int kTiles, int kOctets, bool kHasZeros, int kChunks>
+template <bool kIsSlim = false, nbk_dtype kX, nbk_codec kCodec, int kTiles, int kOctets,
+          bool kHasZeros, int kChunks>
 __device__ __forceinline__ void multiply(const nbk_weight_layout &layout,
                                          const Codec<kX, kCodec> &codec,
                                          const GroupQuantParams<kX, kHasZeros, kChunks> &reader,
                                          const Operands<kTiles, kOctets> &at,
                                          Accumulators<kTiles, kOctets> &acc) {
-  // A warp with few tokens takes more groups at once, so that their latencies overlap.
+  // A warp with registers to spare takes more groups at once, so that their latencies overlap.
   // The others take one read of codes, which saves registers and keeps the library small.
-  constexpr int kTogether = kOctets == 1 ? 4 : Codec<kX, kCodec>::kChunksInWords / kChunks;
+  constexpr bool kHasRegisters = kOctets == 1 && !kIsSlim;
+  constexpr int kTogether = kHasRegisters ? 4 : Codec<kX, kCodec>::kChunksInWords / kChunks;
 #pragma unroll 1
   for (int first = 0; first < reader.kGroups; first += kTogether) {
     float2 scales[kTiles][kTogether];
@@ -137,7 +138,8 @@ __device__ __forceinline__ void multiply(const nbk_weight_layout &layout,
       }
     }
   }
-  if (nbk_needs_offset_correction(&layout)) add_offset_correction<kX>(codec.kUnit, reader, at, acc);
+  if (nbk_needs_offset_correction(&layout))
+    add_offset_correction<kX, kHasRegisters ? 4 : 1>(codec.kUnit, reader, at, acc);
 }
 
 }  // namespace nbk::matmul::decode

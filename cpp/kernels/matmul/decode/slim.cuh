@@ -42,7 +42,7 @@ __device__ __forceinline__ void mainloop(const Params &params, const WorkTile &w
   for (int k_iter = 0; k_iter < k_iters; ++k_iter) {
     const Stage barriers = SharedStorage::stage(stage);
     barriers.full().wait(parity);
-    multiply(params.layout, codec, quant, at, acc);
+    multiply<true>(params.layout, codec, quant, at, acc);
     if (k_iter < refilled) {
       fence_async_proxy();
       barriers.empty().arrive();

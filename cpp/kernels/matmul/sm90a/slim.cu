@@ -12,10 +12,12 @@ namespace {
 // In the order of nbk_slim_format.
 template <nbk_dtype kX>
 constexpr Kernel<Params> kKernels[NBK_SLIM_FORMATS][NBK_SLIM_TILES] = {
+    NBK_EACH_TILE(NBK_CODEC_INT4, GroupQuantParams<kX, true, 2>),
     NBK_EACH_TILE(NBK_CODEC_INT4, TileQuantParams<kX, false>),
     NBK_EACH_TILE(NBK_CODEC_INT4, TileQuantParams<kX, true>),
     NBK_EACH_TILE(NBK_CODEC_E4M3, TileQuantParams<kX, false>),
-    NBK_EACH_TILE(NBK_CODEC_E4M3, NoQuantParams), NBK_EACH_TILE(NBK_CODEC_PLAIN, NoQuantParams)};
+    NBK_EACH_TILE(NBK_CODEC_E4M3, NoQuantParams),
+    NBK_EACH_TILE(NBK_CODEC_PLAIN, NoQuantParams)};
 
 }  // namespace
 
