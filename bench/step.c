@@ -280,13 +280,14 @@ static void release(void *context) {
 }
 
 // These two count the scales too, but for fp8's one in a row.
-static int64_t matrix_bytes(int64_t weights, nbk_dtype format) {
-  if (format == NBK_F8_E4M3) return weights;
-  return format == NBK_I4 ? weights / 2 + weights / 64 : weights * 2;
+static int64_t matrix_bytes(int64_t weights, const parameters *which) {
+  if (which->weights == NBK_F8_E4M3) return weights;
+  if (which->weights != NBK_I4) return weights * 2;
+  return weights / 2 + (which->has_default_int4 ? weights / 32 * 3 : weights / 64);
 }
 
-static int64_t expert_bytes(int64_t weights, nbk_dtype format) {
-  return format == NBK_F4_E2M1 ? weights / 2 + weights / 32 : matrix_bytes(weights, format);
+static int64_t expert_bytes(int64_t weights, const parameters *which) {
+  return which->weights == NBK_F4_E2M1 ? weights / 2 + weights / 32 : matrix_bytes(weights, which);
 }
 
 // A layer's first branch: its projections, and its cache or its state, which is also written.
@@ -296,26 +297,28 @@ static int64_t mixer_bytes(const parameters *which, int64_t layer) {
   if (delta->layers[layer]) {
     const int64_t rows = llama_delta_channels(delta) + 2 * delta->v_heads * (delta->v_size + 1);
     const int64_t kept = delta->v_heads * delta->v_size * delta->k_size * (int64_t)sizeof(float);
-    return matrix_bytes(rows * config->width, which->weights) + which->batch * 2 * kept;
+    return matrix_bytes(rows * config->width, which) + which->batch * 2 * kept;
   }
   const int64_t heads = (2 + config->has.attention_gate) * config->heads + 2 * config->kv_heads;
   const int64_t param_bytes = which->kv == NBK_BF16 ? 0 : which->kv == NBK_U4 ? 4 : 2;
   const int64_t head_bytes = config->head_size * nbk_dtype_bits(which->kv) / 8 + param_bytes;
   const int64_t tokens =
       config->window && !config->full_attention[layer] ? config->window : which->context;
-  return matrix_bytes(heads * config->head_size * config->width, which->weights) +
+  return matrix_bytes(heads * config->head_size * config->width, which) +
          which->batch * tokens * 2 * config->kv_heads * head_bytes;
 }
 
 // The matrices, with so many of each layer's routed experts, and the cache.
 static int64_t bytes_read(const parameters *which, int64_t experts) {
   const llama_config *config = which->config;
-  const int64_t rows = config->layers * 3 * config->mlp_width + config->vocabulary;
+  const int64_t rows = config->layers * 3 * config->mlp_width;
+  const int64_t head = config->vocabulary * config->width;
   const int64_t expert_rows =
       config->layers * 3 * (experts * config->experts.width + config->experts.shared_width);
-  int64_t bytes = matrix_bytes(rows * config->width, which->weights) +
-                  expert_bytes(expert_rows * config->width, which->weights) +
-                  matrix_bytes(config->layers * config->experts.count * config->width, NBK_BF16);
+  int64_t bytes = matrix_bytes(rows * config->width, which) +
+                  expert_bytes(expert_rows * config->width, which) +
+                  (which->has_default_int4 ? head : matrix_bytes(head, which)) +
+                  config->layers * config->experts.count * config->width * 2;
   for (int64_t i = 0; i < config->layers; ++i) bytes += mixer_bytes(which, i);
   return bytes;
 }
@@ -379,7 +382,7 @@ bool print_step_timeline(const bench_case *which) {
 
 #define PROMPT_CASE(name, model, weights) \
   {name, NBK_DEVICE_CUDA, prepare_prompt, \
-   &(const parameters){.config = model, weights, NBK_BF16, 1, 2048}}
+   &(const parameters){.config = (model), weights, NBK_BF16, 1, 2048}}
 #define CASE(name, ...)                                                           \
   {                                                                               \
     name, NBK_DEVICE_CUDA, prepare, &(const parameters) { .config = __VA_ARGS__ } \
